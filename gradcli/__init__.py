@@ -1,0 +1,1 @@
+"""Derivatives of any order, from an expression or from Python."""

@@ -1,0 +1,1 @@
+"""Graphs to arrays. Each back end is a `Runner`."""

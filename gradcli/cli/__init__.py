@@ -1,0 +1,1 @@
+"""The terminal: words in, results and messages out."""

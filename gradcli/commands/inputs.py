@@ -1,0 +1,128 @@
+"""Binding a request's words to named arrays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradcli.backends.interface import Settings
+from gradcli.commands.request import Request
+from gradcli.errors import Error, Notice, UsageError, did_you_mean
+from gradcli.files.read import names_a_file, read_named, read_one
+from gradcli.functions.arguments import as_array
+from gradcli.graph.node import Node, Workspace, workspace
+from gradcli.graph.primitive import leaf
+from gradcli.lower.program import Source, source_of
+from gradcli.ops.constants import FLOAT
+from gradcli.ops.elementwise import cast
+from gradcli.runtime.executable import Executable
+
+BINDING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
+_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*(\.[0-9]+)?")
+
+
+class Input(NamedTuple):
+    array: np.ndarray
+    weak: bool = False  # a typed scalar, which does not widen a float32 array
+    text: str | None = None  # the expression, if it was typed
+
+
+def leaves_for(inputs: Mapping[str, Input]) -> dict[str, Node]:
+    """A leaf for each input, whose value the active workspace knows."""
+    leaves = {name: leaf(name, given.array.shape, given.array.dtype, given.weak) for name, given in inputs.items()}
+    workspace().values.update({leaves[name]: given.array for name, given in inputs.items()})
+    return leaves
+
+
+class Reader:
+    """Reads the VALUEs of one request, which share a random generator and standard input."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.seed: Any = request.seed  # becomes a generator at the first draw
+        self.warnings: list[Notice] = []
+        self.read_stdin = False
+
+    def value(self, text: str, what: str, inputs: Mapping[str, Input] | None = None) -> Input:
+        """A file's array, or the value of an expression, which may use `inputs`."""
+        text = text.strip()
+        if _PLAIN_NUMBER.fullmatch(text) and len(text) < 200:
+            return Input(np.array(float(text)), True, text)
+        if text == "-":
+            if self.read_stdin:
+                raise UsageError("standard input can be read only once", hint="put the other input in a file")
+            self.read_stdin = True
+        if names_a_file(text):
+            return Input(read_one(text, self.request.table_options))
+        if _THOUSANDS.fullmatch(text):
+            hint = f"write {text.replace(',', '')} for one number, or [{text.replace(',', ', ')}] for several"
+            raise UsageError(f"{what}: {text} is ambiguous", hint=hint)
+        try:
+            return self._evaluated(text, inputs or {})
+        except Error as error:
+            error.message = f"{what}: {error.message}"
+            raise
+
+    def _evaluated(self, text: str, inputs: Mapping[str, Input]) -> Input:
+        if not text:
+            raise UsageError("the value is empty")
+        source = source_of(text)
+        if unknown := [name for name in source.required if name not in inputs]:
+            hint = f"a value is a constant expression, a file with a known ending, or any path as @{text}"
+            raise UsageError(f"unknown name {unknown[0]}", source.names.reads[unknown[0]], hint)
+        used = {name: given for name, given in inputs.items() if name in source.names.reads}
+        with Workspace(self.seed) as space:
+            leaves = leaves_for(used)
+            node = as_array(source.lower_tree(leaves)[0])
+            node = cast(node, FLOAT) if node.dtype.kind in "iu" else node
+            run = Executable(list(leaves.values()), {"it": node}, Settings("numpy"))
+            self.seed = space.seed
+        (array,), warnings = run([given.array for given in used.values()])
+        self.warnings += [warning for warning in warnings if warning.code == "overflow"]
+        return Input(np.array(array, order="C"), node.weak and node.is_inexact, text)
+
+    def bind(self, source: Source) -> dict[str, Input]:
+        """The inputs that the program or --wrt reads, in the order given."""
+        wanted = [*source.names.reads, *(self.request.wrt or ())]
+        bound: dict[str, Input] = {}
+        for word in self.request.inputs:
+            if not isinstance(word, str):
+                name, given = word
+                bound[_require_read(name, wanted)] = given
+            elif match := BINDING.fullmatch(word):
+                bound[_require_read(match[1], wanted)] = self.value(match[2], f"input {match[1]}")
+            elif names_a_file(word):
+                for name, array in read_named(word, wanted, self.request.table_options).items():
+                    if name in ("e", "pi"):
+                        self.warnings.append(Notice("shadowed", f"{name} from {word} hides the constant {name}"))
+                    bound[name] = Input(array)
+            else:
+                hint = "write NAME=VALUE or name a data file; put a program that has spaces in quotes"
+                raise UsageError(f"{word!r} is not an input", hint=hint)
+        return bound
+
+
+def _require_read(name: str, wanted: list[str]) -> str:
+    if name not in wanted:
+        reads = f"it reads {', '.join(dict.fromkeys(wanted))}" if wanted else "it reads no input"
+        raise UsageError(f"the program does not use the input {name}", hint=did_you_mean(name, wanted) or reads)
+    return name
+
+
+def converted(name: str, given: Input, dtype: np.dtype, warnings: list[Notice]) -> Input:
+    """An input as --dtype asks. Complex stays complex, at that width."""
+    array = given.array
+    if array.dtype.kind == "c":
+        dtype = np.result_type(dtype, np.complex64) if dtype.kind in "fc" else array.dtype
+    with np.errstate(all="ignore"):
+        new = array.astype(dtype, copy=False)
+        lost = np.isfinite(array) & ~np.isfinite(new) if dtype.kind in "fc" else new != array
+    if dtype.kind != "b" and lost.any():
+        at = tuple(map(int, np.argwhere(lost)[0])) if lost.ndim else ()
+        place = f" at element {list(at)}" * bool(at)
+        warnings.append(Notice("overflow", f"{dtype} cannot hold {array[at]} of {name}{place}; it became {new[at]}"))
+    return Input(new, False, given.text)

@@ -1,0 +1,93 @@
+"""A command's words to a request. Far lighter than typer, which start-up and batch jobs cannot afford."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gradcli import limits
+from gradcli.commands.options import BY_FLAG, COMMANDS, PROGRAMS, Option
+from gradcli.commands.request import Request
+from gradcli.errors import UsageError, did_you_mean
+
+_LONG_OPTION = re.compile(r"--[A-Za-z][\w-]+(=|$)")
+
+
+def parse_words(words: Sequence[str]) -> Request:
+    command = words[0] if words else ""
+    if command not in COMMANDS:
+        hint = did_you_mean(command, COMMANDS) or f"the command comes first: one of {', '.join(COMMANDS)}"
+        raise UsageError(f"there is no command {command!r}", hint=hint)
+    fields: dict[str, Any] = {}
+    positional: list[str] = []
+    remaining = iter(words[1:])
+    for word in remaining:
+        if word == "--":
+            positional += remaining
+        elif word in BY_FLAG or _LONG_OPTION.match(word):  # anything else, such as -cos(x), is a program or an input
+            _read_option(command, word, remaining, fields)
+        else:
+            positional.append(word)
+    if command in PROGRAMS:
+        if "file" in fields:
+            fields["program"] = _read_program(fields["file"])
+        elif positional:
+            fields["program"] = positional.pop(0)
+        else:
+            raise UsageError(f"{command} needs a program", hint=f'try: gradcli {command} "x*sin(x)" x=2')
+    request = Request(command, inputs=tuple(positional), **fields)
+    _require_consistent(request)
+    return request
+
+
+def _option_for(command: str, flag: str) -> Option:
+    option = BY_FLAG.get(flag)
+    if option is None:
+        own = [name for name, known in BY_FLAG.items() if command in known.commands]
+        raise UsageError(f"there is no option {flag}", hint=did_you_mean(flag, own) or f"see gradcli {command} --help")
+    if command not in option.commands:
+        raise UsageError(f"{command} does not take {flag}", hint=f"it belongs to {', '.join(option.commands)}")
+    return option
+
+
+def _read_option(command: str, word: str, remaining: Iterator[str], fields: dict[str, Any]) -> None:
+    flag, joined, attached = word.partition("=")
+    option = _option_for(command, flag)
+    if option.read is None:
+        if joined:
+            raise UsageError(f"{flag} takes no value")
+        fields[option.name] = True
+        return
+    text = attached if joined else next(remaining, None)
+    if text is None or (not joined and text.startswith("--") and text in BY_FLAG):
+        raise UsageError(f"{flag} needs a value: {flag} {option.metavar}")
+    try:
+        value = option.read(text)
+    except UsageError as error:
+        raise UsageError(f"{flag} takes {error.message}, not {text!r}", hint=error.hint) from None
+    if option.repeats:
+        value = fields.get(option.name, ()) + (value if isinstance(value, tuple) else (value,))
+    fields[option.name] = value
+
+
+def _read_program(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read(limits.PROGRAM_CHARACTERS + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text", hint="save it as UTF-8") from None
+
+
+def _require_consistent(request: Request) -> None:
+    if request.json and request.format not in (None, "json"):
+        raise UsageError(f"--json and --format {request.format} disagree")
+    if request.out_axis is not None and not request.vmap:
+        raise UsageError("--out-axis needs --vmap")
+    if (request.rtol is not None or request.atol is not None) and not request.expect:
+        raise UsageError("--rtol and --atol apply to --expect, which was not given")
+    for flag, names in (("--wrt", request.wrt or ()), ("--vmap", [name for name, _ in request.vmap])):
+        if len(set(names)) < len(names):
+            raise UsageError(f"{flag} names an input twice")

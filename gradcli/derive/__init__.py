@@ -1,0 +1,1 @@
+"""Graph to graph: forward and reverse derivatives, batching, loops, and what was discarded."""

@@ -1,0 +1,43 @@
+"""Forward mode."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradcli.graph.node import Node
+from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.ops.elementwise import cast
+from gradcli.ops.shapes import broadcast
+
+
+class Tangents:
+    """The derivative along one direction. It remembers its work, so repeating it costs polynomially."""
+
+    def __init__(self, seeds: Mapping[Node, Node]) -> None:
+        self.seeds = seeds
+        self.known: dict[Node, Any] = {}
+
+    def of(self, outputs: Sequence[Node]) -> list[Node | None]:
+        """Each output's tangent; None where it is zero."""
+        known, seeds = self.known, self.seeds
+        with keeping_origin() as space:
+            space.derived = True
+            for node in ordered(outputs, known):
+                if node in known:
+                    continue
+                tangents = [known[arg] for arg in node.args]
+                tangent = None
+                if any(tangents) and node.dtype.kind in "fcO":
+                    space.span = node.span
+                    tangent = node.op.jvp(node, tangents)
+                    if node.parts is None and tangent:
+                        tangent = broadcast(cast(tangent, node.dtype), node.shape)
+                if node in seeds:  # one variable may be computed from another
+                    tangent = tangent + seeds[node] if tangent else seeds[node]
+                known[node] = tangent
+        return [known[output] for output in outputs]
+
+
+def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
+    return Tangents(seeds).of(outputs)

@@ -1,0 +1,224 @@
+"""The loop primitive.
+
+A scan's arguments are constants, then the initial carry, then arrays read a row at a time. Its body maps these to
+the next carry, then rows to stack. It always stacks each carry as the step received it: that history is all that a
+derivative needs, and `simplify` drops it when unread. A derivative is a further scan over the history, so high
+orders share their loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gradcli.derive.batching import batch
+from gradcli.derive.forward import push_forward
+from gradcli.derive.liveness import masked
+from gradcli.derive.reverse import transpose_linear
+from gradcli.graph.body import Body, close
+from gradcli.graph.node import Node
+from gradcli.graph.plan import Plan
+from gradcli.graph.primitive import LEAF, PACK, Kernel, Maybe, Primitive, Type, items, placeholder
+from gradcli.graph.walk import dependents, ordered
+from gradcli.ops.shapes import all_batched, full_mask, move_axis, voids_like
+
+T = TypeVar("T")
+Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+
+
+def scan(
+    step: Step, init: Sequence[Node], xs: Sequence[Node], length: int, reverse: bool = False
+) -> tuple[list[Node], list[Node]]:
+    """Loop `step(carry, rows) -> (carry, rows)`, which keeps the carry's types. Gives the last carry and the stacks."""
+    carry = [placeholder(x.shape, x.dtype) for x in init]
+    rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs}
+    next_carry, ys = step(carry, [rows[x] for x in xs])
+    return close_scan(carry, next_carry, init, rows, ys, length, reverse)
+
+
+def close_scan(
+    carry: Sequence[Node],
+    next_carry: Sequence[Node],
+    init: Sequence[Node],
+    rows: dict[Node, Node],
+    ys: Sequence[Node],
+    length: int,
+    reverse: bool,
+    history: bool = True,
+) -> tuple[list[Node], list[Node]]:
+    """A scan of a step already traced on placeholders. What does not vary moves out of the loop."""
+    stacked = list(dict.fromkeys([*ys, *carry] if history else ys))
+    outputs = [*next_carry, *stacked]
+    nodes = ordered(outputs)
+    varying = dependents(nodes, [*carry, *rows.values()])
+    read = dict.fromkeys([arg for node in nodes if node in varying for arg in node.args] + outputs)
+    constants = [node for node in read if node not in varying and (node.args or node.shape or node.op is LEAF)]
+    rows = {x: row for x, row in rows.items() if row in read}
+    body = close([*constants, *carry, *rows.values()], outputs)
+    sizes = (len(constants), len(carry))
+    results = items(SCAN(*constants, *init, *rows, body=body, sizes=sizes, length=length, reverse=reverse))
+    return results[: len(carry)], [results[len(carry) + stacked.index(y)] for y in ys]
+
+
+def sections(node: Node, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """Something for each argument of a scan, as those for its constants, carry and rows."""
+    constants, carry = node.params["sizes"]
+    return list(values[:constants]), list(values[constants : constants + carry]), list(values[constants + carry :])
+
+
+def rescan(node: Node, rewrite: Callable[[list[Node]], Sequence[Node]]) -> list[Node]:
+    """A scan's results, with `rewrite` applied to its body's outputs. It may add rows to stack."""
+    constants, init, xs = sections(node, node.args)
+
+    def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+        outputs = rewrite(node.params["body"]([*constants, *carry, *rows]))
+        return outputs[: len(init)], outputs[len(init) :]
+
+    final, stacks = scan(step, init, xs, node.params["length"], node.params["reverse"])
+    return final + stacks
+
+
+def with_body(node: Node, outputs: Sequence[Node]) -> Node:
+    """The same scan, with its body's outputs rewritten in place."""
+    return SCAN(*node.args, **{**node.params, "body": Body(node.params["body"].params, tuple(outputs))})
+
+
+def loop_kernel(node: Node, step: Callable[[Sequence[Any]], Sequence[Any]], empty: Any = np.empty) -> Kernel:
+    """Run a scan in Python, calling `step` on each round's arguments."""
+    count, length = node.params["sizes"][1], node.params["length"]
+    rounds = range(length)[::-1] if node.params["reverse"] else range(length)
+
+    def run(*arrays: Any) -> list[Any]:
+        constants, carry, xs = sections(node, arrays)
+        stacks = [empty(shape, dtype) for shape, dtype in (node.parts or ())[count:]]
+        for index in rounds:
+            results = step([*constants, *carry, *[x[index] for x in xs]])
+            carry = list(results[:count])
+            for stack, row in zip(stacks, results[count:]):
+                stack[index] = row
+        return carry + stacks
+
+    return run
+
+
+def _fill(flags: Sequence[Any], values: Any) -> list[Any]:
+    """Deal `values` out to the flagged positions, with None elsewhere."""
+    return [next(values) if flag else None for flag in flags]
+
+
+def _given(values: Maybe) -> list[Node]:
+    return [value for value in values if value]
+
+
+def _spreading(node: Node, flags: Sequence[Any], reaches: Callable[[list[bool]], Sequence[Any]]) -> list[bool]:
+    """Which carries come to have a property that the flagged arguments start with."""
+    constants, carry, rows = sections(node, [bool(flag) for flag in flags])
+    while (wider := [old or bool(new) for old, new in zip(carry, reaches(constants + carry + rows))]) != carry:
+        carry = wider
+    return carry
+
+
+class Scan(Primitive):
+    def infer(self, *args: Node, body: Body, sizes: tuple[int, int], length: int, reverse: bool) -> list[Type]:
+        carry, rows = body.outputs[: sizes[1]], body.outputs[sizes[1] :]
+        return [(x.shape, x.dtype) for x in carry] + [((length, *y.shape), y.dtype) for y in rows]
+
+    def kernel(self, node: Node) -> Kernel:
+        return loop_kernel(node, Plan(*node.params["body"]))
+
+    def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
+        body, count = node.params["body"], node.params["sizes"][1]
+        constants, init, xs = sections(node, node.args)
+        d_constants, d_init, d_xs = sections(node, tangents)
+
+        def reaches(flags: list[bool]) -> Maybe:
+            seeds = {p: placeholder(p.shape, p.dtype) for p, flag in zip(body.params, flags) if flag}
+            return push_forward(body.outputs[:count], seeds)
+
+        active = _spreading(node, tangents, reaches)
+        results = items(node)
+        history = [results[body.outputs.index(param, count)] for param in sections(node, body.params)[1]]
+        produced: list[Node | None] = []
+
+        def step(d_carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            # Differentiated on the body's own parameters, since two of the arguments may be one node.
+            seeds = [*d_constants, *_fill(active, iter(d_carry)), *_fill(d_xs, iter(rows[count + len(xs) :]))]
+            params = [placeholder(p.shape, p.dtype) for p in body.params]
+            outputs = push_forward(body(params), {p: seed for p, seed in zip(params, seeds) if seed})
+            written = iter(Body(tuple(params), tuple(_given(outputs)))([*constants, *rows[: count + len(xs)]]))
+            outputs = _fill(outputs, written)
+            produced.extend(outputs[count:])
+            carried = [d or voids_like(x) for d, x, flag in zip(outputs, init, active) if flag]
+            return carried, _given(produced)
+
+        start = [d or voids_like(x) for d, x, flag in zip(d_init, init, active) if flag]
+        final, stacks = scan(step, start, history + xs + _given(d_xs), node.params["length"], node.params["reverse"])
+        return _fill(active, iter(final)) + _fill(produced, iter(stacks))
+
+    def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
+        body, count = node.params["body"], node.params["sizes"][1]
+        constants, init, xs = sections(node, node.args)
+        linear_constants, _, linear_xs = sections(node, linear)
+        flags = [*linear_constants, *[True] * count, *linear_xs]  # a tangent scan carries only tangents
+        fixed_xs = [x for x, flag in zip(xs, linear_xs) if not flag]
+        totals = [voids_like(x) for x, flag in zip(constants, linear_constants) if flag]
+
+        def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            remaining = iter(rows)
+            known = [*constants, *init, *_fill([not flag for flag in linear_xs], remaining)]
+            args = [placeholder(p.shape, p.dtype) if flag else x for p, x, flag in zip(body.params, known, flags)]
+            inputs = [arg for arg, flag in zip(args, flags) if flag]
+            shares = transpose_linear(body(args), inputs, [*carry[len(totals) :], *_fill(cotangent[count:], remaining)])
+            sums = [total + share if share else total for total, share in zip(carry[: len(totals)], shares)]
+            rest = [share or voids_like(x) for share, x in zip(shares, inputs)][len(totals) :]
+            return sums + rest[:count], rest[count:]
+
+        start = totals + [c or voids_like(x) for c, x in zip(cotangent, init)]
+        read = fixed_xs + _given(cotangent[count:])
+        final, stacks = scan(step, start, read, node.params["length"], not node.params["reverse"])
+        return _fill(flags, iter(final + stacks))
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        body = node.params["body"]
+        constants, init, xs = sections(node, args)
+        mapped_constants, mapped_init, mapped_xs = sections(node, mapped)
+        flags = [*mapped_constants, *[True] * len(init), *mapped_xs]
+
+        def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            actual = [*constants, *carry, *rows]
+            one = [placeholder(p.shape, p.dtype) if flag else x for p, x, flag in zip(body.params, actual, flags)]
+            outputs = batch(body(one), {p: x for p, x, flag in zip(one, actual, flags) if flag}, size)
+            return outputs[: len(init)], outputs[len(init) :]
+
+        xs = [move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, mapped_xs)]
+        start = all_batched(init, mapped_init, size)
+        final, stacks = scan(step, start, xs, node.params["length"], node.params["reverse"])
+        return PACK(*final, *[move_axis(stack, 1, 0) for stack in stacks])
+
+    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Any]:
+        body, count = node.params["body"], node.params["sizes"][1]
+        constants, init, xs = sections(node, node.args)
+        constant_masks, init_masks, xs_masks = sections(node, masks)
+        produced: list[Node | None] = []
+
+        def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            given = [*constant_masks, *carry[count:], *_fill(xs_masks, iter(rows[len(xs) :]))]
+            params = [placeholder(p.shape, p.dtype) for p in body.params]
+            values, live = masked(body(params), {p: mask for p, mask in zip(params, given) if mask})
+            produced.extend(live[count:])
+            flat = [*values, *[full_mask(mask, x) for mask, x in zip(live, values)]]
+            flat = Body(tuple(params), tuple(flat))([*constants, *carry[:count], *rows[: len(xs)]])
+            values, written = flat[: len(values)], flat[len(values) :]
+            row_masks = [mask for mask, flag in zip(written[count:], produced) if flag]
+            return values[:count] + written[:count], values[count:] + row_masks
+
+        start = init + list(map(full_mask, init_masks, init))
+        read = xs + [full_mask(mask, x) for mask, x in zip(xs_masks, xs) if mask]
+        final, stacks = scan(step, start, read, node.params["length"], node.params["reverse"])
+        rows = len(produced)
+        return PACK(*final[:count], *stacks[:rows]), final[count:] + _fill(produced, iter(stacks[rows:]))
+
+
+SCAN = Scan("scan")

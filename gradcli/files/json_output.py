@@ -1,0 +1,30 @@
+"""Results as strict JSON."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gradcli.results import Digits, Outcome, Result, Sparse
+
+
+def encode(result: Result) -> Any:
+    if isinstance(result, str):
+        return result
+    if isinstance(result, Digits):
+        return result.re.tolist() if result.im is None else {"re": result.re.tolist(), "im": result.im.tolist()}
+    if isinstance(result, Sparse):
+        row, col = result.row.tolist(), result.col.tolist()
+        return {"shape": list(result.shape), "row": row, "col": col, "data": encode(result.data)}
+    if result.dtype.kind == "c":
+        return {"re": encode(result.real), "im": encode(result.imag)}
+    if result.dtype.kind != "f" or (finite := np.isfinite(result)).all():
+        return result.tolist()
+    return np.where(finite, result.astype(object), result.astype(str).astype(object)).tolist()
+
+
+def to_json(outcome: Outcome) -> str:
+    document = {name: encode(result) for name, result in outcome.results.items()}
+    return json.dumps({**document, "_meta": outcome.meta()}, allow_nan=False)

@@ -1,0 +1,232 @@
+"""Turning what a caller passed into arrays, indices, axes, sizes and dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.errors import UsageError
+from gradcli.graph.node import Node, Shape, workspace
+from gradcli.graph.plan import Plan
+from gradcli.graph.primitive import LEAF
+from gradcli.graph.walk import ordered
+from gradcli.ops.constants import FLOAT, constant, python_dtype, scalar
+from gradcli.ops.elementwise import cast, inexact, promoted, strong
+from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.shapes import concatenate, reshape
+
+NUMBERS = (bool, int, float, complex)
+DTYPES = {
+    name: np.dtype(name)
+    for kind, widths in [("float", (16, 32, 64)), ("complex", (64, 128)), ("int", (8, 16, 32, 64))]
+    + [("uint", (8, 16, 32, 64)), ("bool", ())]
+    for name in [*(f"{kind}{bits}" for bits in widths), kind]
+}
+HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def describe_value(value: Any) -> str:
+    if isinstance(value, Node):
+        return f"an array of shape {value.shape}"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "a function" if callable(value) else repr(value)
+
+
+def as_operand(value: Any) -> Any:
+    """A node, or a Python number left as it is so that it takes its partner's dtype."""
+    return value if isinstance(value, NUMBERS) else as_array(value)
+
+
+def as_array(value: Any) -> Node:
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, NUMBERS):
+        return scalar(value)
+    if not isinstance(value, list | tuple):
+        raise UsageError(f"expected a number or an array, not {describe_value(value)}")
+    if (typed := _typed_out(value)) is not None:
+        shape, numbers = typed
+        dtype = np.result_type(*set(map(python_dtype, numbers))) if numbers else FLOAT
+        return constant(np.array(numbers, dtype).reshape(shape), numbers)
+    rows = promoted(*map(as_operand, value))
+    if len({row.shape for row in rows}) > 1:
+        other = next(row for row in rows if row.shape != rows[0].shape)
+        raise UsageError(f"the items of a list must have one shape, but here are {rows[0].shape} and {other.shape}")
+    return concatenate([reshape(row, (1, *row.shape)) for row in rows], 0)
+
+
+def _typed_out(value: Any) -> tuple[Shape, list[Any]] | None:
+    """The shape and elements of a regular nest of plain numbers."""
+    shape: Shape = ()
+    level = [value]
+    while level and all(isinstance(item, list | tuple) and len(item) == len(level[0]) for item in level):
+        shape, level = (*shape, len(level[0])), [inner for item in level for inner in item]
+    if len(shape) > limits.AXES:
+        raise UsageError(f"an array may have at most {limits.AXES} axes")
+    return (shape, level) if all(isinstance(item, NUMBERS) for item in level) else None
+
+
+def as_inexact(value: Any) -> Node:
+    """An array of floats or complex numbers; integers become float64, as in NumPy's `mean` and `linalg`."""
+    x = as_array(value)
+    return x if x.is_inexact else cast(x, FLOAT)
+
+
+def as_real(value: Any, name: str) -> Node:
+    x = as_array(value)
+    if x.is_complex:
+        raise UsageError(f"{name} is not defined for complex values")
+    return x
+
+
+def as_real_float(value: Any, name: str) -> Node:
+    x = as_real(value, name)
+    return cast(x, inexact(x.dtype))
+
+
+def as_arrays(values: Any) -> list[Node]:
+    """A sequence of arrays, in one dtype."""
+    if isinstance(values, Node) and values.ndim:
+        from gradcli.functions.indexing import index
+
+        values = [index(values, row) for row in range(values.shape[0])]
+    if not isinstance(values, list | tuple) or not values:
+        raise UsageError(f"expected a list of arrays, such as [a, b], not {describe_value(values)}")
+    return promoted(*map(as_operand, values))
+
+
+def known_value(value: Any, what: str) -> Any:
+    """The value that something has now, as Python numbers. The graph then holds only while it keeps that value."""
+    if isinstance(value, list | tuple):
+        return [known_value(item, what) for item in value]
+    if not isinstance(value, Node):
+        return value
+    workspace().index_uses.append(value)
+    return evaluate_now(value, what).tolist()
+
+
+def evaluate_now(node: Node, what: str) -> np.ndarray:
+    space = workspace()
+    leaves = [under for under in ordered([node]) if under.op is LEAF]
+    if any(leaf not in space.values for leaf in leaves):
+        raise UsageError(
+            f"{what} cannot depend on a value that changes inside scan, iterate or vmap",
+            hint="keep shapes fixed: use where(mask, x, 0) for a mask, and x[start + arange(n)] for a moving slice",
+        )
+    plan = Plan(leaves, [node])
+    limits.require_memory(plan.peak_bytes, what)
+    with np.errstate(all="ignore"):
+        value = np.array(plan([space.values[leaf] for leaf in leaves])[0])
+    if leaves:
+        space.guards[node] = value
+    return value
+
+
+def as_number(value: Any, what: str) -> float:
+    number = known_value(value, what)
+    if not isinstance(number, bool | int | float):
+        raise UsageError(f"{what} must be one real number, not {describe_value(value)}")
+    return number
+
+
+def as_int(value: Any, what: str, least: int | None = None) -> int:
+    number = as_number(value, what)
+    if number % 1 != 0 or abs(number) >= 1 << 63:
+        raise UsageError(f"{what} must be a whole number{' below 2**63' * (number % 1 == 0)}, not {number}")
+    if least is not None and number < least:
+        raise UsageError(f"{what} must be at least {least}, not {int(number)}")
+    return int(number)
+
+
+def as_ints(value: Any, what: str, least: int | None = None) -> Shape:
+    numbers = known_value(value, what)
+    return tuple(as_int(item, what, least) for item in (numbers if isinstance(numbers, list) else [numbers]))
+
+
+def as_flag(value: Any, what: str) -> bool:
+    return bool(as_number(value, what))
+
+
+def as_choice(value: Any, what: str, choices: Collection[Any]) -> Any:
+    if isinstance(value, Node | list) or value not in choices:
+        raise UsageError(f"{what} must be one of {', '.join(map(repr, choices))}, not {describe_value(value)}")
+    return value
+
+
+def as_shape(value: Any) -> Shape:
+    return as_ints(value, "a size", least=0)
+
+
+def as_axis(value: Any, ndim: int) -> int:
+    axis = as_int(value, "an axis")
+    if not -ndim <= axis < ndim:
+        raise UsageError(f"axis {axis} is out of range for an array with {ndim} {'axis' if ndim == 1 else 'axes'}")
+    return axis % ndim
+
+
+def as_axis_list(value: Any, ndim: int) -> Shape:
+    """Distinct axes, in the order given."""
+    axes = tuple(as_axis(axis, ndim) for axis in as_ints(value, "an axis"))
+    if len(set(axes)) < len(axes):
+        raise UsageError("an axis is repeated")
+    return axes
+
+
+def as_axes(value: Any, ndim: int) -> Shape:
+    """The sorted axes of a reduction. None means all; a scalar also takes axis 0 or -1."""
+    if value is None or (ndim == 0 and as_ints(value, "an axis") in ((0,), (-1,))):
+        return tuple(range(ndim))
+    return tuple(sorted(as_axis_list(value, ndim)))
+
+
+def as_dtype(value: Any) -> np.dtype:
+    name = value.name if isinstance(value, np.dtype) else value
+    if not isinstance(name, str) or name not in DTYPES:
+        raise UsageError(f"{describe_value(value)} is not a supported dtype", hint=f"use one of {', '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+def with_dtype(x: Node, dtype: Any) -> Node:
+    """`x` as a `dtype=` argument asks, if it was given."""
+    return x if dtype is None else strong(x, as_dtype(dtype))
+
+
+def as_positions(value: Any, size: int, negative: bool = True) -> Node:
+    """Whole numbers as positions in range, checked when the graph runs."""
+    index = as_real(value, "an index")
+    workspace().index_uses.append(index)
+    return POSITIONS(index, size=size, negative=negative)
+
+
+def widened(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Compute a function of float16 arrays in float32, so that it rounds once and no step overflows before it does."""
+
+    @wraps(build)
+    def wide(*args: Any, **keywords: Any) -> Any:
+        kinds = {arg.dtype for arg in args if isinstance(arg, Node) and arg.is_inexact and not arg.weak}
+        if HALF not in kinds or keywords.get("dtype") is not None:
+            return build(*args, **keywords)
+        args = tuple(cast(arg, SINGLE) if isinstance(arg, Node) and arg.dtype == HALF else arg for arg in args)
+        result = build(*args, **keywords)
+        return result if len(kinds) > 1 else map_tree(lambda y: cast(y, HALF) if y.dtype == SINGLE else y, result)
+
+    return wide
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    """The items of nested tuples."""
+    return [leaf for item in tree for leaf in leaves_of(item)] if isinstance(tree, tuple) else [tree]
+
+
+def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
+    return tuple(map_tree(convert, item) for item in tree) if isinstance(tree, tuple) else convert(tree)
+
+
+def shaped_like(tree: Any, leaves: Sequence[Any]) -> Any:
+    remaining = iter(leaves)
+    return map_tree(lambda _: next(remaining), tree)

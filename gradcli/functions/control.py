@@ -1,0 +1,168 @@
+"""vmap, scan and iterate: functions of functions, traced once on placeholders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gradcli import limits
+from gradcli.derive.batching import batch
+from gradcli.derive.scan import close_scan
+from gradcli.errors import ComputeError, UsageError
+from gradcli.functions.arguments import as_array, as_axis, as_flag, as_int, describe_value, leaves_of, shaped_like
+from gradcli.functions.registry import function
+from gradcli.graph.node import Node, workspace
+from gradcli.graph.primitive import placeholder
+from gradcli.graph.walk import depends_on
+from gradcli.ops.elementwise import cast, common_dtype
+from gradcli.ops.shapes import broadcast, broadcast_shapes, move_axis
+
+_CARRY_ROUNDS = 8  # promotion and broadcasting settle far sooner; a carry that keeps growing is an error
+
+
+class OpenBody:
+    """A body being traced. A derivative taken inside it cannot see where the body's parameters came from."""
+
+    def __init__(self) -> None:
+        self.derivatives: list[tuple[Sequence[Node], Sequence[Node], Any]] = []
+
+    def require_local_derivatives(self, sources: dict[Node, list[Node]]) -> None:
+        for outputs, variables, span in self.derivatives:
+            outer = [x for x in variables if not depends_on([x], sources)]
+            if any(depends_on(origin, outer) and depends_on(outputs, [param]) for param, origin in sources.items()):
+                raise UsageError(
+                    "this derivative is by a name from outside the loop or map, whose arguments depend on it too",
+                    span,
+                    "for the partial derivative, make the name a parameter of a function; else differentiate outside",
+                )
+
+
+@contextmanager
+def _tracing() -> Iterator[OpenBody]:
+    bodies = workspace().open_bodies
+    bodies.append(OpenBody())
+    try:
+        yield bodies[-1]
+    finally:
+        bodies.pop()
+
+
+def _as_function(f: Any, name: str) -> Callable[..., Any]:
+    if not callable(f):
+        raise UsageError(f"{name} needs a function first, not {describe_value(f)}", hint="define one: f(a) = ...")
+    return f
+
+
+def _axis_for_each(axes: Any, tree: Any, what: str) -> list[Any]:
+    """One axis for each leaf; an axis given for a tuple holds for all that is in it."""
+    if not isinstance(axes, tuple | list):
+        return [axes] * len(leaves_of(tree))
+    if not isinstance(tree, tuple) or len(tree) != len(axes):
+        raise UsageError(f"{what} has {len(axes)} entries, but there are {len(tree) if type(tree) is tuple else 1}")
+    return [axis for part, item in zip(axes, tree) for axis in _axis_for_each(part, item, what)]
+
+
+def common_length(arrays: Sequence[Node], what: str) -> int:
+    sizes = list(dict.fromkeys(x.shape[0] for x in arrays))
+    if len(sizes) != 1:
+        raise UsageError(f"{what} have different lengths: {sizes[0]} and {sizes[1]}" if sizes else f"no {what}")
+    return sizes[0]
+
+
+@function("control", "f(r) = r@r; vmap(f)(R)", "f(c, w) = sin(c)*w; vmap(f, in_axes=(1, None), out_axes=1)(R, v)")
+def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """f, mapped over an axis of its arguments. None in in_axes leaves an argument whole."""
+    f = _as_function(f, "vmap")
+
+    def mapped(*args: Any) -> Any:
+        leaves, stacked = leaves_of(args), {}
+        for place, axis in enumerate(_axis_for_each(in_axes, args, "in_axes")):
+            if axis is not None:
+                x = as_array(leaves[place])
+                x = move_axis(x, as_axis(axis, x.ndim), 0)
+                leaves[place] = placeholder(x.shape[1:], x.dtype)
+                stacked[leaves[place]] = x
+        size = common_length(list(stacked.values()), "mapped axes")
+        with _tracing() as body:
+            result = f(*shaped_like(args, leaves))
+        body.require_local_derivatives({param: [x] for param, x in stacked.items()})
+        single = list(map(as_array, leaves_of(result)))
+        outputs = []
+        for one, y, axis in zip(single, batch(single, stacked, size), _axis_for_each(out_axes, result, "out_axes")):
+            if axis is None and depends_on([one], stacked):
+                raise UsageError("out_axes is None for an output that depends on a mapped argument")
+            outputs.append(one if axis is None else move_axis(y, 0, as_axis(axis, y.ndim)))
+        return shaped_like(result, outputs)
+
+    return mapped
+
+
+def _outline(tree: Any) -> Any:
+    return shaped_like(tree, ["a"] * len(leaves_of(tree)))
+
+
+def _grown(x: Node, new: Node) -> Node:
+    """The first carry in the type that the step turns it into."""
+    try:
+        fits = broadcast_shapes(x.shape, new.shape) == new.shape or not new.shape
+    except UsageError:
+        fits = False
+    if not fits:
+        raise UsageError(f"the step turns a carry of shape {x.shape} into one of shape {new.shape}")
+    dtype = common_dtype([x, new])
+    return broadcast(cast(x, dtype), new.shape or x.shape)
+
+
+def _loop(step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, length: int, reverse: bool) -> Any:
+    if length > limits.LOOP_STEPS:
+        raise ComputeError(f"a loop of {length:,} steps is past the limit of {limits.LOOP_STEPS:,}")
+    start = list(map(as_array, leaves_of(init)))
+    sources = [x for x in leaves_of(xs) if x is not None]
+    rows = {x: placeholder(x.shape[1:], x.dtype) for x in sources}
+    for _ in range(_CARRY_ROUNDS):
+        carry = [placeholder(x.shape, x.dtype, x.weak) for x in start]
+        with _tracing() as body:
+            after, ys = step(shaped_like(init, carry), shaped_like(xs, [rows.get(x) for x in leaves_of(xs)]))
+        if _outline(after) != _outline(init):
+            forms = (str(_outline(tree)).replace("'", "") for tree in (init, after))
+            raise UsageError("the carry starts as {}, but the step returns {}".format(*forms))
+        new = list(map(as_array, leaves_of(after)))
+        grown = list(map(_grown, start, new))
+        if grown == start:
+            break
+        start = grown
+    else:
+        raise UsageError("the carry's type changes at every step")
+    new = [broadcast(cast(y, x.dtype), x.shape) for y, x in zip(new, start)]
+    origins = {param: [x, y] for param, x, y in zip(carry, start, new)} | {row: [x] for x, row in rows.items()}
+    body.require_local_derivatives(origins)
+    stacked = [as_array(y) for y in leaves_of(ys) if y is not None]
+    final, stacks = close_scan(carry, new, start, rows, stacked, length, reverse)
+    return shaped_like(init, final), shaped_like(ys, [None if y is None else stacks.pop(0) for y in leaves_of(ys)])
+
+
+@function("control", "step(h, r) = (tanh(h*r + a), h@h); scan(step, x, R)")
+def scan(f: Any, init: Any, xs: Any, length: Any = None, reverse: Any = False) -> Any:
+    """Run f(carry, x), which gives (carry, y), over the rows of xs. Gives the last carry and the stacked ys."""
+    f = _as_function(f, "scan")
+    arrays = [None if x is None else as_array(x) for x in leaves_of(xs)]
+    if any(x and not x.ndim for x in arrays):
+        raise UsageError("scan runs over the rows of an array, not over a scalar", hint="for n steps use iterate")
+    counted = [] if length is None else [placeholder((as_int(length, "length", least=0),), bool)]
+    steps = common_length([x for x in arrays if x] + counted, "arrays to scan")
+
+    def step(carry: Any, row: Any) -> tuple[Any, Any]:
+        result = f(carry, row)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise UsageError(f"the step of a scan must give (carry, y), not {describe_value(result)}")
+        return result
+
+    return _loop(step, init, shaped_like(xs, arrays), steps, as_flag(reverse, "reverse"))
+
+
+@function("control", "step(s) = s + a*sin(s); iterate(step, x, 5)")
+def iterate(f: Any, init: Any, n: Any) -> Any:
+    """f applied n times, starting from init."""
+    f = _as_function(f, "iterate")
+    return _loop(lambda carry, _: (f(carry), None), init, None, as_int(n, "the number of steps", least=0), False)[0]

@@ -1,0 +1,102 @@
+"""Functions that rearrange an array."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from gradcli.errors import UsageError
+from gradcli.functions.arguments import as_array, as_arrays, as_axis, as_axis_list, as_choice, as_dtype, as_int, as_ints
+from gradcli.functions.elementwise import trunc
+from gradcli.functions.registry import function
+from gradcli.graph.node import Node
+from gradcli.ops import shapes
+from gradcli.ops.constants import iota
+from gradcli.ops.elementwise import strong
+from gradcli.ops.indexing import GATHER
+
+
+@function("shape", "reshape(T, (4, -1))", "reshape(R, (2, 6), order='F')")
+def reshape(a: Any, shape: Any, order: Any = "C") -> Node:
+    """The same elements in another shape; one size may be -1."""
+    x, sizes = as_array(a), as_ints(shape, "a size", least=-1)
+    if -1 in sizes:
+        known = prod(size for size in sizes if size != -1)
+        if sizes.count(-1) > 1 or not known or x.size % known:
+            raise UsageError(f"cannot reshape {x.shape}, which has {x.size} elements, to {sizes}")
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    if as_choice(order, "order", ("C", "F")) == "F":
+        return transpose(shapes.reshape(transpose(x), sizes[::-1]))
+    return shapes.reshape(x, sizes)
+
+
+@function("shape", "ravel(R)")
+def ravel(a: Any, order: Any = "C") -> Node:
+    """The elements as a vector."""
+    x = as_array(a)
+    return reshape(x, x.size, order)
+
+
+@function("shape", "transpose(R)", "transpose(T, (1, 2, 0))")
+def transpose(a: Any, axes: Any = None) -> Node:
+    """Reverse the axes, or put them in the order given."""
+    x = as_array(a)
+    order = range(x.ndim)[::-1] if axes is None else as_axis_list(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise UsageError(f"an array of shape {x.shape} needs {x.ndim} axes here, not {len(order)}")
+    return shapes.transpose(x, order)
+
+
+@function("shape", "swapaxes(T, 0, -1)")
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Node:
+    """Exchange two axes."""
+    x = as_array(a)
+    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
+    return shapes.transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@function("shape", "concatenate([x, v, x*y])", "concatenate((A, R), axis=1)", aliases=("concat",))
+def concatenate(arrays: Any, axis: Any = 0) -> Node:
+    """Join arrays along an axis that they have."""
+    parts = as_arrays(arrays)
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    if any(not part.ndim for part in parts):
+        raise UsageError("scalars cannot be concatenated", hint="put each in a list, as [a], or use stack")
+    return shapes.concatenate(parts, as_axis(axis, parts[0].ndim))
+
+
+@function("shape", "stack([x, x*y], axis=-1)")
+def stack(arrays: Any, axis: Any = 0) -> Node:
+    """Join arrays of one shape along a new axis."""
+    x = as_array(as_arrays(arrays))
+    return shapes.move_axis(x, 0, as_axis(axis, x.ndim))
+
+
+@function("shape", "diagonal(R, 1)", "diagonal(T, -1, 2, 0)")
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Node:
+    """The diagonal over two axes, as the last axis."""
+    x, offset = as_array(a), as_int(offset, "offset")
+    if x.ndim < 2:
+        raise UsageError(f"a diagonal needs at least two axes, but the array has shape {x.shape}")
+    pair = as_axis_list([axis1, axis2], x.ndim)
+    x = shapes.transpose(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
+    x = shapes.slice_axis(x, 1 if offset > 0 else 0, abs(offset), None)
+    along = iota(min(x.shape[:2]))
+    return shapes.move_axis(GATHER(x, along, along), 0, -1)
+
+
+@function("shape", "astype(x, 'complex128')*z", "astype(5*x, 'int32')*x")
+def astype(x: Any, dtype: Any) -> Node:
+    """Convert to another dtype."""
+    x, dtype = as_array(x), as_dtype(dtype)
+    return strong(trunc(x) if x.dtype.kind == "f" and dtype.kind in "iu" else x, dtype)
+
+
+@function("shape", "sum(x)/len(x)")
+def len_(a: Any) -> int:
+    """The size of the first axis, or the length of a tuple."""
+    shape = (len(a),) if isinstance(a, tuple | list) else as_array(a).shape
+    if not shape:
+        raise UsageError("a scalar has no length")
+    return shape[0]

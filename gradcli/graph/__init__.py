@@ -1,0 +1,1 @@
+"""Immutable, interned graphs of array operations, and the loops that walk them."""

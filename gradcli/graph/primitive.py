@@ -1,0 +1,149 @@
+"""The record that defines an operation: its type, kernel and rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.errors import ComputeError, UsageError
+from gradcli.graph.node import PRIMITIVES, Node, Shape, serials, workspace
+
+Kernel: TypeAlias = Callable[..., Any]
+Type: TypeAlias = tuple[Shape, np.dtype]
+Maybe: TypeAlias = Sequence[Node | None]
+
+
+class Primitive:
+    """An operation. Subclasses take their node's arguments and parameters in `infer`, and the node elsewhere."""
+
+    elementwise = False
+    moves_data = False  # each result element is a copy of an argument's element, or a discarded zero
+    composite = False  # has rules of its own, but runs as `expand(node)`
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def make(self, *args: Node, **params: Any) -> Node:
+        """The interned node for these arguments, taken as they are."""
+        space = workspace()
+        key = (self, args, *params.items())
+        node = space.table.get(key)
+        if node is not None:
+            return node
+        if len(space.table) >= limits.GRAPH_NODES:
+            raise space.refuse_size()
+        node = Node()
+        result = self.infer(*args, **params)
+        if type(result) is list:
+            node.shape, node.dtype, node.parts = (), np.dtype(object), tuple(result)
+        else:
+            (node.shape, node.dtype), node.parts = result, None
+            if len(node.shape) > limits.AXES:
+                raise ComputeError(f"an array would have more than the limit of {limits.AXES} axes")
+        node.op, node.args, node.params = self, args, params
+        node.weak = not node.shape and self.is_weak(node)
+        node.span, node.derived, node.serial = space.span, space.derived, next(serials)
+        space.table[key] = node
+        return node
+
+    def __call__(self, *args: Any, **params: Any) -> Node:
+        return self.make(*args, **params)
+
+    infer: Callable[..., Any]
+    """Gives (shape, dtype), or a list of those for several results."""
+
+    def is_weak(self, node: Node) -> bool:
+        return False
+
+    def kernel(self, node: Node) -> Kernel:
+        """A function from the arguments' arrays to the result. It never writes to them."""
+        raise NotImplementedError(self.name)
+
+    def expand(self, node: Node) -> Node:
+        """A composite's value from simpler operations. It is never differentiated."""
+        raise NotImplementedError(self.name)
+
+    def jvp(self, node: Node, tangents: Maybe) -> Any:
+        """The result's tangent, built from operations that are linear in the tangents. None is zero."""
+        raise UsageError(f"{self.name} has no derivative", node.span)
+
+    def transpose(self, node: Node, cotangent: Any, linear: Sequence[bool]) -> Maybe:
+        """For linear operations: the adjoint under Re<a, b>, for each argument flagged in `linear`."""
+        raise NotImplementedError(self.name)
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        """The result with a new first axis, which the arguments flagged in `mapped` already have."""
+        raise NotImplementedError(self.name)
+
+    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        """The result with discarded elements kept at zero, and its own mask (see `derive.liveness`)."""
+        return node, None
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        """For each result element, the largest mark on an argument element that it depends on (0 is no mark)."""
+        return max(mark.max(initial=0) for mark in marks)
+
+
+class Item(Primitive):
+    """One result of a node that has several."""
+
+    def make(self, *args: Node, **params: Any) -> Node:
+        return args[0].args[params["index"]] if args[0].op is PACK else super().make(*args, **params)
+
+    def infer(self, whole: Node, index: int) -> Type:
+        assert whole.parts is not None
+        return whole.parts[index]
+
+    def kernel(self, node: Node) -> Kernel:
+        index = node.params["index"]
+        return lambda whole: whole[index]
+
+    def jvp(self, node: Node, tangents: Any) -> Node | None:
+        return tangents[0][node.params["index"]]
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        return node.with_args(args)
+
+
+class Pack(Primitive):
+    """Stands in for a node with several results while a graph is rebuilt; its items dissolve it."""
+
+    def infer(self, *args: Node) -> list[Type]:
+        return [(arg.shape, arg.dtype) for arg in args]
+
+
+class Leaf(Primitive):
+    """A value from outside the graph, told from others by `name`."""
+
+    def infer(self, name: Any, shape: Shape, dtype: np.dtype, weak: bool) -> Type:
+        return shape, dtype
+
+    def is_weak(self, node: Node) -> bool:
+        return node.params["weak"]
+
+
+ITEM = Item("item")
+PACK = Pack("pack")
+LEAF = Leaf("leaf")
+
+
+def items(whole: Node, stop: int | None = None) -> list[Node]:
+    """The results of a node that has several."""
+    return [ITEM(whole, index=index) for index in islice(range(len(whole.parts or ())), stop)]
+
+
+def leaf(name: Any, shape: Shape, dtype: Any, weak: bool = False) -> Node:
+    return LEAF(name=name, shape=tuple(shape), dtype=np.dtype(dtype), weak=weak)
+
+
+def placeholder(shape: Shape, dtype: Any, weak: bool = False) -> Node:
+    """A leaf unlike any other."""
+    return leaf(("placeholder", next(serials)), shape, dtype, weak)

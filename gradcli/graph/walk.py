@@ -1,0 +1,77 @@
+"""Walking and rebuilding graphs, with loops: a graph may be far deeper than Python's stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+
+from gradcli.graph.node import Node, Workspace, workspace
+
+_serial = attrgetter("serial")
+
+
+def ordered(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
+    """The nodes under `roots` in program order. Those in `stop` are listed, but not looked into."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if node not in stop:
+            for arg in node.args:
+                if arg not in seen:
+                    seen.add(arg)
+                    pending.append(arg)
+    return sorted(seen, key=_serial)
+
+
+def dependents(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """`sources`, and those of the ordered `nodes` that depend on one."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def depends_on(roots: Sequence[Node], sources: Iterable[Node]) -> bool:
+    return not set(sources).isdisjoint(ordered(roots))
+
+
+@contextmanager
+def keeping_origin() -> Iterator[Workspace]:
+    """For passes, which set the workspace's `span` and `derived` from each node that they work on."""
+    space = workspace()
+    before = space.span, space.derived
+    try:
+        yield space
+    finally:
+        space.span, space.derived = before
+
+
+def rebuild(
+    roots: Sequence[Node],
+    rewrite: Callable[[Node], Node] | None = None,
+    replaced: Mapping[Node, Node] | None = None,
+) -> list[Node]:
+    """Copy a graph bottom-up. `rewrite` sees each node with its arguments already rewritten."""
+    new = dict(replaced or {})
+    with keeping_origin() as space:
+        for node in ordered(roots, new):
+            if node not in new:
+                space.span, space.derived = node.span, node.derived
+                copy = node.with_args([new[arg] for arg in node.args])
+                new[node] = rewrite(copy) if rewrite else copy
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Node]:
+    return rebuild(roots, None, replaced)
+
+
+def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in users:
+        for arg in node.args:
+            users[arg].append(node)
+    return users

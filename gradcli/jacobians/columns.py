@@ -1,0 +1,53 @@
+"""A linear graph's matrix by evaluation: one basis vector for each column, in chunks of bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from gradcli import limits
+from gradcli.derive.batching import batch
+from gradcli.derive.scan import scan
+from gradcli.graph.node import Node
+from gradcli.graph.walk import dependents, ordered
+from gradcli.ops.arithmetic import equal, keep, minimum
+from gradcli.ops.constants import iota, scalar
+from gradcli.ops.shapes import broadcast, reshape, slice_axis, sliced
+
+CHUNK_BYTES = 32 << 20  # for a chunk's largest intermediate: enough for BLAS, and far below most budgets
+
+
+def basis(source: Node, positions: Node, batched: bool) -> Node:
+    """Unit vectors shaped like `source`, one for each flat position. With `batched`, each is in every row."""
+    own = source.shape[batched:]
+    hits = equal(reshape(positions, (positions.size, 1)), iota(prod(own)))
+    vectors = keep(hits, scalar(1, source.dtype))
+    return broadcast(reshape(vectors, (positions.size, *(1,) * batched, *own)), (positions.size, *source.shape))
+
+
+def apply_to_basis(
+    image: Node, source: Node, picks: range, batched: bool, select: Callable[[Node, Node], Node] | None = None
+) -> Node:
+    """`image`, which is linear in `source`, at each picked basis vector; stacked along a first axis.
+
+    `select(images, positions)` cuts each chunk down before it is kept.
+    """
+
+    def images(positions: Node) -> Node:
+        stacked = batch([image], {source: basis(source, positions, batched)}, positions.size)[0]
+        return select(stacked, positions) if select else stacked
+
+    positions = sliced(iota(prod(source.shape[batched:])), [picks])
+    widest = max(node.nbytes for node in dependents(ordered([image]), [source]))
+    most = max(1, min(CHUNK_BYTES, limits.memory_budget() // 32) // max(widest, 1))
+    if len(picks) <= most:
+        return images(positions)
+    chunks = -(-len(picks) // most)
+    size = -(-len(picks) // chunks)
+    padded = picks.start + picks.step * minimum(iota(chunks * size), len(picks) - 1)
+
+    def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+        return [], [images(rows[0])]
+
+    stack = scan(step, [], [reshape(padded, (chunks, size))], chunks)[1][0]
+    return slice_axis(reshape(stack, (chunks * size, *stack.shape[2:])), 0, 0, len(picks))

@@ -1,0 +1,100 @@
+"""What a Jacobian takes for granted, tested when it runs: independent rows, and a complex derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+
+import numpy as np
+
+from gradcli.derive.batching import batch
+from gradcli.derive.forward import push_forward
+from gradcli.derive.reverse import linearize
+from gradcli.errors import UsageError
+from gradcli.graph.body import everything_under
+from gradcli.graph.node import Node
+from gradcli.graph.walk import dependents, ordered, substitute
+from gradcli.ops.arithmetic import absolute, equal, keep, times_i
+from gradcli.ops.constants import constant
+from gradcli.ops.elementwise import cast, real_dtype
+from gradcli.ops.markers import STOP_GRADIENT, require
+from gradcli.ops.reductions import ALL, MAX, all_axes
+from gradcli.ops.shapes import reshape
+
+_NOT_COMPLEX_LINEAR = ("real", "imag", "conj")
+
+
+def generic_direction(x: Node, salt: int) -> Node:
+    return constant(np.random.default_rng(salt).uniform(0.5, 1.5, x.shape).astype(x.dtype))
+
+
+def _everywhere(conditions: Sequence[Node]) -> Node:
+    return STOP_GRADIENT(reduce(and_, [ALL(holds, axes=all_axes(holds)) for holds in conditions]))
+
+
+def require_batch_axis(outputs: Sequence[Node], variables: Sequence[Node]) -> int:
+    sizes = {node.shape[:1] for node in [*outputs, *variables]}
+    if len(sizes) != 1 or () in sizes:
+        raise UsageError(
+            "a batched derivative needs one first axis for all outputs and variables, but the outputs have shapes "
+            f"{', '.join(str(y.shape) for y in outputs)} and the variables {', '.join(str(x.shape) for x in variables)}",
+            hint="differentiate only the batched inputs (--wrt), or use --vmap",
+        )
+    return sizes.pop()[0]
+
+
+def require_independent_rows(result: Node, outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
+    """`result`, or an error if a row of an output moves with another row of a variable.
+
+    Any two rows differ in a bit of their number. Each probe moves the rows that have one bit set, or clear.
+    """
+    size = require_batch_axis(outputs, variables)
+    if size < 2:
+        return result
+    bits = (np.arange(size) >> np.arange((size - 1).bit_length())[:, None]) & 1 == 1
+    moved = constant(np.concatenate([bits, ~bits]))
+
+    def per_row(ndim: int) -> Node:
+        return reshape(moved, (*moved.shape, *(1,) * (ndim - 1)))
+
+    seeds, tangents = linearize(outputs, variables)
+    probes = {seed: keep(per_row(seed.ndim), generic_direction(seed, salt)) for salt, seed in enumerate(seeds)}
+    responses = batch([tangent for tangent in tangents if tangent], probes, moved.shape[0])
+    if not responses:
+        return result
+    holds = [per_row(response.ndim - 1) | equal(response, 0) for response in responses]
+    message = "the rows are coupled: a row of the output depends on other rows of the input"
+    return require(result, _everywhere(holds), UsageError, message, "leave out --batched to get the whole derivative")
+
+
+def _mixes_parts(node: Node) -> bool:
+    if node.op.name in _NOT_COMPLEX_LINEAR:
+        return True
+    return bool(node.args) and node.args[0].is_complex and node.dtype.kind == "f"
+
+
+def require_holomorphic(result: Node, outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
+    """`result`, or an error unless the Cauchy-Riemann equations hold, at the point and beside it."""
+    variables = [x for x in variables if x.is_complex and x.size]
+    if not variables:
+        return result
+    seeds, tangents = linearize(outputs, variables)
+    linear = dependents(ordered([t for t in tangents if t]), seeds)
+    loops = [node.params["body"].outputs for node in linear if "body" in node.params]
+    if not any(map(_mixes_parts, [*linear, *(node for body in loops for node in everything_under(body))])):
+        return result
+    along = {x: generic_direction(x, salt) for salt, x in enumerate(variables)}
+    across = {x: times_i(direction) for x, direction in along.items()}
+    holds = []
+    for one, other in zip(push_forward(outputs, along), push_forward(outputs, across)):
+        if one and other and one.size:
+            gap = absolute(times_i(one) - other)
+            scale = MAX(absolute(one) + absolute(other), axes=all_axes(one))
+            holds.append(~(gap > scale * float(np.finfo(real_dtype(one.dtype)).eps) ** 0.75))
+    if not holds:
+        return result
+    beside = {x: STOP_GRADIENT(x) + cast(1e-2 + 7e-3j, x.dtype) * along[x] for x in variables}
+    message = "the program is not holomorphic in a complex variable, so it has no complex derivative"
+    hint = "use grad or vjp, or give the real and imaginary parts as two variables"
+    return require(result, _everywhere(holds + substitute(holds, beside)), UsageError, message, hint)

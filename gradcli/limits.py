@@ -1,0 +1,78 @@
+"""The stated limits, and the memory budget."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+
+from gradcli.errors import ComputeError
+
+PROGRAM_CHARACTERS = 5_000_000
+NESTING = 1_000
+GRAPH_NODES = 1_000_000
+ORDER = 100
+LOOP_STEPS = 1_000_000_000
+AXES = 32
+
+_budget: ContextVar[int | None] = ContextVar("memory budget", default=None)
+
+
+@cache
+def machine_memory() -> int:
+    """The bytes that this process may use: the least of the machine's, its container's and its own limits."""
+    if sys.platform == "win32":
+        return 16 << 30
+    import resource
+
+    found = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    found += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError), open(path) as file:
+            found.append(int(file.read()))
+    return min(limit for limit in found if limit > 0)
+
+
+def memory_budget() -> int:
+    return _budget.get() or machine_memory() * 9 // 10
+
+
+@contextmanager
+def memory_limited(size: int | None) -> Iterator[None]:
+    """Run a block under a budget of `size` bytes; None keeps the present one."""
+    token = _budget.set(size or _budget.get())
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} PiB"
+
+
+def require_memory(size: int, what: str, hint: str | None = None) -> None:
+    """Refuse, before it is allocated, what would not fit."""
+    if size > memory_budget():
+        raise ComputeError(
+            f"{what} needs {format_bytes(size)} of memory; the limit is {format_bytes(memory_budget())}",
+            hint=hint or "use smaller arrays, or raise --max-memory",
+        )
+
+
+@contextmanager
+def room_to_nest() -> Iterator[None]:
+    """Let Python recurse as deep as a program may nest."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, 20 * NESTING))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)

@@ -1,0 +1,271 @@
+"""Running a program's statements on nodes, in the active workspace."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from functools import lru_cache, reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.errors import ComputeError, Error, Span, UsageError, did_you_mean
+from gradcli.functions.arguments import DTYPES, as_array, as_int, describe_value, leaves_of, map_tree
+from gradcli.functions.indexing import index, slice_range
+from gradcli.functions.registry import FUNCTIONS
+from gradcli.graph.node import Node, workspace
+from gradcli.lower import operators
+from gradcli.lower.attributes import At, Update, attribute
+from gradcli.ops.constants import FLOAT, PI, E, Exact
+from gradcli.ops.elementwise import cast
+from gradcli.ops.markers import variable
+from gradcli.syntax import tree
+from gradcli.syntax.names import DERIVATIVE_FORMS, Names, bound_names, names_of, variable_argument
+from gradcli.syntax.parser import parse
+
+Scope = Mapping[str, Any]
+CONSTANTS: dict[str, Any] = {
+    **{"pi": PI, "π": PI, "e": E, "inf": np.inf, "nan": np.nan},
+    **{"newaxis": None, "None": None, "True": True, "False": False},
+    **{name: name for name in DTYPES},
+}
+_EXPANDED_EXPRESSIONS = 2 * limits.GRAPH_NODES
+
+
+class Source:
+    """A parsed program, and what it asks of its inputs."""
+
+    def __init__(self, text: str) -> None:
+        self.tree = parse(text)
+        with limits.room_to_nest():
+            self.names: Names = names_of(self.tree)
+        if self.names.expanded_size > _EXPANDED_EXPRESSIONS:
+            raise _too_large()
+        # Inputs may shadow built-in names, so these are the reads that only an input can satisfy.
+        self.required = [
+            name
+            for name in self.names.reads
+            if name not in CONSTANTS and not (name in FUNCTIONS and name in self.names.maybe_functions)
+        ]
+
+    def require_inputs(self, given: Mapping[str, Any]) -> None:
+        missing = [name for name in self.required if name not in given]
+        if missing:
+            name = missing[0]
+            hint = did_you_mean(name, [*given, "pi"]) or f"give it as {name}=VALUE or {name}.npy"
+            if name in FUNCTIONS:
+                hint += f", or call the function: {name}(x)"
+            raise UsageError(f"no value was given for {', '.join(missing[:8])}", self.names.reads[name], hint)
+
+    def lower(self, inputs: Mapping[str, Node]) -> list[Node]:
+        """The program's outputs."""
+        return self.lower_tree(inputs)[1]
+
+    def lower_tree(self, inputs: Mapping[str, Node]) -> tuple[Any, list[Node]]:
+        """The program's value, tuples and all, and its outputs."""
+        self.require_inputs(inputs)
+        with limits.room_to_nest():
+            return _Lowering(self.names.variables).run(self.tree, inputs)
+
+
+source_of = lru_cache(maxsize=256)(Source)
+
+
+def _too_large() -> ComputeError:
+    return ComputeError(
+        f"the program's calls expand past the limit of {_EXPANDED_EXPRESSIONS:,} expressions",
+        hint="write repetition with iterate or scan, which are not unrolled",
+    )
+
+
+class Closure:
+    """A function that the program defines."""
+
+    def __init__(self, lowering: _Lowering, definition: tree.Definition, scope: Scope) -> None:
+        self.lowering, self.definition, self.scope = lowering, definition, scope
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        name, parameters, body = self.definition
+        given = dict(zip(parameters, args)) | keywords
+        if len(args) + len(keywords) != len(parameters) or given.keys() != set(parameters):
+            raise UsageError(
+                f"{name}({', '.join(parameters)}) was called with {len(args) + len(keywords)} arguments"
+                + (f", named {', '.join(keywords)}" if keywords else "")
+            )
+        local = {parameter: self.lowering.named(parameter, value) for parameter, value in given.items()}
+        space = workspace()
+        call = space.span
+        result = self.lowering.value(body, ChainMap(local, self.scope))  # type: ignore[arg-type]
+        space.span = call
+        return result
+
+
+class _Lowering:
+    def __init__(self, variables: set[str]) -> None:
+        self.variables = variables
+        self.space = workspace()
+        self.depth = self.steps = 0
+
+    def run(self, program: tree.Program, inputs: Mapping[str, Node]) -> tuple[Any, list[Node]]:
+        scope = {name: self.named(name, node) for name, node in inputs.items()}
+        for statement in program.statements:
+            if isinstance(statement, tree.Definition):
+                visible = {name: scope[name] for name in _mentioned(statement.body) if name in scope}
+                scope[statement.name] = Closure(self, statement, visible)
+            else:
+                self.assign(statement.target, self.value(statement.value, scope), scope)
+        result = self.value(program.output, scope)
+        try:
+            outputs = [as_array(part) for part in leaves_of(result)]
+        except Error as error:
+            error.span = program.output.span
+            raise
+        if not outputs:
+            raise UsageError("the program has no output", program.output.span)
+        self.space.span = program.output.span
+        return result, outputs
+
+    def named(self, name: str, value: Any) -> Any:
+        """A value as it is bound to a name. If the program differentiates by that name, it becomes a variable."""
+
+        def fresh(part: Any) -> Any:
+            if callable(part) or part is None or isinstance(part, str):
+                return part
+            x = as_array(part)
+            return variable(cast(x, FLOAT) if x.dtype.kind in "iu" else x)
+
+        return map_tree(fresh, value) if name in self.variables else value
+
+    def assign(self, target: tree.Expression, value: Any, scope: dict[str, Any]) -> None:
+        if isinstance(target, tree.Name):
+            scope[target.name] = self.named(target.name, value)
+            return
+        parts = tree.children(target)
+        if isinstance(value, Node) and value.shape[:1] == (len(parts),):
+            value = [index(value, row) for row in range(len(parts))]
+        if not isinstance(value, tuple | list) or len(value) != len(parts):
+            raise UsageError(f"cannot unpack {describe_value(value)} into {len(parts)} names", target.span)
+        for part, item in zip(parts, value):
+            self.assign(part, item, scope)
+
+    def value(self, node: tree.Expression, scope: Scope) -> Any:
+        self.depth += 1
+        self.steps += 1
+        if self.steps > _EXPANDED_EXPRESSIONS:
+            raise _too_large()
+        if self.depth > 2 * limits.NESTING:
+            raise UsageError(f"calls nest deeper than the limit of {limits.NESTING:,} levels", node.span)
+        try:
+            return self.compute(node, scope)
+        except Error as error:
+            error.span = error.span or self.space.span
+            raise
+        finally:
+            self.depth -= 1
+
+    def compute(self, node: tree.Expression, scope: Scope) -> Any:
+        match node:
+            case tree.Name():
+                return self.lookup(node, scope)
+            case tree.Number():
+                return Exact(node.value, node.text) if isinstance(node.value, float) else node.value
+            case tree.Chain():
+                return self.chain(node, scope)
+            case tree.Call():
+                return self.call(node, scope)
+            case tree.String():
+                return node.value
+            case tree.Dots():
+                return Ellipsis
+            case tree.Slice():
+                return slice(*[part and self.value(part, scope) for part in (node.start, node.stop, node.step)])
+        parts = [self.value(part, scope) for part in tree.children(node)]
+        self.space.span = node.span
+        match node:
+            case tree.Group():
+                return parts if node.is_list else tuple(parts)
+            case tree.Unary():
+                return operators.unary(node.operator, parts[0])
+            case tree.Attribute():
+                return attribute(parts[0], node.name)
+        return _subscript(*parts)
+
+    def lookup(self, node: tree.Name, scope: Scope, called: bool = False) -> Any:
+        name = node.name
+        # An input or column named like a function does not hide it from a call.
+        if name in scope and not node.builtin and not (called and name in FUNCTIONS and not callable(scope[name])):
+            return scope[name]
+        if name in FUNCTIONS:
+            return FUNCTIONS[name]
+        if name in CONSTANTS:
+            return CONSTANTS[name]
+        hint = did_you_mean(name, [*FUNCTIONS, *scope])
+        fallback = "a function sees only the names defined before it; `gradcli functions` lists the built-in ones"
+        raise UsageError(f"unknown {'function' if called else 'name'} {name}", node.span, hint or fallback)
+
+    def chain(self, node: tree.Chain, scope: Scope) -> Any:
+        left = self.value(node.first, scope)
+        tests = []
+        for link in node.links:
+            right = self.value(link.operand, scope)
+            self.space.span = link.span
+            left = operators.binary(link.operator, left, right)
+            if link.operator in tree.COMPARISONS:
+                tests.append(left)
+                left = right
+        return reduce(and_, tests) if tests else left
+
+    def call(self, node: tree.Call, scope: Scope) -> Any:
+        head = node.function
+        function = self.lookup(head, scope, called=True) if isinstance(head, tree.Name) else self.value(head, scope)
+        if not callable(function):
+            raise UsageError(
+                f"{head.span.text} is not a function", head.span, f"for a product, write {head.span.text}*(...)"
+            )
+        if any(function is FUNCTIONS[name] for name in DERIVATIVE_FORMS):
+            self.require_variable(variable_argument(node), scope, node.span)
+        args = [self.value(argument, scope) for argument in node.arguments]
+        keywords = {name: self.value(argument, scope) for name, argument in node.keywords}
+        self.space.span = node.span
+        try:
+            return function(*args, **keywords)
+        except TypeError as error:
+            if keywords and "keyword argument" in str(error):
+                raise UsageError(f"{head.span.text} takes no argument named {', '.join(keywords)}") from None
+            raise
+
+    def require_variable(self, target: tree.Expression | None, scope: Scope, call: Span) -> None:
+        if isinstance(target, tree.Group) and not target.is_list:
+            for item in target.items:
+                self.require_variable(item, scope, call)
+        elif target is None or not set(bound_names(target) or [""]) <= self.variables & scope.keys():
+            hint = "name it first, and compute from the name: u = x[0]; grad(u**2, u)"
+            message = "a derivative is taken with respect to the name of an input, a definition or a parameter"
+            raise UsageError(message, target.span if target else call, hint)
+        elif isinstance(target, tree.Group):
+            raise UsageError("several variables go in a tuple, not a list", target.span, "write grad(y, (a, b))")
+
+
+def _mentioned(root: tree.Expression) -> set[str]:
+    names, pending = set(), [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tree.Name):
+            names.add(node.name)
+        pending += tree.children(node)
+    return names
+
+
+def _subscript(base: Any, key: Any) -> Any:
+    if isinstance(base, At):
+        return Update(base.array, key)
+    if not isinstance(base, tuple):
+        return index(base, key)
+    if isinstance(key, slice):
+        return tuple(base[position] for position in slice_range(key, len(base)))
+    position = as_int(key, "a tuple's index")
+    if not -len(base) <= position < len(base):
+        raise UsageError(f"index {position} is out of range for {describe_value(base)}")
+    return base[position]

@@ -1,0 +1,131 @@
+"""The product of two arrays summed over shared axes: every matmul, dot and einsum."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradcli.graph.node import Node, Shape
+from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
+from gradcli.ops.arithmetic import conj
+from gradcli.ops.elementwise import cast
+from gradcli.ops.integers import watching_overflow
+from gradcli.ops.shapes import full_mask
+
+Labels = tuple[Shape, Shape, Shape]
+
+
+def matmul_kernel(a_shape: Shape, b_shape: Shape, labels: Labels) -> Kernel:
+    """A contraction as one (stacked) matrix product."""
+    left, right, out = labels
+    size = dict(zip(left + right, a_shape + b_shape))
+    stack = [label for label in out if label in left and label in right]
+    rows = [label for label in out if label not in right]
+    columns = [label for label in out if label not in left]
+    inner = [label for label in left if label not in out]
+    if rows and columns and out.index(columns[0]) < out.index(rows[0]):
+        swapped = matmul_kernel(b_shape, a_shape, (right, left, out))  # so that the result needs no transposing
+        return lambda a, b: swapped(b, a)
+
+    def extent(*groups: list[int]) -> Shape:
+        return (*(size[label] for label in stack), *(prod(size[label] for label in group) for group in groups))
+
+    a_order, a_matrix = [left.index(label) for label in stack + rows + inner], extent(rows, inner)
+    b_order, b_matrix = [right.index(label) for label in stack + inner + columns], extent(inner, columns)
+    made = stack + rows + columns
+    shape, order = [size[label] for label in made], [made.index(label) for label in out]
+    product = np.matmul if a_matrix[-1] != 1 else np.multiply
+
+    def run(a: Any, b: Any) -> Any:
+        a, b = a.transpose(a_order).reshape(a_matrix), b.transpose(b_order).reshape(b_matrix)
+        if product is np.matmul:  # BLAS takes no broadcast views
+            a, b = (a.copy() if 0 in a.strides[-2:] else a), (b.copy() if 0 in b.strides[-2:] else b)
+        return product(a, b).reshape(shape).transpose(order)
+
+    return run
+
+
+class Contract(Primitive):
+    """`labels` name the axes of the two operands and the result. Each is in two or three of them, once."""
+
+    def infer(self, a: Node, b: Node, *masks: Node, labels: Labels) -> Type:
+        size = dict(zip(labels[0] + labels[1], a.shape + b.shape))
+        return tuple(size[label] for label in labels[2]), a.dtype
+
+    def kernel(self, node: Node) -> Kernel:
+        run = matmul_kernel(node.args[0].shape, node.args[1].shape, node.params["labels"])
+        if node.dtype == np.float16:
+            return lambda a, b: run(a.astype(np.float32), b.astype(np.float32)).astype(np.float16)
+        return watching_overflow(node, run)
+
+    def jvp(self, node: Node, tangents: Maybe) -> Node | None:
+        a, b = node.args
+        left = tangents[0] and node.with_args([tangents[0], b])
+        right = tangents[1] and node.with_args([a, tangents[1]])
+        return left + right if left and right else left or right
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
+        (a, b), (left, right, out) = node.args, node.params["labels"]
+        if linear[0]:
+            return [contract(cotangent, conj(b), out, right, left), None]
+        return [None, contract(conj(a), cotangent, left, out, right)]
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        left, right, out = node.params["labels"]
+        return contract(args[0], args[1], (-1,) * mapped[0] + left, (-1,) * mapped[1] + right, (-1, *out))
+
+    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        if not any(masks):
+            return node, None
+        written = list(map(full_mask, masks, node.args))
+        terms = node.with_args(cast(mask, np.dtype(np.float32)) for mask in written)
+        return LIVE_CONTRACT(*node.args, *written, **node.params), terms > 0
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        *operands, out = node.params["labels"]
+        spread = []
+        for mark, labels in zip(marks, operands):
+            order = sorted(range(len(labels)), key=lambda i: out.index(labels[i]) if labels[i] in out else len(out))
+            kept = sum(label in out for label in labels)
+            worst = mark.transpose(order).max(tuple(range(kept, len(labels))), initial=0)
+            spread.append(worst.reshape([size if label in labels else 1 for label, size in zip(out, node.shape)]))
+        return np.maximum(*spread)
+
+
+class LiveContract(Contract):
+    """A contraction that skips each term with a discarded factor, however infinite the other is."""
+
+    def kernel(self, node: Node) -> Kernel:
+        product = super().kernel(node)
+        count = matmul_kernel(node.args[0].shape, node.args[1].shape, node.params["labels"])
+
+        def terms(a: Any, b: Any) -> Any:
+            return count(a.astype(np.float64), b.astype(np.float64))
+
+        def run(a: Any, b: Any, a_live: Any, b_live: Any) -> Any:
+            a_finite, b_finite = np.isfinite(a), np.isfinite(b)
+            if a_finite.all() and b_finite.all():
+                return product(a, b)
+            result = product(np.where(a_finite, a, 0), np.where(b_finite, b, 0))
+            broken = terms(~a_finite, b_live) + terms(a_live, ~b_finite)
+            if node.is_complex:
+                return np.where(broken > 0, np.nan, result)
+            # The sum is infinite only if every broken term is an infinity of one sign.
+            a_sign, b_sign = np.sign(np.nan_to_num(a)), np.sign(np.nan_to_num(b))
+            signed = terms(a_sign * ~a_finite, b_sign) + terms(a_sign, b_sign * ~b_finite)
+            limit = np.where(abs(signed) == broken, np.copysign(np.inf, signed), np.nan)
+            return np.where(broken > 0, limit.astype(result.dtype), result)
+
+        return run
+
+
+CONTRACT, LIVE_CONTRACT = Contract("contract"), LiveContract("live_contract")
+
+
+def contract(a: Node, b: Node, left: Sequence[Any], right: Sequence[Any], out: Sequence[Any]) -> Node:
+    """Contract operands of one dtype. Labels may be anything hashable; equal labels must have equal sizes."""
+    number = {label: index for index, label in enumerate(dict.fromkeys([*left, *right]))}
+    return CONTRACT(a, b, labels=tuple(tuple(number[label] for label in group) for group in (left, right, out)))

@@ -1,0 +1,102 @@
+"""Operations that pass their first argument through, and tell the engine something about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcli.errors import Error
+from gradcli.graph.node import Node, serials
+from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
+from gradcli.ops.arithmetic import equal, where
+from gradcli.ops.elementwise import Elementwise
+from gradcli.ops.shapes import all_batched
+
+
+class Marker(Primitive):
+    def infer(self, x: Node, *others: Node, **params: Any) -> Type:
+        return x.shape, x.dtype
+
+    def is_weak(self, node: Node) -> bool:
+        return node.args[0].weak
+
+    def kernel(self, node: Node) -> Kernel:
+        return lambda x, *others: x
+
+    def jvp(self, node: Node, tangents: Maybe) -> Node | None:
+        return tangents[0]
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        return node.with_args(all_batched(args, mapped, size))
+
+    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        return node, masks[0]
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        return marks[0]
+
+
+class StopGradient(Marker):
+    def jvp(self, node: Node, tangents: Maybe) -> Node | None:
+        return None
+
+
+class Seed(Marker):
+    """A tangent or cotangent from the user, whose zeros count as discarded."""
+
+    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        return node, ~equal(node.args[0], 0)
+
+
+class Require(Primitive):
+    """`require(x, holds)` is `x`, or an error unless the boolean `holds` is true throughout."""
+
+    infer, is_weak, jvp = Marker.infer, Marker.is_weak, Marker.jvp
+    batch, liveness, influence = Marker.batch, Marker.liveness, Marker.influence
+
+    def kernel(self, node: Node) -> Kernel:
+        kind, message, hint = node.params["error"]
+
+        def run(x: Any, holds: Any) -> Any:
+            if not holds.all():
+                raise kind(message, hint=hint)
+            return x
+
+        return run
+
+
+VARIABLE = Marker("variable")  # keeps a name distinct from equal values, which interning would merge
+STOP_GRADIENT = StopGradient("stop_gradient")
+SEED = Seed("seed")
+KINK = Marker("kink")
+WATCHING = Marker("watching")  # watching(derivative, *values): holds on to the kinks of what was differentiated
+PROBE = Marker("probe")  # a differentiated value, which diagnosis moves a little to see whether a tie persists
+REQUIRE = Require("require")
+
+# The rule of `log` divides by `undefined_where(x < 0, x)`. A `where` would discard the tangent, and lose the NaN.
+UNDEFINED = Elementwise(
+    "undefined", None, None, lambda t, y, outside, x: t, expand=lambda outside, x: where(outside, np.nan, x)
+)
+
+
+def variable(x: Node) -> Node:
+    return VARIABLE(x, identity=next(serials))
+
+
+def kink(value: Node, at: Node, what: str, code: str = "kink") -> Node:
+    """Mark `value` as not smooth where the boolean `at` holds. It warns only if something differentiates through it.
+
+    `at` has the shape of `value` or of its leading axes. `what` completes "<expression> ...", as in "is at a tie".
+    """
+    return KINK(value, at, what=what, code=code, active=False)
+
+
+def require(x: Node, holds: Node, kind: type[Error], message: str, hint: str | None = None) -> Node:
+    return REQUIRE(x, holds, error=(kind, message, hint))
+
+
+def undefined_where(outside: Node, x: Node) -> Node:
+    """`x`, but NaN at every order where `outside` holds."""
+    return UNDEFINED.make(outside, x)

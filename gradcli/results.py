@@ -1,0 +1,93 @@
+"""What a command gives back: named results, and what is known about them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gradcli.errors import Notice
+
+FORMAT_VERSION = 1
+
+
+class Sparse(NamedTuple):
+    """A matrix as coordinates: sorted by row, then column, with none repeated."""
+
+    shape: tuple[int, int]
+    row: np.ndarray
+    col: np.ndarray
+    data: np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    def dense(self) -> np.ndarray:
+        array = np.zeros(self.shape, self.dtype)
+        array[self.row, self.col] = self.data
+        return array
+
+
+class Digits(NamedTuple):
+    """An array to more digits than a float holds. `re` and `im` are object arrays of decimal strings."""
+
+    rounded: np.ndarray
+    re: np.ndarray
+    im: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rounded.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.rounded.dtype
+
+
+Result: TypeAlias = np.ndarray | Sparse | Digits | str
+
+
+def is_derivative(name: str) -> bool:
+    """Whether a derivative command's result is a derivative, and not a value or an example input."""
+    return not (name == "value" or name.startswith(("value_", "input_")))
+
+
+class Outcome:
+    """A finished command."""
+
+    def __init__(self, command: str) -> None:
+        self.command = command
+        self.results: dict[str, Result] = {}
+        self.backend = "numpy"
+        self.status = 0
+        self.wrt: list[str] = []
+        self.inputs: dict[str, np.ndarray] = {}
+        self.warnings: list[Notice] = []
+        self.notes: list[str] = []  # remarks for standard error
+        self.failures: list[str] = []  # why the status is not 0
+        self.formulas: dict[str, str] = {}  # shown beside the numbers of example runs
+        self.extra: dict[str, Any] = {}  # further keys of `_meta`, such as "check"
+
+    def fail(self, status: int, reason: str) -> None:
+        """Keep the results, but end with this exit status."""
+        self.status = self.status or status
+        self.failures.append(reason)
+
+    def meta(self) -> dict[str, Any]:
+        """The `_meta` object of JSON output."""
+        arrays = {
+            name: {"shape": list(result.shape), "dtype": result.dtype.name}
+            for name, result in self.results.items()
+            if not isinstance(result, str)
+        }
+        return {
+            "format": FORMAT_VERSION,
+            "command": self.command,
+            "backend": self.backend,
+            "status": self.status,
+            "wrt": self.wrt,
+            "arrays": arrays,
+            "warnings": [{"code": warning.code, "message": warning.message} for warning in self.warnings],
+            **self.extra,
+        }

@@ -1,0 +1,1 @@
+"""Running a finished graph, and explaining what was suspect about the run."""

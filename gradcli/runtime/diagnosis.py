@@ -1,0 +1,82 @@
+"""Turning a suspect run into warnings that name the sub-expression and the element."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.backends.numpy_backend import all_finite
+from gradcli.errors import Error, Notice
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import LEAF
+from gradcli.runtime.tracing import NONFINITE, OVERFLOW, Event, Tracer
+
+_MOST_ORIGINS = 3  # for each result and concern
+_PRECISE_HINT = "on small inputs, --precise computes in arbitrary precision and takes the limit"
+
+
+def diagnose(
+    inputs: Sequence[Node], outputs: Mapping[str, Node], arrays: Sequence[Any], results: Sequence[Any], at_kink: bool
+) -> list[Notice]:
+    """`outputs` are masked, and still hold their markers. `results` are what the back end computed."""
+    nodes = list(outputs.values())
+    prober = Tracer(nudge=True)
+    tracer = Tracer(persistent=prober.persistent)
+    plan = tracer.plan(inputs, nodes)
+    broken = [name for name, result in zip(outputs, results) if not all_finite(result)]
+    if 4 * plan.peak_bytes > limits.memory_budget():
+        code = NONFINITE if broken else "kink" if at_kink else OVERFLOW
+        return [Notice(code, "the run met a NaN, an overflow or a kink, but there is too little memory to find where")]
+    if at_kink:
+        with suppress(Error):  # beside the point the program may not run at all; then no tie counts as persistent
+            prober.run(prober.plan(inputs, nodes), inputs, arrays)
+    found: dict[Any, tuple[int, list[str]]] = {}
+    for name, traced in zip(outputs, tracer.run(plan, inputs, arrays)):
+        for concern, marks in traced.marks.items():
+            for mark in _first_of_each_event(tracer, marks):
+                node = tracer.origin(mark)[0].node
+                key = (concern, node if node.op is LEAF else node.span)
+                earliest, reached = found.get(key, (0, []))
+                found[key] = max(earliest, mark), reached if name in reached else [*reached, name]
+    notices = [
+        _notice(concern, *tracer.origin(mark), reached)
+        for (concern, _), (mark, reached) in sorted(found.items(), key=lambda item: -item[1][0])
+    ]
+    if broken and all(notice.code != NONFINITE for notice in notices):
+        notices.append(Notice(NONFINITE, f"NaN or infinity in {_listed(broken)}"))
+    return notices
+
+
+def _first_of_each_event(tracer: Tracer, marks: np.ndarray) -> list[int]:
+    firsts: list[int] = []
+    while len(firsts) < _MOST_ORIGINS and (mark := int(marks.max(initial=0))):
+        firsts.append(mark)
+        marks = marks[marks < tracer.last_mark_of(mark)]
+    return firsts
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
+
+
+def _notice(concern: Any, event: Event, element: tuple[int, ...], reached: list[str]) -> Notice:
+    node = event.node
+    text = f"the input {node.params['name']}" if node.op is LEAF else node.span.text if node.span else "the program"
+    span = None if node.op is LEAF else node.span
+    place = f" at element {list(element)}" * bool(element) + f" in step {event.step}" * (event.step is not None)
+    if concern not in (NONFINITE, OVERFLOW):
+        code, _, what = concern
+        verdict = "rests on a convention" if code == "kink" else "may not be defined"
+        return Notice(code, f"{text} {what}{place}, so its derivative {verdict}", span, _PRECISE_HINT)
+    subject = text if node.op is LEAF else f"the {'derivative' if node.derived else 'value'} of {text}"
+    if concern == OVERFLOW:
+        hint = _PRECISE_HINT if node.is_inexact else "use a wider dtype, such as --dtype float64"
+        return Notice(
+            OVERFLOW, f"{subject} overflows {node.dtype}{place}, which affects {_listed(reached)}", span, hint
+        )
+    message = f"{subject} is {event.values[element]}{place}, which reaches {_listed(reached)}"
+    return Notice(NONFINITE, message, span, _PRECISE_HINT if node.derived else None)

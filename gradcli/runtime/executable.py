@@ -1,0 +1,76 @@
+"""A graph ready to run, which takes more care only after a run gives cause."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.backends.choice import runner_for
+from gradcli.backends.interface import MAY_HIDE_OVERFLOW, NONFINITE_RESULT, Runner, Settings
+from gradcli.derive.kinks import strip_markers
+from gradcli.derive.liveness import masked
+from gradcli.errors import Notice
+from gradcli.graph.node import Node, workspace
+from gradcli.graph.plan import Plan
+from gradcli.simplify.rewriter import expand_composites
+
+
+class Executable:
+    """Named outputs as a function of `inputs`. Make it inside their workspace; call it anywhere."""
+
+    def __init__(
+        self, inputs: Sequence[Node], outputs: Mapping[str, Node], settings: Settings, memory_hint: str | None = None
+    ) -> None:
+        self.space = workspace()
+        self.inputs, self.outputs, self.settings, self.memory_hint = list(inputs), dict(outputs), settings, memory_hint
+        self.guards = dict(self.space.guards)
+        self.guard_plan = Plan(self.inputs, list(self.guards)) if self.guards else None
+        self.careful = False
+        self.result_bytes = sum(node.nbytes for node in outputs.values())
+        limits.require_memory(self.result_bytes, "the result", memory_hint)
+        self.runner = self._runner(list(outputs.values()))
+
+    def _runner(self, outputs: list[Node]) -> Runner:
+        values, alarm = strip_markers(outputs)
+        runner = runner_for(self.inputs, values + [alarm] if alarm else values, self.settings)
+        held = sum(node.nbytes for node in self.inputs)
+        limits.require_memory(held + runner.peak_bytes, "this job", self.memory_hint)
+        return runner
+
+    @property
+    def backend(self) -> str:
+        return self.runner.name
+
+    def fits(self, arrays: Sequence[Any]) -> bool:
+        """Whether the sizes and masks that were read from the inputs' values are the same for these."""
+        if self.guard_plan is None:
+            return True
+        with np.errstate(all="ignore"):
+            return all(map(np.array_equal, self.guard_plan(arrays), self.guards.values()))
+
+    def _masked_outputs(self) -> tuple[list[Node], list[Node]]:
+        plain = expand_composites(list(self.outputs.values()))
+        return plain, masked(plain)[0]
+
+    def __call__(self, arrays: Sequence[Any], explain: bool = True) -> tuple[list[Any], list[Notice]]:
+        """The outputs, which may be views of the inputs or of each other, and (if `explain`) the warnings."""
+        results, report = self.runner(arrays)
+        if report and not self.careful:
+            self.careful = True
+            with self.space:
+                plain, careful = self._masked_outputs()
+                if careful != plain:
+                    del results
+                    self.runner = self._runner(careful)
+                    results, report = self.runner(arrays)
+        at_kink = len(results) > len(self.outputs) and bool(results.pop())
+        if not explain or not (at_kink or report & (MAY_HIDE_OVERFLOW | NONFINITE_RESULT)):
+            return results, []
+        from gradcli.runtime.diagnosis import diagnose
+
+        with self.space:
+            traced = dict(zip(self.outputs, self._masked_outputs()[1]))
+            return results, diagnose(self.inputs, traced, arrays, results, at_kink)

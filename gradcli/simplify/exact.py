@@ -1,0 +1,127 @@
+"""Rewrites that keep every bit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradcli.errors import Error
+from gradcli.graph.node import Node
+from gradcli.graph.plan import host_kernel
+from gradcli.ops.arithmetic import add, neg, sub
+from gradcli.ops.constants import CONSTANT, VOID, scalar, uniform_value, void
+from gradcli.ops.shapes import BROADCAST, RESHAPE, SLICE, TRANSPOSE, reshape, sliced, transpose
+from gradcli.simplify.rewriter import ELEMENTWISE, MOVES, rule
+
+
+def is_void(node: Node) -> bool:
+    return (node.args[0] if node.op is BROADCAST else node).op is VOID
+
+
+@rule("mul", "contract", exact=True)
+def void_factor(node: Node) -> Node | None:
+    return void(node.dtype) if is_void(node.args[0]) or is_void(node.args[1]) else None
+
+
+@rule("div", "neg", "cast", "conj", "real", "imag", "sum", "cumsum", "embed", "scatter", exact=True)
+def void_operand(node: Node) -> Node | None:
+    return void(node.dtype) if is_void(node.args[0]) else None
+
+
+@rule("add", "sub", exact=True)
+def void_term(node: Node) -> Node | None:
+    a, b = node.args
+    if is_void(b):
+        return a
+    return (b if node.op is add else neg.make(b)) if is_void(a) else None
+
+
+@rule("add", "sub", exact=True)
+def negated_term(node: Node) -> Node | None:
+    a, b = node.args
+    if b.op is neg:
+        return (sub if node.op is add else add).make(a, b.args[0])
+    return sub.make(b, a.args[0]) if a.op is neg and node.op is add else None
+
+
+@rule("neg", "not", "conj", exact=True)
+def undone(node: Node) -> Node | None:
+    return node.args[0].args[0] if node.args[0].op is node.op else None
+
+
+@rule("mul", "div", exact=True)
+def unit_factor(node: Node) -> Node | None:
+    for other, unit in [node.args] if node.op.name == "div" else [node.args, node.args[::-1]]:
+        if uniform_value(unit) in (1, -1):
+            return other if uniform_value(unit) == 1 else neg.make(other)
+    return None
+
+
+@rule("cast", exact=True)
+def idle_cast(node: Node) -> Node | None:
+    return node.args[0] if node.args[0].dtype == node.dtype else None
+
+
+@rule("where", exact=True)
+def decided_choice(node: Node) -> Node | None:
+    condition, a, b = node.args
+    if a is b:
+        return a
+    if condition.op.name == "not":
+        return node.with_args([condition.args[0], b, a])
+    decided = uniform_value(condition)
+    return None if decided is None else a if decided else b
+
+
+@rule("and", "or", exact=True)
+def decided_logic(node: Node) -> Node | None:
+    for known, other in (node.args, node.args[::-1]):
+        if node.dtype.kind == "b" and (value := uniform_value(known)) is not None:
+            return other if value == (node.op.name == "and") else known
+    return None
+
+
+@rule(ELEMENTWISE, exact=True)
+def broadcast_last(node: Node) -> Node | None:
+    """Compute on the small arrays, and broadcast the result."""
+    if all(arg.op is not BROADCAST for arg in node.args) or node.size == 0:
+        return None
+    return node.with_args(arg.args[0] if arg.op is BROADCAST else arg for arg in node.args)
+
+
+@rule(ELEMENTWISE, exact=True)
+def fold_scalars(node: Node) -> Node | None:
+    if node.shape or any(arg.op is not CONSTANT for arg in node.args):
+        return None
+    try:
+        with np.errstate(all="raise"):  # what would warn is left for the run to report
+            value = host_kernel(node)(*[host_kernel(arg)() for arg in node.args])
+    except (FloatingPointError, Error):
+        return None
+    return scalar(np.asarray(value).item(), node.dtype)
+
+
+@rule(MOVES, exact=True)
+def moved_scalar(node: Node) -> Node | None:
+    """Rearranging copies of one number changes nothing."""
+    source = node.args[0]
+    if node.op.name in ("reshape", "transpose", "broadcast", "slice") and source.op is BROADCAST:
+        inner = source.args[0]
+        return inner if not inner.shape or node.op is BROADCAST else None
+    return source if node.op is RESHAPE and not source.shape and uniform_value(source) is not None else None
+
+
+@rule("reshape", "transpose", "slice", exact=True)
+def merged_moves(node: Node) -> Node | None:
+    inner = node.args[0]
+    if inner.op is not node.op:
+        return None
+    if node.op is RESHAPE:
+        return reshape(inner.args[0], node.shape)
+    if node.op is TRANSPOSE:
+        return transpose(inner, node.params["order"])
+    assert node.op is SLICE
+    ranges = [
+        range(first[then[0]], first[then[-1]] + first.step * then.step, first.step * then.step) if then else range(0)
+        for first, then in zip(inner.params["ranges"], node.params["ranges"])
+    ]
+    return sliced(inner.args[0], ranges)

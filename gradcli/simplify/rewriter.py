@@ -1,0 +1,77 @@
+"""The table of rewrites, and the pass that applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gradcli.derive.scan import SCAN, with_body
+from gradcli.graph.node import Node
+from gradcli.graph.walk import ordered, rebuild
+from gradcli.ops.shapes import broadcast
+
+Rewrite = Callable[[Node], Node | None]
+ELEMENTWISE, MOVES = "<elementwise>", "<moves>"
+
+
+class Rule(NamedTuple):
+    rewrite: Rewrite
+    exact: bool  # keeps every bit; otherwise it may change the rounding
+
+
+RULES: dict[str, list[Rule]] = {}
+
+
+def rule(*operations: str, exact: bool) -> Callable[[Rewrite], Rewrite]:
+    """Register a rewrite for these operations, by name or kind. It gives None, or a node that broadcasts to the old."""
+
+    def register(rewrite: Rewrite) -> Rewrite:
+        for operation in operations:
+            RULES.setdefault(operation, []).append(Rule(rewrite, exact))
+        return rewrite
+
+    return register
+
+
+def _throughout(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
+    """Rewrite bottom-up, inside loops too, and then whatever the rewrites themselves made."""
+    settled: dict[Node, Node] = {}
+
+    def settle(node: Node) -> Node:
+        if node in settled:
+            return settled[node]
+        if node.op is SCAN:
+            result = with_body(node, _throughout(node.params["body"].outputs, rewrite))
+        else:
+            result = rewrite(node) or node
+            if result is not node:
+                result = broadcast(result, node.shape)
+                for made in ordered([result], settled):
+                    if made not in settled:
+                        settled[made] = settle(made.with_args([settled[arg] for arg in made.args]))
+                result = settled[result]
+        settled[node] = settled[result] = result
+        return result
+
+    return rebuild(outputs, settle)
+
+
+def expand_composites(outputs: Sequence[Node]) -> list[Node]:
+    return _throughout(outputs, lambda node: node.op.expand(node) if node.op.composite else None)
+
+
+def apply_rules(outputs: Sequence[Node], rounding: bool) -> list[Node]:
+    """Apply the exact rules, and with `rounding` the others too."""
+    chosen: dict[object, list[Rewrite]] = {}
+
+    def first_match(node: Node) -> Node | None:
+        op = node.op
+        if op not in chosen:
+            kind = ELEMENTWISE if op.elementwise else MOVES if op.moves_data else ""
+            chosen[op] = [r.rewrite for r in RULES.get(op.name, []) + RULES.get(kind, []) if r.exact or rounding]
+        for rewrite in chosen[op]:
+            if (result := rewrite(node)) is not None:
+                return result
+        return None
+
+    return _throughout(outputs, first_match)
