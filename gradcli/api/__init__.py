@@ -1,0 +1,1 @@
+"""The Python interface: compiled programs, eager tensors, transforms and optimisers."""

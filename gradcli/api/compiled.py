@@ -1,0 +1,123 @@
+"""`gradcli.compile`: a program as a Python function of arrays."""
+
+from __future__ import annotations
+
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from gradcli.api.arrays import SUPPORTED, handed_over, host_array, is_python_number, warn
+from gradcli.backends.interface import Settings
+from gradcli.errors import UsageError, did_you_mean
+from gradcli.graph.node import Workspace
+from gradcli.graph.primitive import leaf
+from gradcli.lower.program import source_of
+from gradcli.runtime.executable import Executable
+
+BACKENDS = ("auto", "numpy", "native", "cuda")
+EXPECTED_CALLS = 1000
+KEPT_SIGNATURES, KEPT_VARIANTS = 64, 8
+
+
+def settings_for(backend: Any, threads: Any) -> Settings:
+    """The settings for a function that will be called many times."""
+    if not isinstance(backend, str) or backend not in BACKENDS:
+        raise UsageError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= 1024):
+        raise UsageError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
+    return Settings(backend, threads=threads, repeats=EXPECTED_CALLS, exact=False)
+
+
+def remember(cache: dict[Any, list[Any]], key: Any, variant: Any, signatures: int = KEPT_SIGNATURES) -> None:
+    """Keep a variant for a signature. The oldest variants and signatures make room."""
+    cache[key] = [variant, *cache.pop(key, [])][:KEPT_VARIANTS]
+    if len(cache) > signatures:
+        del cache[next(iter(cache))]
+
+
+def _on_host(array: Any) -> Any:
+    return array if type(array) is np.ndarray else array.get()
+
+
+class _HostValues(dict[Any, Any]):
+    """Inputs' values, fetched from a device only if a shape depends on them."""
+
+    def __getitem__(self, node: Any) -> Any:
+        return _on_host(super().__getitem__(node))
+
+
+class Compiled:
+    """A program, lowered once for each set of input shapes and dtypes. Call it with its inputs by name."""
+
+    def __init__(self, program: str, settings: Settings, seed: int) -> None:
+        self.program = program
+        self._source, self._settings, self._seed = source_of(program), settings, seed
+        self._cache: dict[Any, list[tuple[Executable, bool]]] = {}
+        self._lock = RLock()  # a runner may reuse its buffers
+
+    def __repr__(self) -> str:
+        return f"gradcli.compile({self.program!r}, backend={self._settings.backend!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.program, self._settings, self._seed)
+
+    def __call__(self, /, *unnamed: Any, **inputs: Any) -> Any:
+        if unnamed:
+            raise UsageError(f"give the inputs by name: {', '.join(f'{name}=...' for name in self._source.required)}")
+        arrays, types = [], []
+        for name, value in inputs.items():
+            array = value if type(value) is np.ndarray and value.dtype in SUPPORTED else self._array(name, value)
+            arrays.append(array)
+            types.append((name, array.shape, array.dtype, array is not value and is_python_number(value)))
+        key = tuple(types)
+        with self._lock:
+            for variant in self._cache.get(key, ()):
+                if not variant[0].guards or variant[0].fits(list(map(_on_host, arrays))):
+                    break
+            else:
+                variant = self._lowered(key, arrays)
+                remember(self._cache, key, variant)
+            executable, several = variant
+            results, notices = executable(arrays)
+            results = handed_over(results)
+        if notices:
+            warn(notices)
+        return tuple(results) if several else results[0]
+
+    def _array(self, name: str, value: Any) -> Any:
+        if not hasattr(value, "__cuda_array_interface__"):
+            return host_array(value, f"the input {name}")
+        if self._settings.backend != "cuda" or value.dtype not in SUPPORTED:
+            raise UsageError(f"the input {name} is on a GPU", hint='pass a CuPy array of numbers, with backend="cuda"')
+        return value
+
+    def _lowered(self, types: tuple[Any, ...], arrays: list[Any]) -> tuple[Executable, bool]:
+        reads = self._source.names.reads
+        for name, *_ in types:
+            if name not in reads:
+                hint = did_you_mean(name, reads) or f"it reads {', '.join(self._source.required) or 'no input'}"
+                raise UsageError(f"the program does not use the input {name}", hint=hint)
+        if missing := [name for name in self._source.required if all(name != given[0] for given in types)]:
+            raise UsageError(f"no value was given for {', '.join(missing[:8])}", reads[missing[0]])
+        with Workspace(self._seed) as space:
+            leaves = {kind[0]: leaf(*kind) for kind in types}
+            space.values = _HostValues(zip(leaves.values(), arrays))
+            tree, outputs = self._source.lower_tree(leaves)
+            several = isinstance(tree, tuple)
+            named = {f"output {place}" if several else "the result": y for place, y in enumerate(outputs)}
+            executable = Executable(list(leaves.values()), named, self._settings)
+            space.values = {}
+        return executable, several
+
+
+def compile(program: str, backend: str = "auto", *, threads: int | None = None, seed: int = 0) -> Compiled:
+    """A program of the command line's language, as a function of named arrays of any shapes that fit.
+
+    Each call returns a new ndarray, or a tuple of them for several outputs.
+    """
+    if not isinstance(program, str):
+        raise UsageError(f"the program must be a string, not {type(program).__name__}", hint="for a function use jit")
+    if type(seed) is not int or seed < 0:
+        raise UsageError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    return Compiled(program, settings_for(backend, threads), seed)
