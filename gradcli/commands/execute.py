@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -9,28 +10,33 @@ from gradcli import limits
 from gradcli.commands.derivatives import kept_names, result_names
 from gradcli.commands.inputs import BINDING, Input, Reader
 from gradcli.commands.job import Job
+from gradcli.commands.job_cache import JobCache
+from gradcli.commands.options import NUMERIC
 from gradcli.commands.request import Request
 from gradcli.errors import ComputeError, UsageError
 from gradcli.lower.program import source_of
 from gradcli.results import Outcome
 
 
-def execute(request: Request) -> Outcome:
+def execute(request: Request, reader: Reader | None = None, jobs: JobCache | None = None) -> Outcome:
     try:
         with limits.memory_limited(request.max_memory):
-            return _execute(request)
+            return _execute(request, reader or Reader(request), jobs)
     except MemoryError:
         raise ComputeError("the machine ran out of memory", hint="use smaller arrays") from None
 
 
-def _execute(request: Request) -> Outcome:
+def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome:
     outcome = Outcome(request.command)
-    source, reader = source_of(request.program), Reader(request)
+    source = source_of(request.program)
     inputs = reader.bind(source)
     invented = not request.inputs and bool(source.required or request.wrt)
     if invented:
         inputs = _module("examples").example_inputs(source, request)
-    job = Job(request, source, inputs, _seeds(request, reader, inputs), reader.seed)
+    reusable = not invented and request.command in NUMERIC
+    job = (jobs.job if jobs and reusable else Job)(
+        request, source, inputs, _seeds(request, reader, inputs), reader.seed
+    )
     outcome.wrt = job.wrt
     outcome.inputs = {name: given.array for name, given in job.inputs.items()}
     outcome.warnings += reader.warnings + job.warnings
@@ -47,6 +53,7 @@ def _execute(request: Request) -> Outcome:
     return outcome
 
 
+@cache
 def _module(name: str) -> Any:
     """A sibling module, imported only on the path that needs it."""
     return import_module(f"gradcli.commands.{name}")

@@ -18,6 +18,7 @@ from gradcli.lower.program import Source
 from gradcli.lower.roles import index_only
 from gradcli.ops.constants import FLOAT
 from gradcli.ops.shapes import move_axis
+from gradcli.runtime.executable import Executable
 
 
 class Job:
@@ -32,6 +33,7 @@ class Job:
     ) -> None:
         self.request, self.source, self.given, self.seeds, self.seed = request, source, dict(inputs), dict(seeds), seed
         self.warnings: list[Notice] = []
+        self._compiled: list[Executable] = []  # shared with the copies that `on` makes
         source.require_inputs(inputs)
         for flag, names in (("--wrt", request.wrt or ()), ("--vmap", dict(request.vmap))):
             for name in names:
@@ -58,6 +60,23 @@ class Job:
             raise UsageError("there is nothing to differentiate by: the program has no numeric input", hint="use eval")
         self.variables = [self.cases[name] for name in self.wrt]
 
+    def on(self, request: Request, inputs: Mapping[str, Input], seeds: Mapping[str, Input], seed: Any) -> Job:
+        """The same graph, on other inputs of the same types."""
+        job = object.__new__(Job)
+        vars(job).update(vars(self))
+        job.request, job.given, job.seeds, job.seed, job.warnings = request, dict(inputs), dict(seeds), seed, []
+        job.inputs = job.typed(inputs)
+        return job
+
+    @property
+    def executable(self) -> Executable | None:
+        """What computes the request's results, once it has been built."""
+        return self._compiled[0] if self._compiled else None
+
+    @executable.setter
+    def executable(self, built: Executable) -> None:
+        self._compiled[:] = [built]
+
     def _candidates(self) -> list[str]:
         if self.request.command == "eval":
             return []
@@ -79,7 +98,7 @@ class Job:
         return typed
 
     def _lower(self) -> None:
-        self.space = Workspace(deepcopy(self.seed))
+        self.space = Workspace(deepcopy(self.seed), self.request.digits or (17 if self.request.precise else None))
         with self.space:
             self.leaves = leaves_for({**self.inputs, **self.seeds})
             self.stacked: dict[Node, Node] = {}

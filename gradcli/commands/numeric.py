@@ -30,7 +30,7 @@ def executable_for(job: Job, wanted: Sequence[str]) -> Executable:
 
 
 def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
-    executable = executable_for(job, wanted)
+    executable = job.executable = job.executable or executable_for(job, wanted)
     arrays, warnings = executable(job.arrays)
     outcome.results.update(zip(wanted, map(np.asarray, arrays)))
     outcome.warnings += warnings

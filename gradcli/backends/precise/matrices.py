@@ -1,0 +1,3 @@
+from typing import Any
+
+MATRIX_KERNELS: dict[str, Any] = {}

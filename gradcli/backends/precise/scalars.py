@@ -1,0 +1,114 @@
+"""mpmath's numbers, made to behave like IEEE's: poles give infinities, and a real function never turns complex."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mpmath import mp
+from mpmath.libmp import NoConvergence
+
+from gradcli.errors import ComputeError
+from gradcli.ops.constants import Exact
+
+_WIDEST_ARGUMENT = 100_000  # bits of magnitude; past it a function's argument counts as infinite, or exp would not end
+_NOISE_BITS = 8
+
+
+def number(value: Any, decimals: bool = False) -> Any:
+    """A Python or NumPy number, exactly. With `decimals`, one that was typed is read from its text."""
+    if isinstance(value, Exact):
+        name = value.text.lstrip("-")
+        if name in ("pi", "e"):
+            return getattr(mp, name) * (1 if name == value.text else -1)
+        if decimals:
+            return mp.mpf(value.text)
+    if isinstance(value, complex) and decimals:
+        return mp.mpc(repr(value.real), repr(value.imag))
+    return mp.convert(value.item() if isinstance(value, np.generic) else value)
+
+
+def each(function: Callable[..., Any], *arrays: Any) -> np.ndarray:
+    """A function of numbers over arrays that broadcast, as an object array."""
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+
+
+def is_nan(x: Any) -> bool:
+    return x != x
+
+
+def divide(a: Any, b: Any) -> Any:
+    return a / b if b else mp.sign(a) * mp.inf
+
+
+def extremum(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: mp.nan if is_nan(a) or is_nan(b) else pick(a, b)
+
+
+class Adder:
+    """Adds, and makes a sum that is only rounding noise exactly 0, so that `3*0.1 - 0.3` is a tie.
+
+    `cancelled` tells that a higher precision might have found something there.
+    """
+
+    def __init__(self) -> None:
+        self.cancelled = False
+
+    def add(self, a: Any, b: Any) -> Any:
+        total = a + b
+        if a and b and mp.isfinite(total) and mp.mag(total) < mp.mag(a) - mp.prec + _NOISE_BITS:
+            self.cancelled = True
+            return mp.zero
+        return total
+
+    def sub(self, a: Any, b: Any) -> Any:
+        return a - b if a is b else self.add(a, -b)
+
+
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "mul": operator.mul,
+    "div": divide,
+    "neg": operator.neg,
+    "abs": abs,
+    "sign": mp.sign,
+    "conj": mp.conj,
+    "real": mp.re,
+    "imag": mp.im,
+    "times_i": lambda z: mp.mpc(-mp.im(z), mp.re(z)),
+    "maximum": extremum(max),
+    "minimum": extremum(min),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "isnan": is_nan,
+    "isinf": mp.isinf,
+}
+
+
+def total_function(name: str, function: Callable[..., Any], real: bool, in_floats: Callable[..., Any]) -> Any:
+    """`function`, with an answer everywhere. At poles and infinities the float kernel, `in_floats`, knows it."""
+
+    def by_floats(*args: Any) -> Any:
+        floats = [np.asarray(complex(x) if mp.im(x) or not real else float(mp.re(x))) for x in args]
+        with np.errstate(all="ignore"):
+            return number(np.asarray(in_floats(*floats))[()])
+
+    def total(*args: Any) -> Any:
+        args = tuple(map(mp.convert, args))
+        if any(not mp.isfinite(x) for x in args):
+            limit = by_floats(*args)
+            if not mp.isfinite(limit) or limit == mp.floor(mp.re(limit)):
+                return limit
+        elif any(mp.mag(x) > _WIDEST_ARGUMENT for x in args) and name not in ("log", "log1p", "sqrt"):
+            return by_floats(*args)
+        try:
+            result = function(*args)
+        except (ZeroDivisionError, ValueError, OverflowError):
+            return by_floats(*args)
+        except NoConvergence:
+            raise ComputeError(f"{name} could not be evaluated in arbitrary precision here") from None
+        return result if not real else mp.nan if mp.im(result) else mp.re(result)
+
+    return total

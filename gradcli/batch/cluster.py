@@ -1,0 +1,128 @@
+"""Jobs on a Dask cluster. Each Dask thread keeps a child process, so a job can be timed out, and can crash alone."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from gradcli.batch.answers import Answer, failure
+from gradcli.batch.lines import Line
+from gradcli.batch.parcels import Parcel, pack, unpack
+from gradcli.batch.pipeline import ChunkSizer, in_order
+from gradcli.batch.worker import Worker
+from gradcli.errors import ComputeError, UsageError
+from gradcli.version import VERSION
+
+CONNECT_SECONDS = 5
+NO_WORKER_SECONDS = 60  # how long a cluster may have no worker at all before the batch gives up
+CHUNK_BYTES = 8 << 20
+_this_thread = threading.local()
+
+
+def run_chunk(parcels: list[Parcel], timeout: float | None, version: str) -> tuple[list[Any], float]:
+    """The task that Dask runs. Gives the replies, and the seconds that they took."""
+    if version != VERSION:
+        raise RuntimeError(f"a worker has gradcli {VERSION}, but the client has {version}")
+    if not hasattr(_this_thread, "worker"):
+        _this_thread.worker = Worker({"threads": 1}, timeout)
+    _this_thread.worker.timeout = timeout
+    began = time.monotonic()
+    return list(_this_thread.worker.run(parcels)), time.monotonic() - began
+
+
+def _connect(address: str) -> Any:
+    try:
+        import distributed
+    except ImportError:
+        hint = 'install gradcli with its extra "cluster", here and on the workers'
+        raise ComputeError("--scheduler needs Dask distributed", hint=hint) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would log the tracebacks of what we report
+    try:
+        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except OSError:
+        hint = "start one with `dask scheduler`, and its workers with `dask worker ADDRESS`"
+        raise ComputeError(f"cannot reach a Dask scheduler at {address}", hint=hint) from None
+    except ValueError as error:
+        raise UsageError(f"{address!r} is not a scheduler's address: {error}", hint="write tcp://HOST:8786") from None
+
+
+class _Cluster:
+    def __init__(self, address: str, timeout: float | None) -> None:
+        self.address, self.timeout = address, timeout
+        self.client = _connect(address)
+        self.sizer = ChunkSizer(0.5)
+
+    def threads(self) -> int:
+        return sum(self.client.nthreads().values())
+
+    def ticket(self, jobs: list[Parcel | Answer]) -> Iterator[Answer]:
+        parcels = [job for job in jobs if isinstance(job, Parcel)]
+        answers = self._answers(parcels, self._submit(parcels)) if parcels else iter(())
+        return (next(answers) if isinstance(job, Parcel) else job for job in jobs)
+
+    def _submit(self, parcels: list[Parcel]) -> Any:
+        return self.client.submit(run_chunk, _Opaque(parcels), self.timeout, VERSION, pure=False)
+
+    def _answers(self, parcels: list[Parcel], future: Any) -> Iterator[Answer]:
+        from distributed import KilledWorker
+
+        try:
+            replies, seconds = self._result(future)
+        except KilledWorker:
+            if len(parcels) == 1:
+                yield failure(parcels[0].line, ComputeError("the job's Dask worker died each time that it ran"))
+            else:  # find the job that is to blame
+                for parcel in parcels:
+                    yield from self._answers([parcel], self._submit([parcel]))
+            return
+        except (OSError, CancelledError):
+            raise ComputeError(f"lost the Dask scheduler at {self.address}", hint="go on with --resume") from None
+        except (ImportError, RuntimeError) as error:
+            if isinstance(error, ComputeError):
+                raise
+            raise ComputeError(f"the cluster cannot run jobs: {error}", hint="install this gradcli there") from None
+        self.sizer.record(len(parcels), seconds)
+        yield from map(unpack, parcels, replies)
+
+    def _result(self, future: Any) -> Any:
+        from distributed import wait
+
+        staffed = time.monotonic()
+        while True:
+            try:
+                wait(future, timeout=2)
+            except TimeoutError:
+                staffed = time.monotonic() if self.threads() else staffed
+                if time.monotonic() - staffed > NO_WORKER_SECONDS:
+                    hint = f"start one with: dask worker {self.address}"
+                    raise ComputeError(f"the cluster has had no worker for {NO_WORKER_SECONDS} s", hint=hint) from None
+            else:
+                return future.result()
+
+
+class _Opaque(list[Parcel]):
+    """A list that Dask passes on whole, and does not search for tasks."""
+
+
+def on_cluster(
+    groups: Iterable[list[Line]], defaults: dict[str, Any], address: str, timeout: float | None
+) -> Generator[Answer, None, None]:
+    cluster = _Cluster(address, timeout)
+
+    def tickets() -> Iterator[Iterator[Answer]]:
+        for lines in groups:
+            chunk: list[Parcel | Answer] = []
+            size = 0
+            for line in lines:
+                chunk.append(job := pack(line, {"threads": 1} | defaults))
+                size += job.nbytes if isinstance(job, Parcel) else 0
+                if len(chunk) >= cluster.sizer.size or size >= CHUNK_BYTES or line is lines[-1]:
+                    yield cluster.ticket(chunk)
+                    chunk, size = [], 0
+
+    with cluster.client:
+        yield from in_order(tickets(), max(8, 3 * cluster.threads()))

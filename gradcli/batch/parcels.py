@@ -1,0 +1,74 @@
+"""Jobs for a machine that shares no disk: the client reads their files, and writes their -o."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from gradcli.batch.answers import Answer, Answerer, JobReader, answer_with, checked_request, failure
+from gradcli.batch.lines import Line, order_of
+from gradcli.commands.inputs import BINDING, Reader
+from gradcli.commands.request import Request
+from gradcli.files.read import names_a_file
+from gradcli.lower.program import source_of
+from gradcli.results import Outcome
+
+
+class Parcel(NamedTuple):
+    line: Line
+    request: Request
+    files: dict[tuple[str, str], Any]
+
+    @property
+    def nbytes(self) -> int:
+        arrays = [x for (kind, _), held in self.files.items() for x in (held.values() if kind == "named" else [held])]
+        return len(self.line.text) + sum(array.nbytes for array in arrays)
+
+
+class _ParcelReader(Reader):
+    def __init__(self, parcel: Parcel) -> None:
+        super().__init__(parcel.request)
+        self.files = parcel.files
+
+    def file(self, text: str) -> Any:
+        return self.files["file", text]
+
+    def named(self, path: str, wanted: Collection[str]) -> Any:
+        return self.files["named", path]
+
+
+def pack(line: Line, defaults: dict[str, Any]) -> Parcel | Answer:
+    """The job with its files; or its answer, if it fails already here."""
+    try:
+        request = checked_request(order_of(line), defaults)
+        reader, files = JobReader(request), dict[tuple[str, str], Any]()
+        words = [word for word in request.inputs if isinstance(word, str)]
+        bound = [match[2] for word in (*words, *request.tangent, *request.expect) if (match := BINDING.fullmatch(word))]
+        for text in map(str.strip, (*bound, *request.cotangent)):
+            if names_a_file(text):
+                files["file", text] = reader.file(text)
+        for word in words:
+            if not BINDING.fullmatch(word) and names_a_file(word):
+                wanted = [*source_of(request.program).names.reads, *(request.wrt or ())]
+                files["named", word] = reader.named(word, wanted)
+        return Parcel(line, request, files)
+    except Exception as error:
+        return failure(line, error)
+
+
+def work_on(parcel: Parcel, answerer: Answerer) -> Answer | Outcome:
+    """On the worker. A job with its own -o gives its outcome, for the client to write."""
+    try:
+        outcome = answerer.outcome(parcel.request, _ParcelReader(parcel))
+        return outcome if parcel.request.output else answer_with(parcel.line, order_of(parcel.line), outcome)
+    except Exception as error:
+        return failure(parcel.line, error)
+
+
+def unpack(parcel: Parcel, reply: Answer | Outcome) -> Answer:
+    if isinstance(reply, Answer):
+        return reply
+    try:
+        return answer_with(parcel.line, order_of(parcel.line), reply, parcel.request)
+    except Exception as error:
+        return failure(parcel.line, error)
