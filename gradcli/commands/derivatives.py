@@ -112,14 +112,14 @@ def _matrix(job: Job, function: Differentiable, wanted: Sequence[str]) -> dict[s
     request, batched, selection = job.request, job.request.batched, matrix_selection(job)
     outputs, variables = function.outputs, function.variables
     if request.command == "jacobian":
-        matrix = dense.derivative_tensor(outputs, variables, selection.picks, batched)
+        matrix = dense.derivative_tensor(outputs, variables, selection.picks, batched, selection.cases)
     elif request.diagonal:
-        matrix = dense.hessian_diagonal(outputs[0], variables, selection.picks[0], batched)
+        matrix = dense.hessian_diagonal(outputs[0], variables, selection.picks[0], batched, selection.cases)
     else:
-        matrix = dense.hessian(outputs[0], variables, selection.picks[0], selection.picks[1], batched)
+        matrix = dense.hessian(outputs[0], variables, selection.picks[0], selection.picks[1], batched, selection.cases)
     if batched:
         matrix = require_independent_rows(matrix, outputs, variables)
-    return {request.command: function.finish(selection.finish(require_holomorphic(matrix, outputs, variables)))}
+    return {request.command: function.finish(reshape(require_holomorphic(matrix, outputs, variables), selection.shape))}
 
 
 _BUILDERS: dict[str, Callable[[Job, Differentiable, Sequence[str]], dict[str, Node]]] = {

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from gradcli.errors import UsageError
-from gradcli.graph.node import Node, Shape
-from gradcli.ops.shapes import reshape, sliced
+from gradcli.graph.node import Shape
 
 _NUMBER = r"([-+]?[0-9]{1,18})?"
 _PART = re.compile(rf"{_NUMBER}(?:(:){_NUMBER}(?::{_NUMBER})?)?")
@@ -33,11 +32,10 @@ class Selection:
         """The ranges after the batch axis."""
         return self.ranges[self.batched :]
 
-    def finish(self, picked: Node) -> Node:
-        """The result, from the picked part of every batch row."""
-        if self.batched:
-            picked = sliced(picked, [self.ranges[0], *map(range, picked.shape[1:])])
-        return reshape(picked, self.shape)
+    @property
+    def cases(self) -> range | None:
+        """The range along the batch axis."""
+        return self.ranges[0] if self.batched else None
 
 
 def _positions(part: str, size: int, whole: Shape) -> range:

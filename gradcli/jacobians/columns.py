@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 
 from gradcli import limits
@@ -37,11 +37,19 @@ def apply_to_basis(
         stacked = batch([image], {source: basis(source, positions, batched)}, positions.size)[0]
         return select(stacked, positions) if select else stacked
 
-    positions = sliced(iota(prod(source.shape[batched:])), [picks])
-    widest = max(node.nbytes for node in dependents(ordered([image]), [source]))
-    most = max(1, min(CHUNK_BYTES, limits.memory_budget() // 32) // max(widest, 1))
+    return in_chunks(images, picks, chunk_size(dependents(ordered([image]), [source])))
+
+
+def chunk_size(linear: Iterable[Node]) -> int:
+    """How many vectors to send through these nodes at once."""
+    widest = max(node.nbytes for node in linear)
+    return max(1, min(CHUNK_BYTES, limits.memory_budget() // 32) // max(widest, 1))
+
+
+def in_chunks(images: Callable[[Node], Node], picks: range, most: int) -> Node:
+    """`images(positions)`, which has a row for each position, for `most` of the picks at a time."""
     if len(picks) <= most:
-        return images(positions)
+        return images(sliced(iota(max(picks[0], picks[-1]) + 1 if picks else 0), [picks]))
     chunks = -(-len(picks) // most)
     size = -(-len(picks) // chunks)
     padded = picks.start + picks.step * minimum(iota(chunks * size), len(picks) - 1)

@@ -15,9 +15,12 @@ from gradcli.errors import UsageError
 from gradcli.graph.body import everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.walk import dependents, ordered, substitute
-from gradcli.ops.arithmetic import absolute, equal, keep, times_i
+from gradcli.jacobians.columns import chunk_size, in_chunks
+from gradcli.jacobians.independence import rows_independent
+from gradcli.ops.arithmetic import absolute, equal, isnan, keep, times_i
 from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast, real_dtype
+from gradcli.ops.indexing import GATHER
 from gradcli.ops.markers import STOP_GRADIENT, require
 from gradcli.ops.reductions import ALL, MAX, all_axes
 from gradcli.ops.shapes import reshape
@@ -47,23 +50,30 @@ def require_batch_axis(outputs: Sequence[Node], variables: Sequence[Node]) -> in
 def require_independent_rows(result: Node, outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
     """`result`, or an error if a row of an output moves with another row of a variable.
 
-    Any two rows differ in a bit of their number. Each probe moves the rows that have one bit set, or clear.
+    Where the graph does not prove it, it is probed. Any two rows differ in a bit of their number, so each probe moves
+    the rows that have one bit set, or clear.
     """
     size = require_batch_axis(outputs, variables)
     if size < 2:
         return result
-    bits = (np.arange(size) >> np.arange((size - 1).bit_length())[:, None]) & 1 == 1
-    moved = constant(np.concatenate([bits, ~bits]))
-
-    def per_row(ndim: int) -> Node:
-        return reshape(moved, (*moved.shape, *(1,) * (ndim - 1)))
-
-    seeds, tangents = linearize(outputs, variables)
-    probes = {seed: keep(per_row(seed.ndim), generic_direction(seed, salt)) for salt, seed in enumerate(seeds)}
-    responses = batch([tangent for tangent in tangents if tangent], probes, moved.shape[0])
-    if not responses:
+    seeds, found = linearize(outputs, variables)
+    tangents = [tangent for tangent in found if tangent]
+    if rows_independent(tangents, seeds):
         return result
-    holds = [per_row(response.ndim - 1) | equal(response, 0) for response in responses]
+    bits = np.array([np.arange(size) >> bit & 1 == 1 for bit in range((size - 1).bit_length())])
+    patterns = constant(np.concatenate([bits, ~bits]))
+    directions = {seed: generic_direction(seed, salt) for salt, seed in enumerate(seeds)}
+
+    def others_still(numbers: Node) -> Node:
+        def moved(ndim: int) -> Node:
+            return reshape(GATHER(patterns, numbers), (numbers.size, size, *(1,) * (ndim - 1)))
+
+        probes = {seed: keep(moved(seed.ndim), direction) for seed, direction in directions.items()}
+        # A NaN may be 0*inf, which the run then repeats with more care. If it is real, the result has it too.
+        holds = [moved(r.ndim - 1) | equal(r, 0) | isnan(r) for r in batch(tangents, probes, numbers.size)]
+        return reduce(and_, [ALL(still, axes=all_axes(still)[1:]) for still in holds])
+
+    holds = [in_chunks(others_still, range(patterns.shape[0]), chunk_size(dependents(ordered(tangents), seeds)))]
     message = "the rows are coupled: a row of the output depends on other rows of the input"
     return require(result, _everywhere(holds), UsageError, message, "leave out --batched to get the whole derivative")
 

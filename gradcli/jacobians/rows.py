@@ -1,0 +1,69 @@
+"""The gradient of a table that is looked up, as the rows that it touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from gradcli.graph.node import Node
+from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.ops.arithmetic import add
+from gradcli.ops.constants import VOID, iota
+from gradcli.ops.elementwise import CAST
+from gradcli.ops.indexing import SCATTER
+from gradcli.ops.markers import WATCHING
+from gradcli.ops.shapes import BROADCAST, EMBED, broadcast, concatenate, embed, reshape, sliced
+
+
+class Rows(NamedTuple):
+    """A gradient as `values[k]` added to row `rows[k]` (rows may repeat), plus `rest`. Either part may be None."""
+
+    rows: Node | None
+    values: Node | None
+    rest: Node | None
+
+
+def split_rows(gradient: Node) -> Rows:
+    """Separate what lookups contribute to a gradient, without forming anything of the table's size for them."""
+    if gradient.op is WATCHING:
+        rows, values, rest = split_rows(gradient.args[0])
+        watch = gradient.args[1:]
+        return Rows(rows, values and WATCHING(values, *watch), rest and WATCHING(rest, *watch))
+    split: dict[Node, Rows] = {}
+    with keeping_origin() as space:
+        for node in ordered([gradient]):
+            if node.shape == gradient.shape and node.shape:
+                space.span, space.derived = node.span, node.derived
+                split[node] = _split(node, [split.get(arg) for arg in node.args])
+    return split.get(gradient) or Rows(None, None, gradient)
+
+
+def _split(node: Node, args: Sequence[Rows | None]) -> Rows:
+    if node.op is SCATTER:
+        return _scattered(node)
+    if node.op is EMBED and node.args[0].shape[0] < node.shape[0]:
+        down, *across = node.params["ranges"]
+        values = embed(node.args[0], [range(len(down)), *across], (len(down), *node.shape[1:]))
+        return Rows(sliced(iota(node.shape[0]), [down]), values, None)
+    if node.op is BROADCAST and node.args[0].op is VOID:
+        return Rows(None, None, None)
+    if node.op.name == "neg" or node.op is CAST:
+        if (inner := args[0]) and inner.rows:
+            return Rows(inner.rows, *(part and node.with_args([part]) for part in inner[1:]))
+    elif node.op is add and all(args) and any(part and part.rows for part in args):
+        looked_up = [(part.rows, part.values) for part in args if part and part.rows]
+        rests = [part.rest for part in args if part and part.rest]
+        rows, values = (concatenate(pieces, 0) for pieces in zip(*looked_up))
+        return Rows(rows, values, reduce(add, rests) if rests else None)
+    return Rows(None, None, node)
+
+
+def _scattered(node: Node) -> Rows:
+    updates, *indices = node.args
+    lookups = updates.shape[: updates.ndim + len(indices) - node.ndim]
+    rows, *within = (reshape(broadcast(index, lookups), [broadcast(index, lookups).size]) for index in indices)
+    values = reshape(updates, (rows.size, *node.shape[len(indices) :]))
+    if within:
+        values = SCATTER(values, iota(rows.size), *within, shape=(rows.size, *node.shape[1:]))
+    return Rows(rows, values, None)
