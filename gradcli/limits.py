@@ -40,6 +40,18 @@ def memory_budget() -> int:
     return _budget.get() or machine_memory() * 9 // 10
 
 
+def stated() -> dict[str, int]:
+    return {
+        "program_characters": PROGRAM_CHARACTERS,
+        "nesting": NESTING,
+        "graph_nodes": GRAPH_NODES,
+        "order": ORDER,
+        "loop_steps": LOOP_STEPS,
+        "axes": AXES,
+        "memory_bytes": memory_budget(),
+    }
+
+
 @contextmanager
 def memory_limited(size: int | None) -> Iterator[None]:
     """Run a block under a budget of `size` bytes; None keeps the present one."""

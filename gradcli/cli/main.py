@@ -1,26 +1,107 @@
-"""The `gradcli` command."""
+"""The `gradcli` command. Each path imports only what it needs: start-up is most of a small job's time."""
 
 from __future__ import annotations
 
+import atexit
+import gc
+import os
 import sys
+from typing import TYPE_CHECKING
 
-from gradcli.commands.execute import execute
-from gradcli.commands.words import parse_words
-from gradcli.errors import Error, describe
-from gradcli.files.json_output import to_json
+if TYPE_CHECKING:
+    from gradcli.commands.request import Request
 
-
-def run(words: list[str]) -> int:
-    try:
-        outcome = execute(parse_words(words))
-    except Error as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.status
-    print(to_json(outcome))
-    for warning in outcome.warnings:
-        print(describe(f"warning ({warning.code}): {warning.message}", warning.span, warning.hint), file=sys.stderr)
-    return outcome.status
+_COMPLETION_VARIABLE = "_GRADCLI_COMPLETE"
+_TYPER_FLAGS = ("--help", "-h", "--install-completion", "--show-completion")
+_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_ALLOCATIONS_PER_COLLECTION = 200_000  # more than start-up makes, so that a small job collects nothing
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    words = sys.argv[1:]
+    status = run(words)
+    if words[:1] == ["batch"] and status < 128:  # its workers are shut down by an ordinary exit
+        sys.exit(status)
+    atexit._run_exitfuncs()
+    os._exit(status)  # all is flushed, and taking the interpreter apart would cost a tenth of a small job
+
+
+def run(words: list[str]) -> int:
+    """Carry out a command line, and give its exit status."""
+    try:
+        return _run_reporting_errors(words)
+    except KeyboardInterrupt:
+        from gradcli.cli.signals import INTERRUPTED
+
+        return INTERRUPTED
+    except BrokenPipeError:
+        from gradcli.cli.signals import CLOSED_PIPE
+
+        return CLOSED_PIPE
+
+
+def _run_reporting_errors(words: list[str]) -> int:
+    from gradcli.cli.messages import say
+    from gradcli.errors import Error
+
+    try:
+        return _dispatch(words)
+    except BrokenPipeError:
+        raise
+    except Error as error:
+        say("error", error.message, error.span, error.hint)
+        return error.status
+    except MemoryError:
+        say("error", "the machine ran out of memory", hint="use smaller arrays")
+    except Exception as error:
+        if os.environ.get("GRADCLI_DEBUG"):
+            raise
+        hint = "this is a fault in gradcli; please report it, with what GRADCLI_DEBUG=1 prints"
+        say("error", f"internal error: {type(error).__name__}: {str(error)[:300]}", hint=hint)
+    return 1
+
+
+def _dispatch(words: list[str]) -> int:
+    options = words[: words.index("--")] if "--" in words else words
+    if words[:1] == ["help"]:
+        words = options = [*words[1:2], "--help"]
+    if not words or _COMPLETION_VARIABLE in os.environ or _asks_typer(options):
+        from gradcli.cli.help import show_help
+
+        return show_help(words)
+    if "--version" in options:
+        from gradcli.files.destination import opened
+        from gradcli.version import VERSION
+
+        with opened(None) as sink:
+            sink.write(f"gradcli {VERSION}\n")
+        return 0
+    from gradcli.commands.words import parse_words
+
+    request = parse_words(words)
+    if request.threads:  # BLAS reads these once, as NumPy loads
+        os.environ.update(dict.fromkeys(_BLAS_THREADS, str(request.threads)))
+    return _carry_out(request)
+
+
+def _asks_typer(words: list[str]) -> bool:
+    if "-h" in words and any(word.startswith("h=") for word in words):  # the program "-h", with its input
+        words = [word for word in words if word != "-h"]
+    return any(word in _TYPER_FLAGS for word in words)
+
+
+def _carry_out(request: Request) -> int:
+    if request.command in ("functions", "info"):
+        from gradcli.cli.reference import show_functions, show_info
+
+        (show_functions if request.command == "functions" else show_info)(request)
+        return 0
+    from gradcli.cli.session import run_job, showing_progress_for
+
+    if request.command == "batch":
+        from gradcli.batch.run import run_batch
+
+        with showing_progress_for(request):
+            return run_batch(request)
+    return run_job(request)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from gradcli import limits
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.functions.arguments import DTYPES
 
 COMMANDS = {
     "eval": "The program's value.",
@@ -63,6 +62,13 @@ def _size(text: str) -> int:
     return max(1, int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")))
 
 
+def _delimiter(text: str) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}.get(text.lower(), text)
+    if len(mark) != 1 or mark.isalnum() or mark in '"#.+-\r\n\0':
+        raise UsageError("one character that is no part of a number, or tab or space")
+    return mark
+
+
 def _names(text: str) -> tuple[str, ...]:
     names = tuple(name.strip() for name in text.split(","))
     if not all(names):
@@ -93,7 +99,11 @@ class Option(NamedTuple):
 
 
 _RUNNING = (*COMPUTING, "batch")
-_WIDTHS = Choice(name for name, dtype in DTYPES.items() if name == dtype.name)
+# Spelled out, because this table is read before NumPy loads.
+_WIDTHS = Choice(
+    ("float16", "float32", "float64", "complex64", "complex128", "bool")
+    + tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
+)
 
 # fmt: off
 OPTIONS = (
@@ -120,7 +130,7 @@ OPTIONS = (
     Option("--vmap", "NAME=AXIS", _axes, NUMERIC, "Inputs", "Map the command over these axes.", repeats=True),
     Option("--out-axis", "AXIS", whole(-limits.AXES), NUMERIC, "Inputs", "Where results get the mapped axis."),
     Option("--skip-rows", "N", whole(0), PROGRAMS, "Inputs", "Drop a table's first N lines."),
-    Option("--delimiter", "CHAR", str, PROGRAMS, "Inputs", "A table's column separator."),
+    Option("--delimiter", "CHAR", _delimiter, PROGRAMS, "Inputs", "A table's column separator; also tab or space."),
     Option("--decimal", "CHAR", Choice((".", ",")), PROGRAMS, "Inputs", "A table's decimal mark."),
     Option("--check", None, None, PROGRAMS, "Trust", "Check the results independently, at 50 digits."),
     Option("--expect", "NAME=VALUE", str, COMPUTING, "Trust", "Compare a result with your own.", repeats=True),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gradcli.backends.interface import Settings
-from gradcli.files.read import TableOptions
+from gradcli.files.naming import TableOptions
 
 
 class Request:
@@ -16,6 +16,7 @@ class Request:
     inputs: tuple[Any, ...] = ()  # words, or (name, array) pairs
     file: str | None = None
     # inputs
+    stdin_taken: bool = False  # by the program, or by a batch's jobs
     dtype: str | None = None
     seed: int = 0
     skip_rows: int = 0

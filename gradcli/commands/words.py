@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,15 +11,21 @@ from gradcli import limits
 from gradcli.commands.options import BY_FLAG, COMMANDS, PROGRAMS, Option
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError, did_you_mean
+from gradcli.files.naming import STANDARD_STREAM, Location, ending_of
 
+_NOTATION_OF_ENDING = {".tex": "latex", ".py": "numpy"}
 _LONG_OPTION = re.compile(r"--[A-Za-z][\w-]+(=|$)")
 
 
+def require_command(word: str) -> str:
+    if word not in COMMANDS:
+        hint = did_you_mean(word, COMMANDS) or f"the command comes first: one of {', '.join(COMMANDS)}"
+        raise UsageError(f"there is no command {word!r}", hint=hint)
+    return word
+
+
 def parse_words(words: Sequence[str]) -> Request:
-    command = words[0] if words else ""
-    if command not in COMMANDS:
-        hint = did_you_mean(command, COMMANDS) or f"the command comes first: one of {', '.join(COMMANDS)}"
-        raise UsageError(f"there is no command {command!r}", hint=hint)
+    command = require_command(words[0] if words else "")
     fields: dict[str, Any] = {}
     positional: list[str] = []
     remaining = iter(words[1:])
@@ -31,11 +38,14 @@ def parse_words(words: Sequence[str]) -> Request:
             positional.append(word)
     if command in PROGRAMS:
         if "file" in fields:
-            fields["program"] = _read_program(fields["file"])
+            location = Location(fields["file"])
+            fields.update(program=_read_program(location), stdin_taken=location.is_standard_input)
         elif positional:
             fields["program"] = positional.pop(0)
         else:
             raise UsageError(f"{command} needs a program", hint=f'try: gradcli {command} "x*sin(x)" x=2')
+    if command == "formula" and (notation := _NOTATION_OF_ENDING.get(ending_of(fields.get("output", "")))):
+        fields.setdefault("notation", notation)
     request = Request(command, inputs=tuple(positional), **fields)
     _require_consistent(request)
     return request
@@ -71,14 +81,20 @@ def _read_option(command: str, word: str, remaining: Iterator[str], fields: dict
     fields[option.name] = value
 
 
-def _read_program(path: str) -> str:
+def _read_program(location: Location) -> str:
+    piped = location.path == STANDARD_STREAM
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read(limits.PROGRAM_CHARACTERS + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        with open(0 if piped else os.path.expanduser(location.path), encoding="utf-8-sig", closefd=not piped) as file:
+            text = file.read(limits.PROGRAM_CHARACTERS + 1)
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text", hint="save it as UTF-8") from None
+        raise UsageError(f"{location.label} is not UTF-8 text", hint="save it as UTF-8") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {location.label}: {getattr(error, 'strerror', error)}") from None
+    if len(text) > limits.PROGRAM_CHARACTERS:
+        raise UsageError(
+            f"{location.label} is past the limit of {limits.PROGRAM_CHARACTERS:,} characters for a program"
+        )
+    return text
 
 
 def _require_consistent(request: Request) -> None:

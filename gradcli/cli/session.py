@@ -1,0 +1,57 @@
+"""One job from a shell: compute it, put its results on the terminal or where they were asked, and report."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import AbstractContextManager
+
+from gradcli import limits
+from gradcli.cli.messages import report
+from gradcli.cli.signals import CLOSED_PIPE, interruptible, unwinding_on_termination
+from gradcli.cli.terminal import console_for, is_terminal, wants_colour
+from gradcli.commands.deliver import deliver, output_format, output_path, require_deliverable
+from gradcli.commands.execute import execute
+from gradcli.commands.request import Request
+from gradcli.progress import progress, showing_progress
+from gradcli.results import Outcome
+
+
+def showing_progress_for(request: Request) -> AbstractContextManager[None]:
+    streams_to_terminal = request.command == "batch" and request.output is None and is_terminal(sys.stdout)
+    if request.quiet or streams_to_terminal or not is_terminal(sys.stderr) or os.environ.get("TERM") == "dumb":
+        return showing_progress(None)
+    from gradcli.cli.progress_bar import ProgressBar
+
+    return showing_progress(ProgressBar())
+
+
+def run_job(request: Request) -> int:
+    require_deliverable(request)
+    with interruptible(), showing_progress_for(request), progress("computing"):
+        outcome = execute(request)
+    try:
+        with unwinding_on_termination(), limits.memory_limited(request.max_memory):
+            _show(outcome, request)
+    except BrokenPipeError:
+        return outcome.status or CLOSED_PIPE
+    finally:
+        report(outcome, request.quiet)
+    return outcome.status
+
+
+def _show(outcome: Outcome, request: Request) -> None:
+    form, path = output_format(request), output_path(request)
+    on_terminal = path is None and is_terminal(sys.stdout)
+    if on_terminal and form == "text" and request.command != "formula":
+        from gradcli.cli.tables import show_results
+
+        show_results(console_for(sys.stdout), outcome)
+    elif on_terminal and form == "plot":
+        from gradcli.files.pictures import terminal_picture
+
+        print(terminal_picture(outcome, *os.get_terminal_size(), colour=wants_colour()), flush=True)
+    else:
+        deliver(outcome, request)
+        if path is not None and is_terminal(sys.stderr):
+            outcome.notes.append(f"wrote {path}")

@@ -1,0 +1,50 @@
+"""Ending promptly and cleanly when told to."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+INTERRUPTED = 128 + signal.SIGINT
+CLOSED_PIPE = 141  # what a shell reports for any tool whose reader has gone
+_GRACE = 0.5  # seconds for Python to act on Ctrl-C by itself
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C end even a long kernel or BLAS call, during which Python runs no handler. Write no output inside."""
+    if sys.platform == "win32":
+        yield
+        return
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+
+    def watch() -> None:
+        while signals := os.read(reading, 64):
+            if signal.SIGINT in signals:
+                time.sleep(_GRACE)
+                os._exit(INTERRUPTED)
+        os.close(reading)
+
+    before = signal.set_wakeup_fd(writing)
+    _thread.start_new_thread(watch, ())
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        os.close(writing)
+
+
+@contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """Turn `kill` into an exception, so that a half-written file is removed."""
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

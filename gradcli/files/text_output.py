@@ -1,0 +1,103 @@
+"""Results as plain text and as CSV: nothing elided, in digits that round-trip."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.files.destination import Sink
+from gradcli.results import Digits, Sparse
+
+Array: TypeAlias = np.ndarray | Sparse | Digits
+_CHUNK = 1 << 16  # numbers turned into text at a time
+
+
+def densely(name: str, result: Array) -> np.ndarray | Digits:
+    """A result for a format that has no sparse form."""
+    if not isinstance(result, Sparse):
+        return result
+    size = prod(result.shape) * result.dtype.itemsize
+    limits.require_memory(size, f"{name} of shape {result.shape}, written densely,", "write it to a .npz or .mtx file")
+    return result.dense()
+
+
+def printable(result: np.ndarray | Digits) -> np.ndarray:
+    """An array whose elements `numerals` can spell."""
+    if not isinstance(result, Digits):
+        return result
+    if result.im is None:
+        return np.asarray(result.re, object)
+    return np.array(list(map(_complex, result.re.flat, result.im.flat)), object).reshape(result.shape)
+
+
+def _complex(real: str, imaginary: str) -> str:
+    return f"{real}{'' if imaginary[0] in '+-' else '+'}{imaginary}j"
+
+
+def numerals(vector: np.ndarray) -> list[str]:
+    """Each element in the fewest digits that give it back at its own width."""
+    kind = vector.dtype.kind
+    if kind == "O":
+        return vector.tolist()
+    if kind == "c":
+        return list(map(_complex, numerals(vector.real), numerals(vector.imag)))
+    if kind == "f" and vector.itemsize < 8:
+        return vector.astype(str).tolist()
+    return list(map(repr, (vector.astype(np.uint8) if kind == "b" else vector).tolist()))
+
+
+def write_columns(sink: Sink, columns: Sequence[np.ndarray], separator: str) -> None:
+    for start in range(0, len(columns[0]), _CHUNK):
+        texts = [numerals(column[start : start + _CHUNK]) for column in columns]
+        sink.write("\n".join(texts[0] if len(texts) == 1 else map(separator.join, zip(*texts))) + "\n")
+
+
+def _write_rows(sink: Sink, array: np.ndarray, separator: str) -> None:
+    if array.ndim < 2 or not array.size:
+        write_columns(sink, [array.reshape(-1)], separator)
+        return
+    width = array.shape[-1]
+    rows = array.reshape(-1, width)
+    step = max(1, _CHUNK // width)
+    for start in range(0, len(rows), step):
+        texts = numerals(rows[start : start + step].reshape(-1))
+        sink.write("".join([separator.join(texts[at : at + width]) + "\n" for at in range(0, len(texts), width)]))
+
+
+def _declaration(name: str, result: Array) -> str:
+    return f"# {name} {tuple(map(int, result.shape))} {result.dtype.name}{' sparse' * isinstance(result, Sparse)}\n"
+
+
+def write_text(sink: Sink, results: Mapping[str, Array], formulas: Mapping[str, str]) -> None:
+    for name, result in results.items():
+        if len(results) > 1 or result.shape:
+            sink.write(_declaration(name, result))
+        if name in formulas:
+            sink.write("".join(f"#   {line}\n" for line in f"{name} = {formulas[name]}".splitlines()))
+        if isinstance(result, Sparse):
+            write_columns(sink, [result.row, result.col, result.data], " ")
+        else:
+            _write_rows(sink, printable(result), " ")
+
+
+def fit_in_columns(results: Mapping[str, Array]) -> bool:
+    """Whether the results are all scalars, or all vectors of one length."""
+    shapes = {result.shape for result in results.values()}
+    return len(shapes) == 1 and len(shapes.pop()) < 2
+
+
+def write_csv(sink: Sink, results: Mapping[str, Array], separator: str) -> None:
+    """`results` fit in columns, or are one array. Names are identifiers, so a spreadsheet takes none for a formula."""
+    arrays = [printable(densely(name, result)) for name, result in results.items()]
+    if fit_in_columns(results):
+        sink.write(separator.join(results) + "\n")
+        write_columns(sink, [array.reshape(-1) for array in arrays], separator)
+        return
+    ((name, result),) = results.items()
+    if arrays[0].ndim > 2 or not arrays[0].size:  # rows alone would not tell the shape
+        sink.write(_declaration(name, arrays[0] if isinstance(result, Sparse) else result))
+    _write_rows(sink, arrays[0], separator)
