@@ -224,7 +224,9 @@ def leaves_of(tree: Any) -> list[Any]:
 
 
 def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
-    return tuple(map_tree(convert, item) for item in tree) if isinstance(tree, tuple) else convert(tree)
+    if not isinstance(tree, tuple):
+        return convert(tree)
+    return getattr(tree, "_make", tuple)(map_tree(convert, item) for item in tree)
 
 
 def shaped_like(tree: Any, leaves: Sequence[Any]) -> Any:

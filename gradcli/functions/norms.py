@@ -1,64 +1,84 @@
-"""Norms, which neither overflow nor underflow before their result does."""
+"""Every norm of vectors and matrices."""
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any
 
-import numpy as np
-
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import as_axes, as_inexact, widened
-from gradcli.functions.elementwise import AT_KINK
-from gradcli.functions.reduce import kept
+from gradcli.functions.arguments import as_axes, as_axis_list, as_choice, as_inexact, as_number, widened
+from gradcli.functions.elementwise import AT_JUMP, abs_, unsmooth
+from gradcli.functions.lengths import euclidean, p_norm
+from gradcli.functions.reduce import count_of, kept, max_, min_
 from gradcli.functions.registry import function
-from gradcli.functions.transcendental import sqrt
+from gradcli.functions.spectra import svdvals
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.primitive import Type
-from gradcli.ops.arithmetic import absolute, conj, discard, equal, nonzero_or_one, real, where
+from gradcli.ops.arithmetic import absolute, equal
+from gradcli.ops.constants import uniform_value
 from gradcli.ops.elementwise import cast, real_dtype
-from gradcli.ops.markers import kink
-from gradcli.ops.reductions import MAX, SUM, Reduction, keepdims
+from gradcli.ops.reductions import SUM
+from gradcli.ops.shapes import reshape, slice_axis, transpose
 
 
-class Euclidean(Reduction):
-    composite = True
-
-    def infer(self, x: Node, axes: Shape) -> Type:
-        return super().infer(x, axes)[0], real_dtype(x.dtype)
-
-    def expand(self, node: Node) -> Node:
-        size, axes = absolute(node.args[0]), node.params["axes"]
-        if not size.size:
-            return SUM(size, axes=axes)
-        # Scaling by a power of two is exact, so ordinary values get the plain formula's bits.
-        reach = np.finfo(node.dtype).maxexp
-        edge, step = 2.0 ** (reach // 3), cast(2.0 ** (reach * 2 // 3), node.dtype)
-        largest = MAX(size, axes=axes)
-        scale = where(largest > edge, 1 / step, where(largest < 1 / edge, step, 1))
-        scaled = size * keepdims(scale, size, axes)
-        return sqrt(SUM(scaled * scaled, axes=axes)) / scale
-
-    def jvp(self, node: Node, tangents: Any) -> Node:
-        x, axes = node.args[0], node.params["axes"]
-        length = keepdims(node, x, axes)
-        direction = discard(equal(length, 0), x / nonzero_or_one(length))
-        return SUM(real(conj(direction) * tangents[0]), axes=axes)
+def _extreme(sizes: Node, axes: Shape, largest: bool) -> Node:
+    if largest and not count_of(sizes, axes):
+        return SUM(sizes, axes=axes)
+    return (max_ if largest else min_)(sizes, axis=axes)
 
 
-EUCLIDEAN = Euclidean("norm")
+def _vector_norm(x: Node, order: Any, axes: Shape) -> Node:
+    if isinstance(order, str):
+        raise UsageError(f"ord='{order}' is a norm of matrices, which needs two axes")
+    p = as_number(order, "ord")
+    if p != p:
+        raise UsageError("ord must be a number, not nan")
+    if p == 0:
+        return SUM(unsmooth(cast(~equal(x, 0), real_dtype(x.dtype)), equal(x, 0), AT_JUMP), axes=axes)
+    if abs(p) == inf:
+        return _extreme(abs_(x), axes, p > 0)
+    if not x.size:
+        return SUM(absolute(x), axes=axes) + (0 if p > 0 else inf)
+    if isinstance(order, Node) and uniform_value(order) is None:  # an order that may itself be differentiated
+        return p_norm(x, cast(reshape(order, ()), real_dtype(x.dtype)), axes, p > 0)
+    return euclidean(x, axes) if p == 2 else SUM(abs_(x), axes=axes) if p == 1 else p_norm(x, p, axes, p > 0)
 
 
-def euclidean(x: Node, axes: Shape) -> Node:
-    length = EUCLIDEAN(x, axes=axes)
-    return kink(length, equal(length, 0), AT_KINK) if x.size else length
+def _matrix_norm(x: Node, order: Any, rows: int, columns: int) -> Node:
+    order = order if isinstance(order, str) else as_number(order, "ord")
+    as_choice(order, "the ord of a matrix norm", ("fro", "nuc", 1, -1, 2, -2, inf, -inf))
+    x = transpose(x, [*(axis for axis in range(x.ndim) if axis not in (rows, columns)), rows, columns])
+    first, last = x.ndim - 2, x.ndim - 1
+    if order == "fro":
+        return euclidean(x, (first, last))
+    if order in (1, -1, inf, -inf):
+        return _extreme(SUM(abs_(x), axes=(first if abs(order) == 1 else last,)), (first,), order > 0)
+    values = svdvals(x)
+    if order == -2 and not values.shape[-1]:
+        raise UsageError("an empty matrix has no smallest singular value")
+    ends = {"nuc": (None, None), 2: (0, 1), -2: (-1, None)}[order]
+    return SUM(slice_axis(values, first, *ends), axes=(first,))
 
 
-@function("linear algebra", "norm(x)", "norm(T, axis=1)")
+@function(
+    "linear algebra",
+    "norm(x)",
+    "norm(T, axis=1)",
+    *(f"norm(x, {order})" for order in ("1", "3", "0.5", "-2", "inf", "-inf")),
+    "norm(x, 1 + a)",
+    *(f"norm(R, {order})" for order in ("'fro'", "'nuc'", "1", "-1", "2", "-2", "-inf")),
+    "norm(T, inf, axis=(2, 0), keepdims=True)",
+)
 @widened
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Node:
-    """The Euclidean norm."""
+    """The Euclidean norm, or that of order ord: any number for a vector; 'fro', 'nuc', ±1, ±2 or ±inf for a matrix."""
     x = as_inexact(x)
-    if ord is not None:
-        raise UsageError("norm does not support the argument ord")
     axes = as_axes(axis, x.ndim)
-    return kept(euclidean(x, axes), x, axes, keepdims)
+    if ord is None:
+        result = euclidean(x, axes)
+    elif len(axes) == 2:
+        result = _matrix_norm(x, ord, *(axes if axis is None else as_axis_list(axis, x.ndim)))
+    elif len(axes) > 2 and axis is None:
+        raise UsageError(f"a norm with ord needs a vector or a matrix, not shape {x.shape}", hint="give axis=")
+    else:
+        result = _vector_norm(x, ord, axes)
+    return kept(result, x, axes, keepdims)

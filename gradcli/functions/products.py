@@ -10,16 +10,16 @@ from math import prod
 from typing import Any
 
 from gradcli.errors import UsageError
-from gradcli.functions import norms  # noqa: F401  (the rest of the family)
-from gradcli.functions.arguments import as_array, as_arrays, as_operand
+from gradcli.functions.arguments import as_array, as_arrays, as_axis, as_axis_list, as_int, as_operand, known_value
 from gradcli.functions.reduce import sum_
 from gradcli.functions.registry import function
 from gradcli.functions.shape import diagonal
 from gradcli.graph.node import Node
+from gradcli.ops.arithmetic import conj
 from gradcli.ops.contraction import contract
 from gradcli.ops.elementwise import promoted
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import broadcast_shapes, reshape, transpose
+from gradcli.ops.shapes import broadcast_shapes, concatenate, move_axis, reshape, slice_axis, transpose
 
 Term = tuple[Node, list[Any]]
 
@@ -137,6 +137,70 @@ def dot(a: Any, b: Any) -> Node:
     left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
     right[max(b.ndim - 2, 0)] = left[-1]
     return contract_all([a, b], [left, right], [label for label in left + right if label != left[-1]])
+
+
+@function("linear algebra", "vdot(z, z*x)", "vdot(R, R.T)")
+def vdot(a: Any, b: Any) -> Node:
+    """The sum of conj(a)*b over both arrays flattened."""
+    a, b = as_array(a), as_array(b)
+    return dot(conj(reshape(a, (a.size,))), reshape(b, (b.size,)))
+
+
+@function("linear algebra", "outer(x, v)", "outer(A, x)")
+def outer(a: Any, b: Any) -> Node:
+    """Each element of a times each element of b, as a matrix."""
+    a, b = promoted(as_array(a), as_array(b))
+    return reshape(a, (a.size, 1)) * reshape(b, (b.size,))
+
+
+@function("linear algebra", "kron(A, R)", "kron(x, T)")
+def kron(a: Any, b: Any) -> Node:
+    """The Kronecker product: a block for each element of a, holding that element times b."""
+    a, b = promoted(as_array(a), as_array(b))
+    pairs = list(zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape))
+    coarse = reshape(a, [size for blocks, _ in pairs for size in (blocks, 1)])
+    fine = reshape(b, [size for _, within in pairs for size in (1, within)])
+    return reshape(coarse * fine, [blocks * within for blocks, within in pairs])
+
+
+@function("linear algebra", "cross(v, A)", "cross(R, R*R, axis=0)")
+def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Node:
+    """The cross product of vectors of 3 elements; of 2, the one component that it has."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = promoted(as_array(a), as_array(b))
+    a, b = move_axis(a, as_axis(axisa, a.ndim), -1), move_axis(b, as_axis(axisb, b.ndim), -1)
+    if a.shape[-1] != b.shape[-1] or a.shape[-1] not in (2, 3):
+        raise UsageError(f"cross needs vectors that both have 3 or 2 elements, not {a.shape[-1]} and {b.shape[-1]}")
+
+    def minor(i: int, j: int) -> Node:
+        ai, aj, bi, bj = (slice_axis(x, -1, k, k + 1) for x in (a, b) for k in (i, j))
+        return ai * bj - aj * bi
+
+    if a.shape[-1] == 2:
+        return reshape(minor(0, 1), minor(0, 1).shape[:-1])
+    product = concatenate([minor(1, 2), minor(2, 0), minor(0, 1)], -1)
+    return move_axis(product, -1, as_axis(axisc, product.ndim))
+
+
+@function("linear algebra", "tensordot(T, R)", "tensordot(x, v, 0)", "tensordot(T, T, axes=([0, 2], [0, 2]))")
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
+    """The sum of products over a's last and b's first so many axes, or over two lists of axes."""
+    a, b = promoted(as_array(a), as_array(b))
+    pair = known_value(axes, "axes")
+    if not isinstance(pair, list):
+        count = as_int(pair, "axes", least=0)
+        if count > min(a.ndim, b.ndim):
+            raise UsageError(f"tensordot: shapes {a.shape} and {b.shape} do not have {count} axes to sum over")
+        pair = [list(range(-count, 0)), list(range(count))]
+    if len(pair) != 2:
+        raise UsageError("the axes of tensordot must be a number, or two lists of axes")
+    of_a, of_b = as_axis_list(pair[0], a.ndim), as_axis_list(pair[1], b.ndim)
+    if [a.shape[axis] for axis in of_a] != [b.shape[axis] for axis in of_b]:
+        raise UsageError(f"tensordot: axes {of_a} of shape {a.shape} do not fit axes {of_b} of shape {b.shape}")
+    left, shared = list(range(a.ndim)), dict(zip(of_b, of_a))
+    right = [shared.get(axis, a.ndim + axis) for axis in range(b.ndim)]
+    return contract_all([a, b], [left, right], [label for label in left + right if label not in of_a])
 
 
 @function("linear algebra", "trace(A@A)", "trace(T, 1, 1, 2)")

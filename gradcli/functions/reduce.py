@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import as_array, as_axes, as_flag, as_inexact, as_real, widened, with_dtype
+from gradcli.functions.arguments import as_array, as_axes, as_axis, as_flag, as_inexact, as_real, widened, with_dtype
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node, Shape
 from gradcli.ops import reductions
-from gradcli.ops.arithmetic import isinf, isnan
+from gradcli.ops.arithmetic import isinf, isnan, where
 from gradcli.ops.constants import BOOL, INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import kink
 from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM, Extreme, Reduction
+from gradcli.ops.shapes import reshape, transpose
 
 
 def kept(result: Node, x: Node, axes: Shape, keepdims: Any) -> Node:
@@ -33,6 +34,25 @@ def count_of(x: Node, axes: Shape) -> int:
     return prod(x.shape[axis] for axis in axes)
 
 
+def along(x: Node, axis: Any) -> tuple[Node, int]:
+    """An array and one of its axes. None flattens the array, and a scalar counts as a vector."""
+    if axis is None or not x.ndim:
+        x = reshape(x, (x.size,))
+    return x, as_axis(0 if axis is None else axis, x.ndim)
+
+
+def merged_last(x: Node, axes: Shape) -> Node:
+    """An array with these axes moved to the end, and made one."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    return reshape(transpose(x, [*others, *axes]), (*(x.shape[axis] for axis in others), count_of(x, axes)))
+
+
+def tied_extreme(extreme: Node) -> Node:
+    """Where a finite max or min is reached more than once."""
+    assert isinstance(extreme.op, Extreme)
+    return (extreme.op.winners(extreme) > 1) & ~(isinf(extreme) | isnan(extreme))
+
+
 def accumulated(a: Any, dtype: Any) -> Node:
     """An array in the dtype that NumPy adds or multiplies it up in."""
     x = with_dtype(as_array(a), dtype)
@@ -45,6 +65,13 @@ def accumulated(a: Any, dtype: Any) -> Node:
 def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Node:
     """The sum."""
     return reduced(SUM, accumulated(a, dtype), axis, keepdims)
+
+
+@function("reduce", "nansum(log(x))", "nansum(sqrt(R), axis=0, keepdims=True)")
+def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Node:
+    """The sum of the elements that are not NaN."""
+    x = as_array(a)
+    return sum_(where(isnan(x), 0, x) if x.is_inexact else x, axis, dtype, keepdims=keepdims)
 
 
 @function("reduce", "mean(x*x)", "mean(T, axis=1)")
@@ -63,7 +90,7 @@ def _extreme(op: Extreme, a: Any, others: tuple[Any, ...], axis: Any, keepdims: 
     axes = as_axes(axis, x.ndim)
     y = op(x, axes=axes)
     if axes and x.is_inexact:
-        y = kink(y, (op.winners(y) > 1) & ~(isinf(y) | isnan(y)), "is at a tie")
+        y = kink(y, tied_extreme(y), "is at a tie")
     return kept(y, x, axes, keepdims)
 
 

@@ -6,14 +6,28 @@ from math import prod
 from typing import Any
 
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import as_array, as_arrays, as_axis, as_axis_list, as_choice, as_dtype, as_int, as_ints
+from gradcli.functions.arguments import (
+    as_array,
+    as_arrays,
+    as_axes,
+    as_axis,
+    as_axis_list,
+    as_choice,
+    as_dtype,
+    as_int,
+    as_ints,
+    as_shape,
+)
+from gradcli.functions.create import row_and_column
 from gradcli.functions.elementwise import trunc
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.ops import shapes
+from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import strong
 from gradcli.ops.indexing import GATHER
+from gradcli.ops.shapes import filled
 
 
 @function("shape", "reshape(T, (4, -1))", "reshape(R, (2, 6), order='F')")
@@ -55,6 +69,42 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Node:
     return shapes.transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
+@function("shape", "moveaxis(T, 0, -1)", "moveaxis(T, (0, 1), (2, 0))")
+def moveaxis(a: Any, source: Any, destination: Any) -> Node:
+    """Move axes to new places; the others keep their order."""
+    x = as_array(a)
+    sources, places = as_axis_list(source, x.ndim), as_axis_list(destination, x.ndim)
+    if len(sources) != len(places):
+        raise UsageError(f"moveaxis was given {len(sources)} axes and {len(places)} destinations")
+    moved, staying = dict(zip(places, sources)), (axis for axis in range(x.ndim) if axis not in sources)
+    return shapes.transpose(x, [moved[place] if place in moved else next(staying) for place in range(x.ndim)])
+
+
+@function("shape", "squeeze(T[:1, :, :1])", "squeeze(T[:1, :, :1], axis=-1)")
+def squeeze(a: Any, axis: Any = None) -> Node:
+    """Remove axes of size 1; by default, all."""
+    x = as_array(a)
+    axes = [place for place, size in enumerate(x.shape) if size == 1] if axis is None else as_axes(axis, x.ndim)
+    if any(x.shape[place] != 1 for place in axes):
+        raise UsageError(f"only an axis of size 1 can be squeezed, but the shape is {x.shape}")
+    return shapes.reshape(x, [size for place, size in enumerate(x.shape) if place not in axes])
+
+
+@function("shape", "expand_dims(x, 1)*v", "expand_dims(R, (0, -1))")
+def expand_dims(a: Any, axis: Any) -> Node:
+    """Insert axes of size 1, at these places in the result."""
+    x = as_array(a)
+    ndim = x.ndim + len(as_ints(axis, "an axis"))
+    new, sizes = as_axis_list(axis, ndim), iter(x.shape)
+    return shapes.reshape(x, [1 if place in new else next(sizes) for place in range(ndim)])
+
+
+@function("shape", "broadcast_to(x, (2, 3, 4))")
+def broadcast_to(array: Any, shape: Any) -> Node:
+    """An array, repeated to fill a shape."""
+    return shapes.broadcast(strong(as_array(array)), as_shape(shape))
+
+
 @function("shape", "concatenate([x, v, x*y])", "concatenate((A, R), axis=1)", aliases=("concat",))
 def concatenate(arrays: Any, axis: Any = 0) -> Node:
     """Join arrays along an axis that they have."""
@@ -84,6 +134,42 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Node:
     x = shapes.slice_axis(x, 1 if offset > 0 else 0, abs(offset), None)
     along = iota(min(x.shape[:2]))
     return shapes.move_axis(GATHER(x, along, along), 0, -1)
+
+
+@function("shape", "diag(x)", "diag(v, -1)", "diag(R, k=1)")
+def diag(v: Any, k: Any = 0) -> Node:
+    """The matrix with a vector on its k-th diagonal, or that diagonal of a matrix."""
+    x, offset = as_array(v), as_int(k, "k")
+    if x.ndim == 2:
+        return diagonal(x, offset)
+    if x.ndim != 1:
+        raise UsageError(f"diag needs a vector or a matrix, not shape {x.shape}", hint="for a stack use diagonal")
+    size = x.size + abs(offset)
+    square = where(equal(*row_and_column(x.size, x.size)), x, filled(0, (), x.dtype))
+    if not offset:
+        return square
+    margins = ((0, offset), (offset, 0)) if offset > 0 else ((-offset, 0), (0, -offset))
+    return shapes.embed(square, [range(before, size - after) for before, after in margins], (size, size))
+
+
+def _triangle(m: Any, k: Any, lower: bool) -> Node:
+    x = as_array(m)
+    if not x.ndim:
+        raise UsageError("a triangle needs a matrix, not a scalar")
+    row, column = row_and_column(x.shape[-2:][0], x.shape[-1], as_int(k, "k"))
+    return where(column <= row if lower else row <= column, x, filled(0, (), x.dtype))
+
+
+@function("shape", "tril(R)", "tril(T, -1)")
+def tril(m: Any, k: Any = 0) -> Node:
+    """A matrix with zeros above its k-th diagonal."""
+    return _triangle(m, k, lower=True)
+
+
+@function("shape", "triu(R)", "triu(T, k=2)")
+def triu(m: Any, k: Any = 0) -> Node:
+    """A matrix with zeros below its k-th diagonal."""
+    return _triangle(m, k, lower=False)
 
 
 @function("shape", "astype(x, 'complex128')*z", "astype(5*x, 'int32')*x")

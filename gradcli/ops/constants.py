@@ -92,7 +92,21 @@ class Iota(Primitive):
         return lambda: np.arange(node.size, dtype=INT)
 
 
-CONSTANT, VOID, IOTA = Constant("constant"), Void("void"), Iota("iota")
+class Epsilon(Primitive):
+    """The spacing of floats at 1. An operation, so that tolerances shrink under arbitrary precision."""
+
+    def infer(self, dtype: np.dtype) -> Type:
+        return (), dtype
+
+    def is_weak(self, node: Node) -> bool:
+        return True
+
+    def kernel(self, node: Node) -> Kernel:
+        spacing = np.finfo(node.dtype).eps
+        return lambda: spacing
+
+
+CONSTANT, VOID, IOTA, EPSILON = Constant("constant"), Void("void"), Iota("iota"), Epsilon("epsilon")
 
 
 def python_dtype(value: Any) -> np.dtype:
@@ -121,6 +135,10 @@ def constant(array: Any, written: list[Any] | None = None) -> Node:
 
 def void(dtype: np.dtype) -> Node:
     return VOID(dtype=dtype)
+
+
+def epsilon(dtype: np.dtype) -> Node:
+    return EPSILON(dtype=np.finfo(dtype).dtype)
 
 
 def iota(size: int) -> Node:

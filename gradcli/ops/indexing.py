@@ -128,4 +128,13 @@ def axis_positions(shape: Shape, axis: int) -> Node:
 
 def gather_along(x: Node, positions: Node, axis: int) -> Node:
     """NumPy's `take_along_axis`, for positions known to be in range."""
-    return GATHER(x, *[positions if i == axis else axis_positions(x.shape, i) for i in range(x.ndim)])
+    return GATHER(x, *_lines(x.shape, positions, axis))
+
+
+def scatter_along(updates: Node, positions: Node, axis: int) -> Node:
+    """The transpose of `gather_along`, where all three have one shape."""
+    return SCATTER(updates, *_lines(updates.shape, positions, axis), shape=updates.shape)
+
+
+def _lines(shape: Shape, positions: Node, axis: int) -> list[Node]:
+    return [positions if i == axis else axis_positions(shape, i) for i in range(len(shape))]

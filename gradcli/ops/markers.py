@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,19 @@ class Seed(Marker):
         return node, ~equal(node.args[0], 0)
 
 
+class Watching(Marker):
+    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        return node, masks[0] and node.with_args([masks[0], *node.args[1:]])
+
+
+class Kink(Marker):
+    """`kink(value, at, *context)`. On a tangent, the parameter `harm` tells from the cotangent where it matters."""
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
+        harmed = node.params["harm"](cotangent, *node.args[1:])
+        return [met_kink(cotangent, harmed, node.params["what"], node.params["code"]), *[None] * (len(linear) - 1)]
+
+
 class Require(Primitive):
     """`require(x, holds)` is `x`, or an error unless the boolean `holds` is true throughout."""
 
@@ -70,8 +83,8 @@ class Require(Primitive):
 VARIABLE = Marker("variable")  # keeps a name distinct from equal values, which interning would merge
 STOP_GRADIENT = StopGradient("stop_gradient")
 SEED = Seed("seed")
-KINK = Marker("kink")
-WATCHING = Marker("watching")  # watching(derivative, *values): holds on to the kinks of what was differentiated
+KINK = Kink("kink")
+WATCHING = Watching("watching")  # watching(derivative, *values): holds on to the kinks of what was differentiated
 PROBE = Marker("probe")  # a differentiated value, which diagnosis moves a little to see whether a tie persists
 REQUIRE = Require("require")
 
@@ -79,6 +92,7 @@ REQUIRE = Require("require")
 UNDEFINED = Elementwise(
     "undefined", None, None, lambda t, y, outside, x: t, expand=lambda outside, x: where(outside, np.nan, x)
 )
+HELD = Elementwise("held", None, None, expand=lambda x: x)
 
 
 def variable(x: Node) -> Node:
@@ -91,6 +105,21 @@ def kink(value: Node, at: Node, what: str, code: str = "kink") -> Node:
     `at` has the shape of `value` or of its leading axes. `what` completes "<expression> ...", as in "is at a tie".
     """
     return KINK(value, at, what=what, code=code, active=False)
+
+
+def met_kink(factor: Node, at: Node, what: str, code: str = "kink") -> Node:
+    """`kink`, for a factor that a rule puts into a derivative: it warns only at the orders that hold that factor."""
+    return KINK(factor, at, what=what, code=code, active=True)
+
+
+def tangent_kink(tangent: Node, at: Node, what: str, code: str, harm: Callable[..., Node], *context: Node) -> Node:
+    """`met_kink`, for a tangent. Reverse mode warns only where `harm(cotangent, at, *context)` holds."""
+    return KINK(tangent, at, *context, what=what, code=code, active=True, harm=harm)
+
+
+def held(x: Node) -> Node:
+    """`x` as a constant, for a scale or shift that the result does not depend on. Hessians stay symmetric."""
+    return HELD.make(x)
 
 
 def require(x: Node, holds: Node, kind: type[Error], message: str, hint: str | None = None) -> Node:

@@ -104,11 +104,22 @@ class AlongAxis(Primitive):
         return worst if node.ndim == worst.ndim else worst.squeeze(axis)
 
 
-class Cumsum(AlongAxis, Linear):
-    def kernel(self, node: Node) -> Kernel:
-        axis = node.params["axis"]
-        return watching_overflow(node, lambda x: np.cumsum(x, axis, accumulator(x.dtype)).astype(x.dtype, copy=False))
+class Running(AlongAxis):
+    """Each element combined with all those before it."""
 
+    def __init__(self, name: str, ufunc: Any) -> None:
+        super().__init__(name)
+        self.ufunc = ufunc
+
+    def kernel(self, node: Node) -> Kernel:
+        run, axis = self.ufunc.accumulate, node.params["axis"]
+        return watching_overflow(node, lambda x: run(x, axis, accumulator(x.dtype)).astype(x.dtype, copy=False))
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        return np.maximum.accumulate(marks[0], node.params["axis"])
+
+
+class Cumsum(Running, Linear):
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         axis = node.params["axis"]
         return [flip(node.with_args([flip(cotangent, axis)]), axis)]
@@ -116,14 +127,11 @@ class Cumsum(AlongAxis, Linear):
     def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0] and node.with_args([cast(full_mask(masks[0], node), INT)]) > 0
 
-    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
-        return np.maximum.accumulate(marks[0], node.params["axis"])
-
 
 SUM = Sum("sum", np.add)
 MAX, MIN = Extreme("max", np.maximum), Extreme("min", np.minimum)
 ANY, ALL = Reduction("any", np.logical_or), Reduction("all", np.logical_and)
-CUMSUM = Cumsum("cumsum")
+CUMSUM = Cumsum("cumsum", np.add)
 
 
 def all_axes(x: Node) -> Shape:

@@ -215,6 +215,12 @@ def embed(x: Node, ranges: Sequence[range], shape: Shape) -> Node:
     return x if ranges == tuple(map(range, shape)) else EMBED(x, ranges=ranges, shape=shape)
 
 
+def embed_axis(x: Node, axis: int, positions: range, size: int) -> Node:
+    """`x` at these positions along one axis of `size`, among void zeros."""
+    shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+    return embed(x, [positions if place == axis else range(length) for place, length in enumerate(shape)], shape)
+
+
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
     """Join arrays of one dtype."""
     return parts[0] if len(parts) == 1 else CONCATENATE(*parts, axis=axis % parts[0].ndim)

@@ -1,0 +1,136 @@
+"""Special functions. Their primitives have SciPy's names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradcli.errors import UsageError
+from gradcli.functions import special_kernels as kernels
+from gradcli.functions.arguments import as_int, as_operand
+from gradcli.functions.registry import function, pointwise
+from gradcli.functions.transcendental import exp, log, log1p, real_domain, sqrt
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import Kernel
+from gradcli.ops.arithmetic import absolute, discard, equal, isnan, minimum, where
+from gradcli.ops.constants import PI, scalar
+from gradcli.ops.elementwise import Elementwise, Partial, real_dtype
+from gradcli.ops.markers import undefined_where
+
+_HIGHEST_POLYGAMMA = 170  # the next factorial overflows
+
+
+def _scipy_kernel(name: str) -> Kernel:
+    def run(x: Any, **params: Any) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(*params.values(), x)
+
+    return run
+
+
+def _from_scipy(name: str, partial: Partial, summary: str, **record: Any) -> Elementwise:
+    return pointwise(name, _scipy_kernel(name), partial, summary=summary, family="special", signals=False, **record)
+
+
+def _root_pi(like: Node, times: int = 1) -> Node:
+    return sqrt(times * scalar(PI, real_dtype(like.dtype)))
+
+
+def _erf_slope(x: Node) -> Node:
+    return exp(-(x * x)) * (2 / _root_pi(x))
+
+
+def _bessel(kind: str, x: Node, n: int) -> Node:
+    return _BESSEL[kind][n](x) if n < 2 else _BESSEL[kind][2](x, n=n)
+
+
+def _bessel_slope(kind: str, x: Node, n: int) -> Node:
+    """From the neighbouring orders: unlike the forms that divide by x, it is as accurate at 0 as anywhere."""
+    above = _bessel(kind, x, n + 1) if kind == "i" else -_bessel(kind, x, n + 1)
+    return 0.5 * _bessel(kind, x, n - 1) + 0.5 * above if n else above
+
+
+def _bessel_family(kind: str, adjective: str) -> tuple[Elementwise, ...]:
+    def named(n: int) -> Elementwise:
+        return _from_scipy(
+            f"{kind}{n}",
+            lambda t, y, x: t * _bessel_slope(kind, x, n),
+            f"The {adjective}Bessel function of the first kind, of order {n}.",
+            takes="f",
+            precise=lambda mp, x: getattr(mp, "bessel" + kind)(n, x),
+        )
+
+    higher = Elementwise(
+        kind + "v",
+        _scipy_kernel(kind + "v"),
+        lambda t, y, x, n: t * _bessel_slope(kind, x, n),
+        takes="f",
+        precise=lambda mp, x, n: getattr(mp, "bessel" + kind)(n, x),
+        signals=False,
+    )
+    return named(0), named(1), higher
+
+
+def _logit(p: Node) -> Node:
+    size = log1p(absolute(1 - 2 * p) / minimum(p, 1 - p))
+    return where(p < 0.5, -size, size)
+
+
+def _times_log(name: str, logarithm: Elementwise, offset: int, summary: str) -> None:
+    """Define x1*logarithm(x2), where the logarithm is that of offset + x2."""
+
+    def value(a: Node, b: Node) -> Node:
+        return a * logarithm(where(equal(a, 0) & ~isnan(b), 1, b))
+
+    def through_logarithm(t: Node, y: Node, a: Node, b: Node) -> Node:
+        inner = offset + b if offset else b
+        idle = equal(a, 0) & equal(inner, 0)
+        divisor = real_domain(where(idle, 1, inner), lambda: (inner < 0) & ~equal(a, 0))
+        return t * (discard(idle, a) / divisor)
+
+    rules = (lambda t, y, a, b: t * logarithm(b), through_logarithm)
+    pointwise(name, None, *rules, expand=value, family="special", summary=summary, example="x, p")
+
+
+# fmt: off
+_BESSEL = {"i": _bessel_family("i", "modified "), "j": _bessel_family("j", "")}
+POLYGAMMA: Elementwise = Elementwise(
+    "polygamma", kernels.polygamma, lambda t, y, x, n: t * _polygamma(x, n + 1), signals=False,
+    precise=lambda mp, x, n: mp.polygamma(n, x))
+LOG_NDTR_DERIVATIVE: Elementwise = Elementwise(
+    "log_ndtr_derivative", kernels.log_ndtr_derivative,
+    lambda t, y, x, order: t * LOG_NDTR_DERIVATIVE(x, order=order + 1),
+    takes="f", precise=kernels.precise_log_ndtr_derivative, signals=False, saturates=True)
+# p*(1 - p), whose own rule does not cancel near 1/2
+BERNOULLI_VARIANCE = Elementwise(
+    "bernoulli_variance", None, lambda t, y, p: t * (1 - 2 * p), expand=lambda p: p * (1 - p))
+
+_from_scipy("erf", lambda t, y, x: t * _erf_slope(x), "The error function.", saturates=True)
+_from_scipy("erfc", lambda t, y, x: t * -_erf_slope(x), "1 - erf(x), accurate for large x.", saturates=True)
+_from_scipy("erfinv", lambda t, y, x: t * (exp(y * y) * (_root_pi(x) / 2)), "The inverse of erf.", takes="f")
+ndtr = _from_scipy("ndtr", lambda t, y, x: t * (exp(-0.5 * (x * x)) / _root_pi(x, 2)),
+                   "The standard normal distribution function.", saturates=True,
+                   precise=lambda mp, x: mp.erfc(-x / mp.sqrt(2)) / 2)
+_from_scipy("log_ndtr", lambda t, y, x: t * LOG_NDTR_DERIVATIVE(x, order=1), "log(ndtr(x)), accurate in both tails.",
+            takes="f", precise=kernels.precise_log_ndtr, example="5*x")
+digamma = _from_scipy("digamma", lambda t, y, x: t * POLYGAMMA(x, n=1), "The derivative of gammaln.", aliases=("psi",))
+_from_scipy("gamma", lambda t, y, x: t * (y * digamma(x)), "The gamma function.")
+_from_scipy("gammaln", lambda t, y, x: t * digamma(x), "log(abs(gamma(x))), without overflow.", takes="f",
+            precise=lambda mp, x: mp.re(mp.loggamma(x)), aliases=("lgamma",))
+pointwise("logit", None, lambda t, y, p: t / undefined_where((p < 0) | (p > 1), BERNOULLI_VARIANCE(p)), takes="f",
+          expand=_logit, family="special", summary="log(x/(1 - x)), the inverse of sigmoid.", example="p")
+_times_log("xlogy", log, 0, "x1*log(x2), and 0 where x1 is 0.")
+_times_log("xlog1py", log1p, 1, "x1*log1p(x2), and 0 where x1 is 0.")
+# fmt: on
+
+
+def _polygamma(x: Any, n: int) -> Node:
+    if n > _HIGHEST_POLYGAMMA:
+        raise UsageError(f"polygamma is supported up to order {_HIGHEST_POLYGAMMA}, not {n}")
+    return POLYGAMMA(x, n=n) if n else digamma(x)
+
+
+@function("special", "polygamma(1, x)", "polygamma(2, 5*x)", "polygamma(0, z)")
+def polygamma(n: Any, x: Any) -> Node:
+    """The n-th derivative of digamma, for one whole number n."""
+    return _polygamma(as_operand(x), as_int(n, "the order n of polygamma", least=0))

@@ -1,0 +1,141 @@
+"""What the primitives on stacks of matrices share: their base class, and the algebra of their rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from gradcli.errors import ComputeError, UsageError
+from gradcli.functions.arguments import as_inexact
+from gradcli.functions.create import row_and_column
+from gradcli.graph.node import Node, Shape
+from gradcli.graph.plan import raise_alarm
+from gradcli.graph.primitive import Kernel, Primitive
+from gradcli.ops.arithmetic import conj, equal, keep, where
+from gradcli.ops.elementwise import cast
+from gradcli.ops.reductions import ANY, SUM, accumulator, reduce_keeping
+from gradcli.ops.shapes import all_batched, broadcast, full_mask, move_axis, reshape
+
+
+class OnMatrices(Primitive):
+    """Works on each matrix of its arguments' last two axes. The axes before them are the same in all."""
+
+    def compute(self, *arrays: Any, **params: Any) -> Any:
+        """The result, or a list of them, in double precision. The first argument is finite and not empty."""
+        raise NotImplementedError(self.name)
+
+    def of_empty(self, node: Node) -> Any:
+        """The result when the first argument has no elements."""
+        return np.zeros(node.shape) if node.parts is None else [np.zeros(shape) for shape, _ in node.parts]
+
+    def kernel(self, node: Node) -> Kernel:
+        dtypes = [dtype for _, dtype in node.parts or [(node.shape, node.dtype)]]
+
+        def run(a: Any, *others: Any) -> Any:
+            # LAPACK may fail or never return on NaN, so such a matrix is swapped for a harmless one.
+            broken = ~np.isfinite(a).all((-2, -1))
+            if broken.any():
+                a = np.where(broken[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
+            wide = [x.astype(accumulator(x.dtype), copy=False) for x in (a, *others)]
+            try:
+                with np.errstate(all="ignore"):
+                    computed = self.compute(*wide, **node.params) if a.size else self.of_empty(node)
+            except np.linalg.LinAlgError as error:
+                raise ComputeError(f"{self.name} failed: {str(error).lower()}") from None
+            parts = [computed] if node.parts is None else computed
+            results = [_finished(part, dtype, broken) for part, dtype in zip(parts, dtypes)]
+            return results[0] if node.parts is None else results
+
+        return run
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        return node.with_args(all_batched(args, mapped, size))
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        if node.parts is not None:
+            return super().influence(node, marks, values)
+        return _padded(reduce(np.maximum, [mark.max((-2, -1), initial=0) for mark in marks]), node.ndim)
+
+
+def _padded(per_matrix: Any, ndim: int) -> Any:
+    return per_matrix.reshape(per_matrix.shape + (1,) * (ndim - per_matrix.ndim))
+
+
+def _finished(result: Any, dtype: np.dtype, broken: Any) -> Any:
+    result = np.asarray(result).astype(dtype, copy=False)
+    if broken.any():
+        result = np.where(_padded(broken, result.ndim), np.nan, result)
+    if not np.isfinite(result).all():
+        raise_alarm()
+    return result
+
+
+def which_matrix(flags: Any) -> str:
+    """The first flagged matrix of a stack, for a message."""
+    return f"matrix {np.argwhere(flags)[0].tolist()} of the stack" if np.ndim(flags) else "the matrix"
+
+
+def zero_unless_live(node: Node, masks: Sequence[Node | None], axes: Shape) -> tuple[Node, Node | None]:
+    """Liveness for a node that is linear in the arguments with these masks, each of its own shape, and mixes `axes`."""
+    each = [reduce_keeping(ANY, full_mask(mask, node), axes) for mask in masks if mask]
+    if not each:
+        return node, None
+    live = reduce(and_, each)
+    return where(live, node, 0), live
+
+
+def as_matrices(value: Any, name: str, square: bool = True) -> Node:
+    x = as_inexact(value)
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        raise UsageError(f"{name} needs a {'square ' * square}matrix or a stack of them, not shape {x.shape}")
+    return x
+
+
+def last_two(x: Node) -> Shape:
+    return x.ndim - 2, x.ndim - 1
+
+
+def transposed(x: Node) -> Node:
+    return move_axis(x, -1, -2)
+
+
+def adjoint(x: Node) -> Node:
+    return conj(transposed(x))
+
+
+def hermitian_part(x: Node) -> Node:
+    return 0.5 * x + 0.5 * adjoint(x)
+
+
+def on_diagonal(x: Node) -> Node:
+    return equal(*row_and_column(*x.shape[-2:]))
+
+
+def below_diagonal(x: Node) -> Node:
+    row, column = row_and_column(*x.shape[-2:])
+    return row > column
+
+
+def identity_like(x: Node) -> Node:
+    return broadcast(cast(on_diagonal(x), x.dtype), x.shape)
+
+
+def main_diagonal(x: Node) -> Node:
+    """The diagonals of a stack of square matrices."""
+    return SUM(keep(on_diagonal(x), x), axes=(x.ndim - 1,))
+
+
+def as_row(vectors: Node) -> Node:
+    return reshape(vectors, (*vectors.shape[:-1], 1, vectors.shape[-1]))
+
+
+def as_column(vectors: Node) -> Node:
+    return reshape(vectors, (*vectors.shape, 1))
+
+
+def per_matrix(numbers: Node) -> Node:
+    return reshape(numbers, (*numbers.shape, 1, 1))
