@@ -1,0 +1,247 @@
+"""Deciding which nodes are stored, and which kernel computes what.
+
+The graph is walked from its results. By the time a node is reached, every element of it that any kernel wants is known,
+so the choice between computing it again in each and storing it once is made on exact counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from gradcli.backends.fusion.access import (
+    MOST_UNROLLED,
+    SHORT_AXIS,
+    VIEWS,
+    Element,
+    can_compile,
+    is_combining,
+    is_scalar_constant,
+    operands,
+    target_of,
+)
+from gradcli.backends.fusion.costs import cone_costs, storing_pays
+from gradcli.backends.fusion.indices import Affine, Counter, Index, depth_of, of_atom
+from gradcli.graph.node import Node, Shape
+from gradcli.graph.walk import ordered
+
+LONGEST_ROW = 1 << 14  # a row stays in cache between passes
+_LARGEST_GROUP = 2000  # elements written out in one kernel; compile time grows faster than this does
+_CANDIDATES = 8
+
+
+class Job(NamedTuple):
+    """One way to compute all of a node: `elements` are those of the node, or of its argument if it combines them."""
+
+    node: Node
+    loops: Shape
+    elements: list[Index]
+    rows: int | None = None  # for a reduction along the last loops: how many come before them
+
+
+class Step:
+    """A node left to the host, or a group of jobs that share a nest of loops."""
+
+    def __init__(self, number: int, node: Node, loops: Shape | None = None) -> None:
+        self.bit, self.node, self.loops = 1 << number, node, loops
+        self.later = 0  # the bits of the steps that must run after this one
+        self.sources: dict[Step, None] = {}
+        self.rows: int | None = None
+        self.jobs: list[Job] = []
+        self.stored: list[Node] = []
+        self.computed: set[Node] = set()
+        self.length = 0
+
+    def precede(self, reader: Step) -> None:
+        reader.sources[self] = None
+        later, pending = reader.later | reader.bit, [self]
+        while pending:
+            step = pending.pop()
+            if later & ~step.later:
+                step.later |= later
+                pending += step.sources
+
+
+def _job(node: Node, unroll: bool) -> Job:
+    shape = node.args[0].shape if is_combining(node) else node.shape
+    loops: list[int] = []
+    choices: list[list[Affine]] = []
+    short: set[int] = set()
+    for axis in reversed(range(len(shape))):
+        if (
+            shape[axis] <= SHORT_AXIS < max(shape)
+            and unroll
+            and prod(shape[a] for a in [axis, *short]) <= MOST_UNROLLED
+        ):
+            short.add(axis)
+    reduced = []
+    for axis, size in enumerate(shape):
+        if size == 1 or axis in short:
+            choices.append(list(map(Affine, range(size))))
+        else:
+            choices.append([of_atom(Counter(len(loops), size))])
+            loops.append(size)
+            reduced.append(is_combining(node) and axis in node.params.get("axes", ()))
+    rows = reduced.count(False)
+    along_rows = any(reduced) and all(reduced[rows:]) and prod(loops[rows:]) <= LONGEST_ROW
+    return Job(node, tuple(loops), list(product(*choices)), rows if along_rows else None)
+
+
+class Grouping:
+    """With `separate`, each operation has a kernel of its own."""
+
+    def __init__(self, outputs: Sequence[Node], functions: Container[str], separate: bool) -> None:
+        nodes = ordered(outputs)
+        self.separate = separate
+        self.compiled = {node for node in nodes if can_compile(node, functions)}
+        self.steps: list[Step] = []
+        self.by_loops: dict[Shape, list[Step]] = {}
+        self.wanted: dict[Node, dict[Step, dict[Index, None]]] = {}  # the elements that kernels use
+        self.whole: dict[Node, list[Step]] = {node: [] for node in outputs}  # the host steps that take the array
+        stored = {*outputs, *(node for node in nodes if node not in self.compiled or is_combining(node))}
+        stored.update(arg for node in nodes if node not in self.compiled for arg in node.args)
+        self.costs = cone_costs(nodes, stored)
+        self.largest = max(node.size for node in nodes if node in self.whole or node not in self.compiled)
+        self.flat: set[Node] = set()  # computed, element for element, from arrays of its own shape
+        for node in nodes:
+            alike = (not x.shape or (x.shape == node.shape and x in self.flat) for x in node.args)
+            if node not in self.compiled or ((node.op.elementwise or node.op.name == "copy") and all(alike)):
+                self.flat.add(node)
+        for node in reversed(nodes):
+            if node in self.wanted or node in self.whole:
+                self._visit(node)
+
+    def _visit(self, node: Node) -> None:
+        wanted, name = self.wanted.pop(node, {}), node.op.name
+        if node not in self.compiled:
+            self._leave_to_host(node, [*wanted, *self.whole.get(node, [])])
+        elif name in VIEWS or not node.args:
+            self._inline(node, wanted)
+            if node in self.whole and self._is_small_part(node):
+                self._place(node, {})
+            elif node in self.whole:
+                self._leave_to_host(node, self.whole[node])
+        elif node in self.whole or self.separate or is_combining(node) or self._is_worth_storing(node, wanted):
+            self._place(node, wanted)
+        else:
+            self._inline(node, wanted)
+
+    def _is_small_part(self, node: Node) -> bool:
+        """Whether a slice is better computed alone than cut from the whole."""
+        source = node
+        while source.op.name in VIEWS:
+            source = source.args[0]
+        lazy = source in self.compiled and bool(source.args) and source not in self.whole and not self.separate
+        return node.op.name == "slice" and lazy and 2 * node.size <= source.size
+
+    def _is_worth_storing(self, node: Node, wanted: dict[Step, dict[Index, None]]) -> bool:
+        if any(step.length > _LARGEST_GROUP for step in wanted):
+            return True
+        counts = [prod((step.loops or ())[: depth_of(index)]) for step, indices in wanted.items() for index in indices]
+        oversize = node.size > 4 * self.largest
+        return sum(counts) > node.size and storing_pays(node.size, self.costs[node], sum(counts), len(counts), oversize)
+
+    def _new_step(self, node: Node, loops: Shape | None = None) -> Step:
+        self.steps.append(Step(len(self.steps), node, loops))
+        return self.steps[-1]
+
+    def _leave_to_host(self, node: Node, readers: Sequence[Step]) -> None:
+        step = self._new_step(node)
+        for reader in readers:
+            step.precede(reader)
+        for arg in node.args:
+            self.whole.setdefault(arg, []).append(step)
+
+    def _want(self, step: Step, elements: Sequence[Element]) -> None:
+        for node, index in elements:
+            self.wanted.setdefault(node, {}).setdefault(step, {})[index] = None
+
+    def _inline(self, node: Node, wanted: dict[Step, dict[Index, None]]) -> None:
+        for step, indices in wanted.items():
+            step.computed.add(node)
+            step.length += 0 if is_scalar_constant(node) else len(indices)
+            for index in indices:
+                self._want(step, operands(node, index))
+
+    def _place(self, node: Node, wanted: dict[Step, dict[Index, None]]) -> None:
+        """Have one kernel compute all of a node, and store it if any other step reads it."""
+        unroll = (node.args[0] if is_combining(node) else node) not in self.flat
+        if is_combining(node) and node.shape:
+            unroll = True
+        jobs = [_job(node, unroll), _job(node, not unroll)]
+        readers = [*wanted, *self.whole.get(node, [])]
+        homes = ((step, job) for step, job in self._candidates(jobs, wanted) if self._admit(step, job, wanted, readers))
+        home, job = next(homes, (None, jobs[0]))
+        if home is None:
+            home = self._new_step(node, job.loops)
+            home.rows = job.rows
+            self.by_loops.setdefault(job.loops, []).append(home)
+        home.jobs.append(job)
+        if node in self.whole or any(reader is not home for reader in readers):
+            home.stored.append(node)
+        for reader in readers:
+            if reader is not home:
+                home.precede(reader)
+        if not is_combining(node):
+            self._inline(node, {home: dict.fromkeys(job.elements)})
+            return
+        home.computed.add(node)
+        for index in job.elements:
+            self._want(home, [(node.args[0], index), *target_of(node, index)[1]])
+
+    def _candidates(self, jobs: list[Job], wanted: dict[Step, dict[Index, None]]) -> Iterator[tuple[Step, Job]]:
+        """The kernels that use the node, then those that use its arguments, then any with the same loops."""
+        if self.separate:
+            return
+        node = jobs[0].node
+        for step in [*wanted, *(step for arg in node.args if arg.shape for step in self.wanted.get(arg, ()))]:
+            yield from ((step, job) for job in jobs if step in wanted or step.loops == job.loops)
+        for job in jobs:
+            yield from ((step, job) for step in self.by_loops.get(job.loops, [])[: -_CANDIDATES - 1 : -1])
+
+    def _admit(self, step: Step, job: Job, wanted: dict[Step, dict[Index, None]], readers: Sequence[Step]) -> bool:
+        """Whether a kernel can take on a job. If so, its loops are adjusted for it."""
+        loops, rows, node = step.loops or (), job.rows, job.node
+        if step.length > _LARGEST_GROUP or any(reader.later & step.bit for reader in readers):
+            return False
+        if node.op.name in VIEWS and node in step.computed:
+            return False
+        if job.loops != loops:
+            if rows is not None:  # an oversize reduction goes inside the loops of its only reader
+                if job.loops[:rows] != loops or step.rows is not None or node.size <= 4 * self.largest:
+                    return False
+                loops = job.loops
+            else:  # a value for each row
+                rows = len(job.loops)
+                if loops[:rows] != job.loops or prod(loops[rows:]) > LONGEST_ROW or is_combining(node):
+                    return False
+        if rows is not None and step.rows not in (None, rows):
+            return False
+        if step in wanted:
+            if is_combining(node) and rows is None:
+                return False
+            made = {target_of(node, index)[0] for index in job.elements} if is_combining(node) else set(job.elements)
+            if not made.issuperset(wanted[step]):
+                return False
+        step.loops, step.rows = loops, step.rows if rows is None else rows
+        return True
+
+    def schedule(self) -> Iterator[Step]:
+        """The steps in an order that can run, as near program order as may be."""
+        waiting = {step: len(step.sources) for step in self.steps}
+        readers: dict[Step, list[Step]] = {step: [] for step in self.steps}
+        for step in self.steps:
+            for source in step.sources:
+                readers[source].append(step)
+        ready = [(step.node.serial, step.bit, step) for step in self.steps if not step.sources]
+        heapify(ready)
+        while ready:
+            step = heappop(ready)[2]
+            yield step
+            for reader in readers[step]:
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    heappush(ready, (reader.node.serial, reader.bit, reader))

@@ -1,0 +1,109 @@
+"""The scalar language in which a fused kernel is described.
+
+A kernel is one nest of `loops` loops; loop k counts from 0 to `sizes[k]`, and none is empty. It reads and writes
+buffers, all C-contiguous and addressed in elements: first those it reads, then those it writes. `Code` holds no extent,
+so it can key a cache; whatever depends on a shape is in `sizes`, which a launch passes at run time.
+
+`values` are in dependency order, and `args` are positions in that list. Dtypes are NumPy's codes: f4 f8 b1 i1 ... u8.
+
+| op | args | attr | meaning |
+| --- | --- | --- | --- |
+| const | | its `repr` | a number; `number(value)` gives it |
+| size | | n | `sizes[n]` |
+| loop | | k | the counter of loop k |
+| index | offset, a, p, b, q... | | offset + a*p + b*q + ..., where offset, p, q... are `const` or `size` |
+| clamp | i, n | | i, moved into 0 <= i < n |
+| inside | i, n | | whether 0 <= i < n |
+| position | i, n | negative | as `clamp`, after adding n to i < 0 if `negative`; reports BAD_INDEX if that moves it |
+| load | address | buffer | an element. Every address is valid, so nothing needs a guard |
+| reduce | x | how | x combined over all of the loops from `rows` on; `how` is a key of `identity` |
+| cast | x | | to this dtype, as NumPy does; never from a float to an integer, or to a narrower integer |
+| where | condition, a, b | | |
+| any other | operands | | the elementwise primitive of that name: one of BASIC, or of the back end's `functions` |
+
+The iterations of the first `rows` loops are independent. Within one, a `reduce` is a pass over the other loops, whose
+result later passes may use, as in a softmax; `placement` says what goes where. In most kernels `rows` equals `loops`.
+
+A `Store` happens once for each iteration of the first `depth` loops, where `depth` is `rows` or `loops`. A plain one
+assigns, and the plain stores of a buffer cover it exactly once. One with `how` combines its value into a buffer that
+the launch has filled with `identity(how, dtype)`: these are long sums, column sums and scatters.
+
+Every `position` must be evaluated, even one that nothing uses.
+
+Reports (see `backends.interface`): a kernel gives the bits that NumPy's floating-point flags would give for the same
+operations, and NONFINITE_RESULT if a `checked` store writes a NaN or an infinity. A kernel computes only elements that
+the graph has, so a back end may watch every operation. Do not contract a*b + c: a value may be computed in two
+kernels, and then compared with itself.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+BAD_INDEX = 8  # a report bit; the runner must then run the graph on the host, which raises the error
+
+# Floats only: add sub mul div neg abs sign isnan isinf. `maximum` and `minimum` pass NaN on.
+ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "abs", "sign", "isnan", "isinf"])
+BASIC = ARITHMETIC | {"less", "less_equal", "equal", "maximum", "minimum", "and", "or", "not"}
+
+
+class Value(NamedTuple):
+    op: str
+    dtype: str
+    args: tuple[int, ...] = ()
+    attr: Any = None
+
+
+class Store(NamedTuple):
+    buffer: int
+    address: int  # a position in `values`, as is `value`
+    value: int
+    depth: int
+    how: str | None = None
+    over: tuple[int, ...] = ()  # with `how`: iterations meet at one address only if they differ in just these loops
+    checked: bool = False
+
+
+class Code(NamedTuple):
+    loops: int
+    rows: int
+    buffers: tuple[str, ...]  # dtypes
+    values: tuple[Value, ...]
+    stores: tuple[Store, ...]
+
+
+class Kernel(NamedTuple):
+    code: Code
+    sizes: tuple[int, ...]
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return self.sizes[: self.code.loops]
+
+
+def code_of(dtype: np.dtype) -> str:
+    return dtype.str[1:]
+
+
+def number(value: Value) -> Any:
+    """The Python number of a `const`."""
+    return float(value.attr) if value.dtype[0] == "f" else int(value.attr)
+
+
+def identity(how: str, dtype: str) -> Any:
+    """Where combining starts. `how` names the binary operation; all but `and` and `or` are on floats."""
+    start = {"add": 0, "maximum": -np.inf, "minimum": np.inf, "or": 0, "and": 1}[how]
+    return float(start) if dtype[0] == "f" else start
+
+
+def placement(code: Code) -> tuple[list[int], list[int]]:
+    """For each value: how many loops must be open to compute it, and how many passes must be over."""
+    depths: list[int] = []
+    passes: list[int] = []
+    for value in code.values:
+        depth = max([depths[arg] for arg in value.args], default=0)
+        depths.append(value.attr + 1 if value.op == "loop" else code.rows if value.op == "reduce" else depth)
+        passes.append(max([passes[arg] for arg in value.args], default=0) + (value.op == "reduce"))
+    return depths, passes

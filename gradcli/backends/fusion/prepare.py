@@ -1,0 +1,55 @@
+"""Rewrites that let more of a graph fuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
+from gradcli.graph.node import Node
+from gradcli.graph.walk import rebuild
+from gradcli.ops.constants import FLOAT
+from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.elementwise import cast
+from gradcli.ops.indexing import SCATTER
+from gradcli.ops.reductions import SUM
+from gradcli.ops.shapes import TRANSPOSE, reshape, transpose
+
+
+def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
+    """Contractions of at most `small_product` terms become sums, as do those that BLAS would do no faster."""
+
+    def rewrite(node: Node) -> Node:
+        if node.op is CONTRACT and node.dtype.char in "fd" and all(arg.size for arg in node.args):
+            return _as_sum(node, small_product) or node
+        return _widened(node)
+
+    return rebuild(outputs, rewrite)
+
+
+def _widened(node: Node) -> Node:
+    """A long float32 sum adds up in float64, as on the host."""
+    if node.op not in (SUM, SCATTER) or node.dtype.char != "f" or not is_combining(node):
+        return node
+    return cast(node.with_args([cast(node.args[0], FLOAT), *node.args[1:]]), node.dtype)
+
+
+def _as_sum(node: Node, small_product: int) -> Node | None:
+    (a, b), (left, right, out) = node.args, node.params["labels"]
+    size = dict(zip(left + right, a.shape + b.shape))
+    if prod(size.values()) > max(small_product, SHORT_AXIS * max(a.size, b.size, node.size)):
+        return None
+    # The loops follow the largest array through memory.
+    largest, leading = max((a, left), (b, right), (node, out), key=lambda pair: pair[0].size)
+    if largest.op is TRANSPOSE:
+        leading = [leading[largest.params["order"].index(axis)] for axis in range(largest.ndim)]
+    order = list(dict.fromkeys([*leading, *left, *right]))
+
+    def aligned(x: Node, labels: Sequence[int]) -> Node:
+        moved = transpose(x, [labels.index(label) for label in order if label in labels])
+        return reshape(moved, [size[label] if label in labels else 1 for label in order])
+
+    axes = tuple(axis for axis, label in enumerate(order) if label not in out)
+    total = _widened(SUM(aligned(a, left) * aligned(b, right), axes=axes))
+    kept = [label for label in order if label in out]
+    return transpose(total, [kept.index(label) for label in out])
