@@ -17,6 +17,8 @@ GRAPH_NODES = 1_000_000
 ORDER = 100
 LOOP_STEPS = 1_000_000_000
 AXES = 32
+DIGITS = 1_000
+PRECISE_OPERATIONS = 500_000
 
 _budget: ContextVar[int | None] = ContextVar("memory budget", default=None)
 
@@ -48,6 +50,8 @@ def stated() -> dict[str, int]:
         "order": ORDER,
         "loop_steps": LOOP_STEPS,
         "axes": AXES,
+        "digits": DIGITS,
+        "precise_operations": PRECISE_OPERATIONS,
         "memory_bytes": memory_budget(),
     }
 

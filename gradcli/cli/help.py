@@ -55,6 +55,17 @@ def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
 
+def _print_help(context: typer.Context, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        context.get_help()
+        raise typer.Exit
+
+
+_HELP = _parameter(
+    "help", bool, typer.Option(False, "--help", "-h", help="Show this help.", is_eager=True, callback=_print_help)
+)
+
+
 def _completer(words: Callable[[], Any]) -> Callable[[str], list[str]]:
     def complete(incomplete: str) -> list[str]:
         return [word for word in words() if word.startswith(incomplete)]
@@ -113,15 +124,25 @@ def _declaration(parameters: list[inspect.Parameter]) -> Callable[..., None]:
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(rich_markup_mode="rich", context_settings={"help_option_names": ["--help", "-h"]})
+    app = typer.Typer(rich_markup_mode="rich", context_settings={"help_option_names": []})
     version = _parameter("version", bool, typer.Option(False, "--version", help="Show the version and exit."))
-    app.callback(help=_ABOUT, epilog=_epilog(""))(_declaration([version]))
+    app.callback(help=_ABOUT, epilog=_epilog(""))(_declaration([version, _HELP]))
     for command, about in COMMANDS.items():
         options = [_option(option) for option in OPTIONS if command in option.commands]
         panel = _PANEL_OF.get(command, "Values and derivatives")
         register = app.command(command, help=about, epilog=_epilog(command), rich_help_panel=panel)
-        register(_declaration([*_arguments(command), *options]))
+        register(_declaration([*_arguments(command), *options, _HELP]))
     return app
+
+
+def _command() -> Any:
+    """The app, less the Python types, such as <bool>, that some versions of typer show beside switches and arguments."""
+    group: Any = typer.main.get_command(build_app())
+    for command in (group, *group.commands.values()):
+        for parameter in command.params:
+            if parameter.param_type_name == "argument" or parameter.is_flag:
+                parameter.display_type_rich = lambda ctx: None
+    return group
 
 
 def show_help(words: list[str]) -> int:
@@ -132,7 +153,7 @@ def show_help(words: list[str]) -> int:
     if not arguments:
         arguments = [require_command(word) for word in words[:1] if not word.startswith("-")] + ["--help"]
     try:
-        typer.main.get_command(build_app()).main(arguments, "gradcli", windows_expand_args=False)
+        _command().main(arguments, "gradcli", windows_expand_args=False)
     except SystemExit as end:
         return int(end.code or 0)
     return 0

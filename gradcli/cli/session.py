@@ -50,7 +50,7 @@ def _show(outcome: Outcome, request: Request) -> None:
     elif on_terminal and form == "plot":
         from gradcli.files.pictures import terminal_picture
 
-        print(terminal_picture(outcome, *os.get_terminal_size(), colour=wants_colour()), flush=True)
+        print(terminal_picture(outcome, wants_colour()), flush=True)
     else:
         deliver(outcome, request)
         if path is not None and is_terminal(sys.stderr):

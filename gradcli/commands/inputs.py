@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradcli import limits
 from gradcli.backends.interface import Settings
+from gradcli.commands.options import BY_FLAG
 from gradcli.commands.request import Request
 from gradcli.errors import Error, Notice, UsageError, did_you_mean
-from gradcli.files.read import names_a_file, read_named, read_one
+from gradcli.files.naming import ENDINGS, Location, locate
+from gradcli.files.read import read_named, read_one
 from gradcli.functions.arguments import as_array
 from gradcli.graph.node import Node, Workspace, workspace
 from gradcli.graph.primitive import leaf
@@ -21,7 +25,8 @@ from gradcli.ops.elementwise import cast
 from gradcli.runtime.executable import Executable
 
 BINDING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
-_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_NUMBER = r"[-+]?(?:[0-9]{1,100}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"  # too short to overflow
+_PLAIN_NUMBERS = re.compile(rf"{_NUMBER}(?:, *{_NUMBER})*+")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*(\.[0-9]+)?")
 
 
@@ -45,22 +50,44 @@ class Reader:
         self.request = request
         self.seed: Any = request.seed  # becomes a generator at the first draw
         self.warnings: list[Notice] = []
-        self.read_stdin = False
+        self.stdin_taken = request.stdin_taken
+        self.offered: list[str] = []  # what the files given alone hold
+        self.bytes_held = 0
+
+    def file(self, text: str) -> np.ndarray:
+        """The array that a VALUE such as `t.csv:price` names. This and `named` make every access to files."""
+        return read_one(self._claimed(text), self.request.table_options)
+
+    def named(self, path: str, wanted: Collection[str]) -> dict[str, np.ndarray]:
+        """The `wanted` arrays of a file given alone."""
+        arrays, contents = read_named(self._claimed(path), wanted, self.request.table_options)
+        self.offered.append(contents)
+        return arrays
+
+    def _claimed(self, text: str) -> Location:
+        location = locate(text) or Location(text)
+        if location.is_standard_input:
+            if self.stdin_taken:
+                hint = "put one of them in a file; a lone - binds every column of a table by its heading"
+                raise UsageError("standard input is used twice, and can be read only once", hint=hint)
+            self.stdin_taken = True
+        return location
+
+    def _held(self, array: np.ndarray) -> Input:
+        self.bytes_held += array.nbytes
+        limits.require_memory(self.bytes_held, "holding the inputs")
+        return Input(array)
 
     def value(self, text: str, what: str, inputs: Mapping[str, Input] | None = None) -> Input:
         """A file's array, or the value of an expression, which may use `inputs`."""
         text = text.strip()
-        if _PLAIN_NUMBER.fullmatch(text) and len(text) < 200:
-            return Input(np.array(float(text)), True, text)
-        if text == "-":
-            if self.read_stdin:
-                raise UsageError("standard input can be read only once", hint="put the other input in a file")
-            self.read_stdin = True
-        if names_a_file(text):
-            return Input(read_one(text, self.request.table_options))
-        if _THOUSANDS.fullmatch(text):
+        if "," in text and _THOUSANDS.fullmatch(text):
             hint = f"write {text.replace(',', '')} for one number, or [{text.replace(',', ', ')}] for several"
             raise UsageError(f"{what}: {text} is ambiguous", hint=hint)
+        if (array := _plain_array(text)) is not None:
+            return Input(array, not array.ndim, text)
+        if locate(text):
+            return self._held(self.file(text))
         try:
             return self._evaluated(text, inputs or {})
         except Error as error:
@@ -87,7 +114,7 @@ class Reader:
 
     def bind(self, source: Source) -> dict[str, Input]:
         """The inputs that the program or --wrt reads, in the order given."""
-        wanted = [*source.names.reads, *(self.request.wrt or ())]
+        wanted = dict.fromkeys([*source.names.reads, *(self.request.wrt or ())])
         bound: dict[str, Input] = {}
         for word in self.request.inputs:
             if not isinstance(word, str):
@@ -95,20 +122,49 @@ class Reader:
                 bound[_require_read(name, wanted)] = given
             elif match := BINDING.fullmatch(word):
                 bound[_require_read(match[1], wanted)] = self.value(match[2], f"input {match[1]}")
-            elif names_a_file(word):
-                for name, array in read_named(word, wanted, self.request.table_options).items():
+            elif locate(word):
+                for name, array in self.named(word, wanted).items():
                     if name in ("e", "pi"):
                         self.warnings.append(Notice("shadowed", f"{name} from {word} hides the constant {name}"))
-                    bound[name] = Input(array)
+                    bound[name] = self._held(array)
             else:
-                hint = "write NAME=VALUE or name a data file; put a program that has spaces in quotes"
-                raise UsageError(f"{word!r} is not an input", hint=hint)
+                raise _not_an_input(word)
+        if self.offered:
+            try:
+                source.require_inputs(bound)
+            except UsageError as error:
+                error.hint = "; ".join([*self.offered[:3], error.hint or ""])
+                raise
         return bound
 
 
-def _require_read(name: str, wanted: list[str]) -> str:
+def _plain_array(text: str) -> np.ndarray | None:
+    """Plain numbers, as in 2, 1,2,3 or [[1,2],[3,4]], which need no graph."""
+    if text.startswith("[[") and text.endswith("]]"):
+        rows = re.split(r"\], *\[", text[2:-2])
+        if all(map(_PLAIN_NUMBERS.fullmatch, rows)) and len({row.count(",") for row in rows}) == 1:
+            return np.array([list(map(float, row.split(","))) for row in rows])
+        return None
+    bracketed = text.startswith("[") and text.endswith("]")
+    numbers = text[1:-1] if bracketed else text
+    if not _PLAIN_NUMBERS.fullmatch(numbers):
+        return None
+    return np.array(list(map(float, numbers.split(","))) if bracketed or "," in text else float(text))
+
+
+def _not_an_input(word: str) -> UsageError:
+    if re.fullmatch(r"-[A-Za-z][\w-]*(=.*)?", word):
+        hint = did_you_mean("-" + word.partition("=")[0], BY_FLAG) or "a short option takes its value after a space"
+        return UsageError(f"there is no option {word}", hint=hint)
+    hint = "write NAME=VALUE or name a data file; put a program that has spaces in quotes"
+    if "\0" not in word and os.path.exists(word):
+        hint = f"a data file ends in one of {' '.join(ENDINGS)}; give any other as NAME=@{word}, and a program with -f"
+    return UsageError(f"{word!r} is not an input", hint=hint)
+
+
+def _require_read(name: str, wanted: Collection[str]) -> str:
     if name not in wanted:
-        reads = f"it reads {', '.join(dict.fromkeys(wanted))}" if wanted else "it reads no input"
+        reads = f"it reads {', '.join(list(wanted)[:20])}" if wanted else "it reads no input"
         raise UsageError(f"the program does not use the input {name}", hint=did_you_mean(name, wanted) or reads)
     return name
 

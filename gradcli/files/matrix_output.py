@@ -10,10 +10,9 @@ from numpy.lib import format as npy
 
 from gradcli.errors import UsageError
 from gradcli.files.destination import Sink
+from gradcli.files.npy import SPARSE_NAME_MEMBER
 from gradcli.files.text_output import Array, densely, write_columns
 from gradcli.results import Digits, Sparse
-
-SPARSE_NAME_MEMBER = "_name"  # beside SciPy's members of a sparse .npz: the result's name
 
 
 def write_npy(sink: Any, name: str, result: Array) -> None:

@@ -1,0 +1,70 @@
+"""What every reader needs to make an array that it has not seen yet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.errors import UsageError
+from gradcli.functions.arguments import DTYPES
+
+
+def supported(dtype: np.dtype, where: str) -> np.dtype:
+    """The dtype in this machine's byte order."""
+    if dtype.hasobject:
+        raise UsageError(
+            f"{where} holds pickled Python objects, which are never loaded", hint="save an array of numbers"
+        )
+    if dtype.name not in DTYPES:
+        hint = "save it as float16/32/64, complex64/128, integers or bool"
+        raise UsageError(f"{where} has the dtype {dtype}, which is not supported", hint=hint)
+    return DTYPES[dtype.name]
+
+
+def require_room(shape: Sequence[Any], dtype: np.dtype, where: str) -> None:
+    """Refuse a declared shape that is nonsense, or too large, before anything is allocated."""
+    if not all(type(size) is int and size >= 0 for size in shape) or prod(filter(None, shape)) >= 1 << 58:
+        raise UsageError(f"{where} declares the impossible shape {tuple(shape)}")
+    if len(shape) > limits.AXES:
+        raise UsageError(f"{where} has {len(shape)} axes; the limit is {limits.AXES}")
+    limits.require_memory(prod(shape) * dtype.itemsize, f"{where}, of shape {tuple(shape)},")
+
+
+def from_coordinates(
+    shape: Sequence[Any], row: np.ndarray, col: np.ndarray, data: np.ndarray, where: str
+) -> np.ndarray:
+    """A sparse matrix as the dense array that programs take. Repeated entries add up, as in SciPy."""
+    require_room(shape, data.dtype, f"the sparse matrix in {where}")
+    if len(shape) != 2 or data.ndim != 1 or not row.shape == col.shape == data.shape:
+        raise UsageError(f"{where} is not a sparse matrix: it needs two sizes, and a row and column for each entry")
+    for places, size in zip((row, col), shape):
+        if places.dtype.kind not in "iuf" or not np.all((places >= 0) & (places < size) & (places == places.round())):
+            raise UsageError(f"{where} has an entry outside its shape {tuple(shape)}")
+    dense = np.zeros(shape, data.dtype)
+    np.add.at(dense, (row.astype(np.intp), col.astype(np.intp)), data)
+    return dense
+
+
+def as_declared(array: np.ndarray, shape: Sequence[Any] | None, dtype_name: Any, where: str) -> np.ndarray:
+    """Numbers read from our own text or JSON, with the dtype and shape written beside them."""
+    if not isinstance(dtype_name, str) or dtype_name not in DTYPES:
+        raise UsageError(f"{where} declares the dtype {dtype_name!r}, which is not supported")
+    dtype = DTYPES[dtype_name]
+    if shape is not None:
+        require_room(shape, dtype, where)
+        if array.size != prod(shape) or (array.size and array.ndim > 1 and array.shape[-1:] != (1, *shape)[-1:]):
+            raise UsageError(
+                f"{where} declares the shape {tuple(shape)}, but holds {array.size:,} numbers {array.shape}"
+            )
+        array = array.reshape(shape)
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise UsageError(f"{where} declares the dtype {dtype}, but holds complex numbers")
+    with np.errstate(all="ignore"):
+        typed = array.astype(dtype, copy=False)
+    if np.any(np.isfinite(array) & ~np.isfinite(typed) if dtype.kind in "fc" else typed != array):
+        raise UsageError(f"{where} declares the dtype {dtype}, which cannot hold its numbers")
+    return typed

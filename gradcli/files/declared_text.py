@@ -1,0 +1,51 @@
+"""Reading back our own text output, where a `# name shape dtype` line stands over each array."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gradcli.errors import UsageError
+from gradcli.files.arrays import as_declared, from_coordinates
+
+_DECLARATION = re.compile(
+    r"# (\w+) \(((?:[0-9]{1,30}, ?)*[0-9]{0,30})\) (bool|(?:float|complex|u?int)[0-9]+)( sparse)? *$", re.MULTILINE
+)
+_WIDEST = {"c": np.complex128, "i": np.int64, "u": np.uint64}
+
+
+def declared_members(text: str, where: str) -> dict[str, Callable[[], np.ndarray]]:
+    """A loader for each array; none if the text is not ours."""
+    found = [match for match in _DECLARATION.finditer(text) if text[match.start() - 1 : match.start()] in ("", "\n")]
+    if found and any(line.strip() and not line.startswith("#") for line in text[: found[0].start()].split("\n")):
+        raise UsageError(f"{where} has other text above the array {found[0][1]}", hint="keep one array to a file")
+    loaders: dict[str, Callable[[], np.ndarray]] = {}
+    for match, end in zip(found, [*(match.start() for match in found[1:]), len(text)]):
+        if match[1] in loaders:
+            raise UsageError(f"{where} holds several arrays named {match[1]}")
+        loaders[match[1]] = partial(_array, match, end, where)
+    return loaders
+
+
+def _array(declaration: re.Match[str], end: int, where: str) -> np.ndarray:
+    name, sizes, dtype, sparse = declaration.groups()
+    text = declaration.string
+    first_line = text.count("\n", 0, declaration.start()) + 1
+    where = f"{where}, line {first_line}: {name}"
+    shape = [int(size) for size in re.findall("[0-9]+", sizes)]
+    body = text[declaration.end() : end].replace(",", " ").split("\n")
+    widest = _WIDEST.get(dtype[0], np.float64)
+    rows = np.empty((0, 3), widest)
+    if any(line.strip() and not line.lstrip().startswith("#") for line in body):
+        try:
+            rows = np.loadtxt(body, widest, ndmin=2)
+        except ValueError as error:
+            raise UsageError(f"{where} is damaged: {str(error).partition(';')[0]}") from None
+    if not sparse:
+        return as_declared(rows if len(shape) > 1 else rows.reshape(-1), shape, dtype, where)
+    if rows.shape[1] != 3:
+        raise UsageError(f"{where} is sparse, so each line needs a row, a column and a value")
+    return from_coordinates(shape, rows[:, 0].real, rows[:, 1].real, as_declared(rows[:, 2], None, dtype, where), where)

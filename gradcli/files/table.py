@@ -1,0 +1,215 @@
+"""The numbers of a text table. NumPy's parser reads a tidy body; any other is read cell by cell, and told by line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from gradcli.errors import UsageError, did_you_mean
+from gradcli.files.naming import TableOptions
+from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
+from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, find_layout, is_comment, rows_of
+
+_SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_ODD_SPACE = re.compile(r"[^\S \t\n]")
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+
+class Table:
+    """`names` are the headings that will be asked for; they help to tell the headings from a title."""
+
+    def __init__(self, text: str, options: TableOptions, names: Collection[str], where: str) -> None:
+        self.text, self.options, self.where = text, options, where
+        self.lines = text.split("\n")
+        self.layout = find_layout(self.lines, options, {name.casefold() for name in names}, where)
+        self.headings = self.layout.headings
+
+    def position_of(self, name: str, taken: Collection[str] = ()) -> int | None:
+        """The column headed `name`, exactly or else in another letter case. Headings in `taken` match only exactly."""
+        found = [at for at, heading in enumerate(self.headings) if heading == name] or [
+            at for at, text in enumerate(self.headings) if text.casefold() == name.casefold() and text not in taken
+        ]
+        if len(found) > 1:
+            hint = f"choose by position, counted from 0, as {self.where}:{found[0]}"
+            columns = " and ".join(str(at + 1) for at in found)
+            raise UsageError(f"{self.where}: the heading {name} is ambiguous: it fits columns {columns}", hint=hint)
+        return found[0] if found else None
+
+    def column(self, key: str) -> np.ndarray:
+        """One column, by heading or position."""
+        position, width = self.position_of(key), self.layout.width
+        if position is None and re.fullmatch(r"-?[0-9]{1,9}", key) and -width <= int(key) < width:
+            position = int(key) % width
+        if position is None:
+            hint = did_you_mean(key, self.headings) or self.contents()
+            raise UsageError(f"{self.where} has no column {key!r}", hint=hint)
+        return self.columns([position])[0]
+
+    def contents(self) -> str:
+        if self.headings:
+            return f"the headings of {self.where} are {', '.join(self.headings[:20])}"
+        return f"{self.where} has no headings; its columns are {self.where}:0 to {self.where}:{self.layout.width - 1}"
+
+    def whole(self) -> np.ndarray:
+        """Every column: a matrix, or a vector if there is one row or column. A lone number is a scalar."""
+        filled = {at for row in self.layout.sample for at, cell in enumerate(row.cells) if cell}
+        positions = [at for at in range(self.layout.width) if at in filled or self._heading(at)]
+        if len(positions) < self.layout.width:  # a margin of empty columns must be empty all the way down
+            filled = {at for row in self._rows() for at, cell in enumerate(row.cells) if cell}
+            positions = sorted(filled.union(positions).intersection(range(self.layout.width))) or [0]
+        if self.headings and not self._heading(positions[0]):
+            hint = f"if it only numbers the rows, save the table without it, or name a column, as {self.where}:NAME"
+            raise UsageError(f"{self.where}: column {positions[0] + 1} has no heading, and the others do", hint=hint)
+        matrix = self._tidy(positions)
+        matrix = np.column_stack(self._cell_by_cell(positions, True)) if matrix is None else matrix
+        if matrix.size == 1 and not self.headings:
+            return matrix.reshape(())
+        return matrix.reshape(-1) if 1 in matrix.shape else matrix
+
+    def columns(self, positions: Sequence[int]) -> list[np.ndarray]:
+        matrix = self._tidy(positions)
+        return self._cell_by_cell(positions, False) if matrix is None else [column.copy() for column in matrix.T]
+
+    def _heading(self, position: int) -> str:
+        return self.headings[position] if position < len(self.headings) else ""
+
+    def _tidy(self, positions: Sequence[int]) -> np.ndarray | None:
+        """These columns, if every line is a full row of plain numbers in them. Never differs from `_cell_by_cell`."""
+        delimiter, width = self.layout.delimiter, self.layout.width
+        decimal = self.options.decimal or self._proven_mark(self.layout.sample, positions)
+        if decimal is None and delimiter == ";" and "." in self.text:
+            return None
+        if delimiter == SPACES and ('"' in self.text or not self.text.isascii() and _ODD_SPACE.search(self.text)):
+            return None
+        if decimal == delimiter:
+            return None
+        # With decimal commas a point must not pass for a decimal mark, so it becomes something unreadable.
+        lines = self.text.replace(".", "!").replace(",", ".").split("\n") if decimal == "," else self.lines
+        end = len(lines)
+        while not lines[end - 1].strip(delimiter + " \t") or is_comment(lines[end - 1]):
+            end -= 1
+        body = lines[self.layout.start : end]
+        if self._has_summary(self.lines[end - 1]) or body[-1].count('"') % 2:
+            return None
+        if self.text.find("#", sum(map(len, self.lines[: self.layout.start])) + self.layout.start) >= 0:
+            if self._has_labels_first():
+                return None
+            body = [line for line in body if "#" not in line or not is_comment(line)]
+        if delimiter != SPACES and '"' not in body[0]:  # rows may all end in empty cells
+            width = max(width, body[0].count(delimiter) + 1)
+        every = list(positions) == list(range(width))
+        fields = np.dtype(float if every else [(str(at), float if at in positions else "U1") for at in range(width)])
+        try:
+            rows = np.loadtxt(body, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=1 + every)
+        except ValueError:
+            return None
+        if len(rows) != len(body) and len(rows) != len(body) - body.count(""):  # a quote swallowed some lines
+            return None
+        if every:
+            return rows if rows.shape[1] == width else None
+        if any((rows[str(at)] != "").any() for at in range(self.layout.width, width)):
+            return None
+        return np.column_stack([rows[str(at)] for at in positions])
+
+    def _has_labels_first(self) -> bool:
+        return 0 not in self.layout.numeric
+
+    def _has_summary(self, line: str) -> bool:
+        return any(_SUMMARY.fullmatch(cell.strip(' "')) for cell in line.split(self.layout.delimiter))
+
+    def _proven_mark(self, rows: Sequence[Row], positions: Sequence[int]) -> str | None:
+        """The decimal mark that some cell proves: a cell of these columns, else of another column of numbers."""
+        for among in (positions, sorted(self.layout.numeric.difference(positions))):
+            for _, cells in rows:
+                for at in among:
+                    if at < len(cells) and (mark := decimal_mark_of(cells[at])):
+                        return mark
+        return None
+
+    def _rows(self) -> Iterator[Row]:
+        return rows_of(self.lines, self.layout.start, self.layout.delimiter, self.where)
+
+    def _checked_rows(self) -> list[Row]:
+        rows, layout = list(self._rows()), self.layout
+        while len(rows) > 1 and self._is_footnote(rows[-1], rows):
+            rows.pop()
+        # A short row may leave out trailing notes, but where spaces separate cells, any of them may be the gap.
+        least = layout.width if layout.delimiter == SPACES else min(layout.width, max(layout.numeric, default=0) + 1)
+        for line, cells in rows:
+            if len(cells) > layout.width or (len(cells) < least and self._count_cells(line) < least):
+                above = "the headings have" if self.headings else f"line {layout.start + 1} has"
+                hint = SKIP_HINT if line <= layout.start + 2 else None
+                if layout.delimiter == ",":
+                    hint = "a cell that holds a comma needs quotes; for a column of decimal commas, use --decimal ,"
+                cells_found = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
+                raise UsageError(f"{self.where}, line {line}: {cells_found}, but {above} {layout.width}", hint=hint)
+        if len(rows) > 2 and self._has_summary(self.lines[rows[-1].line - 1]):
+            if not any(self._has_summary(self.lines[row.line - 1]) for row in rows[:-1][-50:]):
+                hint = "remove that row, or start it with #; if it is data, give it another label"
+                raise UsageError(f"{self.where}, line {rows[-1].line}: the last row looks like a summary", hint=hint)
+        if self._has_labels_first():
+            self._require_no_hidden_row()
+        return rows
+
+    def _count_cells(self, line: int) -> int:
+        return 0 if self.layout.delimiter == SPACES else self.lines[line - 1].count(self.layout.delimiter) + 1
+
+    def _is_footnote(self, row: Row, rows: list[Row]) -> bool:
+        """Words alone at the end, set off from the numbers by an empty line or by being too few to be a row."""
+        if any(map(stands_for_a_number, filter(None, row.cells))) and len(row.cells) <= self.layout.width:
+            return False
+        if 2 * sum(map(is_number, row.cells)) >= len(row.cells) or not any(row.cells):
+            return False
+        set_off = row.line > rows[-2].line + 1
+        return set_off or (len(row.cells) == 1 < self.layout.width and not self._has_labels_first())
+
+    def _require_no_hidden_row(self) -> None:
+        """Where rows begin with a label, `#3,1.5,2` may be one of them."""
+        above = max((at + 1 for at in range(self.layout.start) if not is_comment(self.lines[at])), default=0)
+        for number, line in enumerate(islice(self.lines, above, None), above + 1):
+            if "#" in line and is_comment(line) and not line.lstrip().startswith("# "):
+                cells = next(rows_of([line.replace("#", "_", 1)], 0, self.layout.delimiter, self.where)).cells
+                if self.layout.numeric and all(at < len(cells) and is_number(cells[at]) for at in self.layout.numeric):
+                    hint = "put the label in quotes, or a space after the # of a comment"
+                    raise UsageError(f"{self.where}, line {number}: is this a comment, or a row?", hint=hint)
+
+    def _cell_by_cell(self, positions: Sequence[int], whole: bool) -> list[np.ndarray]:
+        rows = self._checked_rows()
+        told = self.options.decimal
+        decimal = told or self._proven_mark(rows, positions)
+        # 1,234 is read only where its mark is known to be the decimal one, or to group thousands in other cells.
+        doubtful = {".", ","} - {decimal or ("" if self.layout.delimiter == ";" else ".")}
+        if told or (decimal and self._groups_thousands(rows, positions, decimal)):
+            doubtful = set()
+        columns: list[list[Number]] = [[] for _ in positions]
+        for line, cells in rows:
+            for at, column in zip(positions, columns):
+                cell = cells[at] if at < len(cells) else ""
+                number = number_in(cell, decimal or ".")
+                if number is None or (cell[-4:-3] in doubtful and reads_either_way(cell)):
+                    raise self._bad_cell(line, at, cell, decimal or ".", whole)
+                column.append(number)
+        return [np.array(column) for column in columns]
+
+    def _groups_thousands(self, rows: Sequence[Row], positions: Sequence[int], decimal: str) -> bool:
+        other = "." if decimal == "," else ","
+        cells = (cells[at] for _, cells in rows for at in positions if at < len(cells))
+        return any(other in cell and decimal_mark_of(cell) == decimal for cell in cells)
+
+    def _bad_cell(self, line: int, at: int, cell: str, decimal: str, whole: bool) -> UsageError:
+        place = f"{self.where}, line {line}, column {at + 1}" + f" ({self._heading(at)})" * bool(self._heading(at))
+        if not cell:
+            return UsageError(f"{place}: the cell is empty", hint="fill it in, write nan, or remove the row")
+        if reads_either_way(cell):
+            hint = "say which mark is the decimal one, with --decimal , or --decimal ."
+            return UsageError(f"{place}: {cell} is ambiguous: its mark may group thousands", hint=hint)
+        if is_number(cell):
+            mark = f"the table's decimal mark is a {_MARK_NAMES[decimal]}"
+            return UsageError(f"{place}: {cell} is not a number where {mark}", hint="use one decimal mark throughout")
+        advice = SKIP_HINT if line <= self.layout.start + 3 and not stands_for_a_number(cell) else None
+        if whole and at not in self.layout.numeric and self.layout.width > 1:
+            advice = f"name a column of numbers, as {self.where}:NAME"
+        return UsageError(f"{place}: {cell[:40]!r} is not a number", hint=advice)

@@ -1,0 +1,252 @@
+"""Finding how a text table is laid out, from its first lines: the delimiter, the headings, where the numbers start."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from gradcli.errors import UsageError
+from gradcli.files.naming import TableOptions
+from gradcli.files.numerals import is_number, number_in, stands_for_a_number
+
+SPACES = " "  # as a delimiter: any run of spaces and tabs
+_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # where several explain the lines equally well, the first wins
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
+_SPACED_CELL = re.compile(r'"([^"]*)"(?![^ \t])|([^ \t]+)')
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|NV\b|#+ *[,;\t|])")
+_REMARK_AFTER_NUMBER = re.compile(r"(?<=[0-9.])[ \t]+#.*")
+_UNIT = re.compile(r"|\[.*\]|\(.*\)")
+_RULE = re.compile(r"[-=_+|: \t]*[-=_]{3}[-=_+|: \t]*")
+SKIP_HINT = "if the table starts lower down, drop the lines above it with --skip-rows N"
+
+
+class Row(NamedTuple):
+    line: int  # from 1
+    cells: list[str]  # less the empty ones at the end
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    headings: list[str]  # empty if there are none
+    width: int
+    start: int  # how many lines come before the first row of numbers
+    numeric: set[int]  # the columns that hold numbers
+    sample: list[Row]  # the first rows of numbers
+
+
+def is_comment(line: str) -> bool:
+    line = line.lstrip()
+    return line.startswith("#") and not _SPREADSHEET_ERROR.match(line)
+
+
+def rows_of(lines: Sequence[str], start: int, delimiter: str, where: str) -> Iterator[Row]:
+    """The rows that have anything in them, after the first `start` lines."""
+    kept = ("" if "#" in line and is_comment(line) else line for line in islice(lines, start, None))
+    if delimiter == SPACES:
+        for number, line in enumerate(kept, start + 1):
+            if cells := [quoted or bare for quoted, bare in _SPACED_CELL.findall(_REMARK_AFTER_NUMBER.sub("", line))]:
+                yield Row(number, cells)
+        return
+    reader = csv.reader((line.rstrip(" ") for line in kept), delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = start + 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while len(cells) > 1 and not cells[-1]:
+                cells.pop()
+            if any(cells):
+                cells[-1] = _REMARK_AFTER_NUMBER.sub("", cells[-1]) if "#" in cells[-1] else cells[-1]
+                yield Row(number, cells)
+            elif len(raw) == 1 and '"' in lines[number - 1]:  # how a missing value is saved in a lone column
+                yield Row(number, [""])
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{where}, line {number}: badly quoted or overlong cell ({error})") from None
+
+
+def _head(lines: Sequence[str], start: int) -> Sequence[str]:
+    """The file's lines, up to a number of them that tells its layout."""
+    rows = characters = 0
+    for end in range(start, len(lines)):
+        if lines[end].strip(" \t,;|") and not is_comment(lines[end]):
+            rows, characters = rows + 1, characters + len(lines[end])
+            if rows > _SAMPLE_ROWS or (rows > 8 and characters > _SAMPLE_CHARACTERS):
+                return lines[:end]
+    return lines
+
+
+def _digits_explained(head: Sequence[str], start: int, delimiter: str, decimal: str | None) -> int:
+    """How many digits fall in cells that are numbers, when the lines are cut at this delimiter."""
+    digits = 0
+    with suppress(UsageError):
+        for _, cells in rows_of(head, start, delimiter, ""):
+            numbers = [cell for cell in cells if is_number(cell)]
+            if delimiter == SPACES and len(numbers) < len(cells) and decimal != ",":
+                numbers = [cell for cell in numbers if "," not in cell]  # `Sample 1,5` is a name and a number
+            digits += sum(max(1, sum(map(str.isdigit, cell))) for cell in numbers)
+    return digits
+
+
+def _delimiter(head: Sequence[str], start: int, decimal: str | None) -> str:
+    text = "\n".join(line for line in head[start:] if not is_comment(line))
+    present = [mark for mark in _DELIMITERS if mark in text or mark == SPACES]
+    if decimal == "," and "," in present:
+        present.append(present.pop(present.index(",")))
+    if len(present) == 1:
+        return present[0]
+    # A mark that only a title holds explains a lone column as well as any other, but cuts none of its rows.
+    last = text.rstrip().rpartition("\n")[2]
+    return max(present, key=lambda mark: (_digits_explained(head, start, mark, decimal), mark in last))
+
+
+def _sample(head: Sequence[str], lines: Sequence[str], start: int, delimiter: str, where: str) -> list[Row]:
+    rows = []
+    for row in rows_of(lines, start, delimiter, where):
+        if row.line > len(head):
+            break
+        if not _RULE.fullmatch(lines[row.line - 1]):
+            rows.append(row)
+    return rows
+
+
+def _is_words(row: Row) -> bool:
+    """Whether a row can be a title or the headings: it has no number, and is not just numbers gone wrong."""
+    return not any(map(is_number, row.cells)) and not all(map(stands_for_a_number, filter(None, row.cells)))
+
+
+def _as_headings(line: str, cells: list[str], delimiter: str, width: int) -> list[str]:
+    """The cells of a line of headings, which is often spaced more freely than the numbers under it."""
+    if len(cells) == width or (delimiter != SPACES and len(cells) > 1):
+        return cells
+    words = line.split()
+    readings = [re.split(r"\s{2,}|\t", line.strip()), re.split(r"\s*[,;]\s*", line.strip())]
+    if delimiter == SPACES:
+        readings += [[line.strip()], words[1:] if words and words[0].endswith(":") else words]
+    return next((reading for reading in readings if len(reading) == width), cells)
+
+
+def _commented_headings(lines: Sequence[str], start: int, end: int, delimiter: str, width: int) -> list[str]:
+    comments = [line.strip().lstrip("#").strip() for line in lines[start:end] if is_comment(line)]
+    with suppress(UsageError):
+        for line in list(filter(None, comments))[-1:]:
+            for mark in (delimiter, SPACES):
+                for row in rows_of([line], 0, mark, ""):
+                    if len(cells := _as_headings(line, row.cells, mark, width)) == width and _is_words(row):
+                        return cells
+    return []
+
+
+class _Finder:
+    def __init__(self, lines: Sequence[str], start: int, delimiter: str, rows: list[Row], where: str) -> None:
+        self.lines, self.start, self.delimiter, self.rows, self.where = lines, start, delimiter, rows, where
+        numbered = [row for row in rows if any(map(is_number, row.cells))] or rows[-1:]
+        self.width = Counter(len(row.cells) for row in reversed(numbered)).most_common(1)[0][0]
+        typical = [row for row in numbered if len(row.cells) == self.width]
+        counts = Counter(column for row in typical for column, cell in enumerate(row.cells) if is_number(cell))
+        self.numeric = {column for column, count in counts.items() if 2 * count >= len(typical)}
+
+    def is_data(self, row: Row) -> bool:
+        """Whether a row is plainly one of the table's: a number, and no word where numbers belong."""
+        cells = row.cells
+        if all(map(is_number, filter(None, cells))):
+            return True
+        if len(cells) <= max(self.numeric, default=0) or not any(map(is_number, cells)):
+            return len(cells) == self.width and not _is_words(row) and not any(map(is_number, cells))
+        return all(not cells[column] or stands_for_a_number(cells[column]) for column in self.numeric)
+
+    def headings(self, row: Row) -> list[str]:
+        return _as_headings(self.lines[row.line - 1], row.cells, self.delimiter, self.width)
+
+    def heading_row(self, names: Collection[str]) -> Row | None:
+        """The row that has the names asked for; else the last row of words, of the table's width, over the numbers."""
+        first = next((at for at, row in enumerate(self.rows) if self.is_data(row)), len(self.rows) - 1)
+        above = self.rows[: first + 1]
+        named = {row.line: len({cell.casefold() for cell in self.headings(row)}.intersection(names)) for row in above}
+        words = [row for row in above if _is_words(row)]
+        fitting = [row for row in words if len(self.headings(row)) >= self.width and self.delimiter != SPACES]
+        fitting = fitting or [row for row in words if len(self.headings(row)) == self.width]
+        fitting = [row for row in fitting if not all(map(_UNIT.fullmatch, row.cells))]
+        by_name = [row for row in above if named[row.line] and (row in fitting or self.may_head(row, named[row.line]))]
+        if by_name:
+            return max(by_name, key=lambda row: (row in fitting, named[row.line], row.line))
+        return fitting[-1] if fitting else None
+
+    def may_head(self, row: Row, matches: int) -> bool:
+        """Whether an odd row that holds some of the names asked for is the headings, and not a sentence."""
+        return self.delimiter != SPACES or len(self.headings(row)) == self.width or matches == len(row.cells)
+
+    def layout(self, names: Collection[str]) -> Layout:
+        heading = self.heading_row(names)
+        if heading is not None:
+            headings = self.headings(heading)
+            body = [row for row in self.rows if row.line > heading.line]
+            if body and all(map(_UNIT.fullmatch, body[0].cells)) and any(body[0].cells) and _is_words(body[0]):
+                del body[0]
+        else:
+            body = self.rows[next((at for at, row in enumerate(self.rows) if self.opens_body(row)), len(self.rows)) :]
+            headings = []
+        if not body:
+            raise UsageError(f"{self.where} has no rows of numbers")
+        if heading is None:
+            self.require_no_stray_headings(body[0])
+            headings = _commented_headings(self.lines, self.start, body[0].line, self.delimiter, self.width)
+        width = len(headings) or len(body[0].cells)
+        if not headings and self.delimiter != SPACES:  # empty cells at the end of the first row count
+            width = max(width, min(self.width, self.lines[body[0].line - 1].count(self.delimiter) + 1))
+        return Layout(self.delimiter, headings, width, body[0].line - 1, self.numeric, body)
+
+    def opens_body(self, row: Row) -> bool:
+        """With no headings to end the titles, a row that may be a damaged row of numbers must not pass for one."""
+        numbers = sum(map(is_number, row.cells))
+        return self.is_data(row) or (numbers > 0 and (len(row.cells) == self.width or 2 * numbers > len(row.cells)))
+
+    def require_no_stray_headings(self, first: Row) -> None:
+        for row in self.rows:
+            if row.line == first.line - 1 and len(row.cells) > 1 and self.delimiter != SPACES:
+                raise UsageError(
+                    f"{self.where}, line {row.line}: {len(row.cells)} headings over rows of {self.width} cells",
+                    hint=f"if that line is a title, use --skip-rows {row.line}; else see --delimiter and --decimal",
+                )
+
+
+def _is_one_column(layout: Layout, lines: Sequence[str]) -> bool:
+    """Whether lines that were cut in two, such as `1,5` or `12 500`, are single numbers under a single heading."""
+    cut = any(len(row.cells) > 1 for row in layout.sample)
+    return cut and len(layout.headings) == 1 and all(is_number(lines[row.line - 1].strip()) for row in layout.sample)
+
+
+def _require_two_columns_meant(layout: Layout, lines: Sequence[str], rows: list[Row], where: str) -> None:
+    texts = {row.line: lines[row.line - 1].strip() for row in layout.sample}
+    if layout.headings or not all(map(is_number, texts.values())) or layout.width == 1:
+        return
+    under_one_word = any(row.line == layout.start and len(row.cells) == 1 for row in rows)
+    for line, text in texts.items():
+        if (under_one_word and layout.delimiter == ",") or re.search(r"[, ]0[0-9]", text):
+            one = "--decimal ," if number_in(text, ".") is None else "--delimiter ';' with --decimal , or --decimal ."
+            several = "--delimiter " + ("space" if layout.delimiter == SPACES else layout.delimiter)
+            hint = f"for one number a line use {one}; for columns use {several}"
+            raise UsageError(f"{where}, line {line}: {text} is ambiguous: one number, or several?", hint=hint)
+
+
+def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[str], where: str) -> Layout:
+    """`names` are the headings that the caller looks for, case-folded."""
+    start, told = min(options.skip_rows, len(lines)), options.delimiter
+    if start < len(lines) and re.fullmatch(r'"?sep=[^"\w]"?', lines[start]):  # a spreadsheet's own declaration
+        start, told = start + 1, told or lines[start].strip('"')[4]
+    head = _head(lines, start)
+    delimiter = told or _delimiter(head, start, options.decimal)
+    if not (rows := _sample(head, lines, start, delimiter, where)):
+        raise UsageError(
+            f"{where} has no rows of numbers" + f" after line {options.skip_rows}" * bool(options.skip_rows)
+        )
+    layout = _Finder(lines, start, delimiter, rows, where).layout(names)
+    if not told and delimiter in (",", SPACES):
+        if _is_one_column(layout, lines):
+            return find_layout(lines, options._replace(delimiter=";"), names, where)
+        _require_two_columns_meant(layout, lines, rows, where)
+    return layout
