@@ -28,7 +28,8 @@ def warn(notices: Iterable[Notice]) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("gradcli."):
         level, frame = level + 1, frame.f_back
     for notice in notices:
-        warning = NumericalWarning(describe(f"{notice.code}: {notice.message}", notice.span, None))
+        span = notice.span if notice.span and notice.span.text != notice.span.source else None
+        warning = NumericalWarning(describe(f"{notice.code}: {notice.message}", span, None))
         warning.code = notice.code
         warnings.warn(warning, stacklevel=level)
 

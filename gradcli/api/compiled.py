@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.api.arrays import SUPPORTED, handed_over, host_array, is_python_number, warn
+from gradcli.api.caches import remember
 from gradcli.backends.interface import Settings
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.graph.node import Workspace
@@ -17,7 +18,6 @@ from gradcli.runtime.executable import Executable
 
 BACKENDS = ("auto", "numpy", "native", "cuda")
 EXPECTED_CALLS = 1000
-KEPT_SIGNATURES, KEPT_VARIANTS = 64, 8
 
 
 def settings_for(backend: Any, threads: Any) -> Settings:
@@ -27,13 +27,6 @@ def settings_for(backend: Any, threads: Any) -> Settings:
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 1024):
         raise UsageError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
     return Settings(backend, threads=threads, repeats=EXPECTED_CALLS, exact=False)
-
-
-def remember(cache: dict[Any, list[Any]], key: Any, variant: Any, signatures: int = KEPT_SIGNATURES) -> None:
-    """Keep a variant for a signature. The oldest variants and signatures make room."""
-    cache[key] = [variant, *cache.pop(key, [])][:KEPT_VARIANTS]
-    if len(cache) > signatures:
-        del cache[next(iter(cache))]
 
 
 def _on_host(array: Any) -> Any:

@@ -1,0 +1,299 @@
+"""Reverse passes over the tape: `grad` and `Tensor.backward`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcli.api.arrays import warn
+from gradcli.api.capture import as_recorded, by_serial, history, join, same
+from gradcli.api.operation import Flags, Kind, kind_of, watchful
+from gradcli.api.rows import RowSparse, row_sparse
+from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
+from gradcli.api.tensor import Tensor, Unknown, apply, as_tensor, call, call_on, make, zeros_like
+from gradcli.backends.numpy_backend import all_finite
+from gradcli.derive.products import as_seed
+from gradcli.errors import UsageError
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import placeholder
+from gradcli.ops.markers import STOP_GRADIENT
+from gradcli.ops.shapes import voids_like
+
+_ONLY: Flags = (True,)
+
+
+def _freed() -> UsageError:
+    return UsageError(
+        "the graph was freed by an earlier backward pass, so it cannot be used again",
+        hint="pass retain_graph=True to that pass, or compute the result again",
+    )
+
+
+class Route:
+    """The entries that a gradient passes through, latest first, each with the inputs that it passes to.
+
+    With no `targets`, those become the tensors on the way that keep a gradient.
+    """
+
+    def __init__(self, outputs: Sequence[Tensor], targets: Sequence[Tensor] | None, stops: Collection[int] = ()):
+        self.seen: set[int] = set()
+        self.horizon = 0
+        self.targets = list(targets or ())
+        self.stops = stops
+        entries = self._reachable(outputs, targets)
+        self.steps: list[tuple[Entry, Any]] = (
+            [(entry, entry.needs) for entry in reversed(entries)] if targets is None else self._to_targets(entries)
+        )
+
+    def _reachable(self, outputs: Sequence[Tensor], targets: Sequence[Tensor] | None) -> list[Entry]:
+        seen, stops = self.seen, self.stops
+        earliest = min([x._serial for x in targets or ()], default=-1)
+        entries: set[Entry] = set()
+        pending = [y for y in outputs if y._requires]
+        while pending:
+            x = pending.pop()
+            serial, entry = x._serial, x._entry
+            if serial in seen:
+                continue
+            seen.add(serial)
+            if x._keeps_grad and targets is None:
+                self.targets.append(x)
+            if entry is None or entry in entries:
+                continue
+            if entry.freed or entry.serial <= earliest or serial in stops:
+                self._require_needless(x, entry, targets)
+                self.horizon = max(self.horizon, entry.serial)
+            elif entry.needs and True in entry.needs:
+                entries.add(entry)
+                pending += (
+                    [y for y, flag in zip(entry.inputs, entry.needs) if flag] if False in entry.needs else entry.inputs
+                )
+        return sorted(entries, key=by_serial)
+
+    def _require_needless(self, x: Tensor, entry: Entry, targets: Sequence[Tensor] | None) -> None:
+        if not entry.freed or x._serial in self.stops:
+            return
+        if targets is None or any(t._serial < entry.serial and entry.freed.may_hold(t._serial) for t in targets):
+            raise _freed()
+
+    def _to_targets(self, entries: list[Entry]) -> list[tuple[Entry, Any]]:
+        leads = {x._serial for x in self.targets}
+        steps = []
+        for entry in entries:
+            needs = tuple([flag and x._serial in leads for x, flag in zip(entry.inputs, entry.needs or ())])
+            if True in needs:
+                steps.append((entry, needs))
+                leads.update(s for s in range(entry.serial, entry.serial + len(entry.op.kinds)) if s not in self.stops)
+        return steps[::-1]
+
+    def cotangents(self, entry: Entry, totals: dict[int, Any]) -> tuple[list[Any], Flags]:
+        """The cotangents that have reached an entry's outputs, and which outputs those are."""
+        serials = range(entry.serial, entry.serial + len(entry.op.kinds))
+        given = tuple([serial in totals and serial not in self.stops for serial in serials])
+        return [totals[serial] for serial, flag in zip(serials, given) if flag], given
+
+    def free(self) -> None:
+        ancestry = Ancestry(self.seen, self.horizon)
+        for entry, _ in self.steps:
+            entry.freed, entry.inputs, entry.arrays = ancestry, (), []
+
+
+def _as_cotangent(given: Node, shape: tuple[int, ...], dtype: str) -> Node:
+    return as_seed(given, placeholder(shape, dtype), "cotangent")
+
+
+def _seed(y: Tensor, given: Any) -> Tensor:
+    if given is None:
+        ones = np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1)
+        return make(ones, kind_of(ones))
+    return call("the cotangent", _as_cotangent, as_tensor(given, "a cotangent"), y.shape, y.dtype)
+
+
+def _on_arrays(route: Route, seeds: Sequence[tuple[Tensor, Tensor]]) -> list[Any]:
+    """Each target's gradient as an array or a row-sparse tensor, or None. Nothing is recorded."""
+    totals: dict[int, Any] = {}
+    for y, seed in seeds:
+        totals[y._serial] = totals[y._serial] + seed._data if y._serial in totals else seed._data
+    kept = {x._serial for x in route.targets}
+    lookups: dict[int, RowSparse] = {}
+    for entry, needs in route.steps:
+        op, serial, inputs = entry.op, entry.serial, entry.inputs
+        if len(op.kinds) > 1:
+            cotangents, given = route.cotangents(entry, totals)
+        elif serial in totals:
+            cotangents, given = [totals[serial] if serial in kept else totals.pop(serial)], _ONLY
+        else:
+            continue
+        if op.looks_up_rows and inputs[0]._entry is None:
+            rows, table = row_sparse(inputs[0], entry.arrays[1], cotangents[0]), inputs[0]._serial
+            lookups[table] = lookups[table].plus(rows) if table in lookups else rows
+        elif cotangents:
+            run, places = op.pullbacks.get((needs, given)) or op.pullback(needs, given)
+            for place, share in zip(places, run(entry.arrays + cotangents)):
+                key = inputs[place]._serial
+                totals[key] = totals[key] + share if key in totals else share
+    for table, rows in lookups.items():
+        totals[table] = rows.added_to(totals[table]) if table in totals else rows
+    return [totals.get(x._serial) for x in route.targets]
+
+
+def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -> list[Tensor | None]:
+    """Each target's gradient, computed by operations that are themselves recorded."""
+    trace = current_mode().trace or Trace("a backward pass", None)
+    totals: dict[int, Tensor] = {}
+
+    def add(x: Tensor, share: Tensor) -> None:
+        totals[x._serial] = totals[x._serial] + share if x._serial in totals else share
+
+    with in_mode(True, trace):
+        for y, cotangent in zip(outputs, given):
+            if y._requires:
+                add(y, _seed(y, cotangent))
+        for entry, needs in route.steps:
+            cotangents, flags = route.cotangents(entry, totals)
+            if cotangents:
+                vjp, places = entry.op.vjp(needs, flags)
+                shares = apply(vjp, [*map(as_recorded, entry.inputs, entry.arrays), *cotangents]) if places else []
+                for place, share in zip(places, shares):
+                    add(entry.inputs[place], share)
+        gradients = [same(totals[x._serial]) if x._serial in totals else None for x in route.targets]
+    known = [g for g in gradients if g is not None and type(g) is not Unknown]
+    if known and (trace.overflowed or not all(all_finite(g._data) for g in known)):
+        _compute_again(known)
+    return gradients
+
+
+def _compute_again(gradients: list[Tensor]) -> None:
+    """Run the whole history as one graph, which alone can tell a discarded zero from a computed one."""
+    op, inputs = join(history(gradients), [], gradients)
+    results, notices = op.run_carefully([x._data for x in inputs], explain=current_mode().trace is None)
+    for gradient, result in zip(gradients, results):
+        gradient._data = result
+    warn(notices)
+
+
+def _void_like(x: Node) -> Node:
+    return STOP_GRADIENT(voids_like(x))
+
+
+def _is_finite(gradient: Any) -> bool:
+    return gradient is None or all_finite(gradient._values if type(gradient) is RowSparse else gradient)
+
+
+def _strong(kind: Kind) -> Kind:
+    return kind_of(kind) if kind.weak else kind
+
+
+def _gradients(route: Route, outputs: Sequence[Tensor], given: Sequence[Any], create_graph: bool) -> list[Any]:
+    """A tensor for each target, or None where nothing arrived."""
+    traced = current_mode().trace is not None
+    if not create_graph and not traced:
+        seeds = [(y, _seed(y, cotangent)) for y, cotangent in zip(outputs, given)]
+        try:
+            found = watchful().run(_on_arrays, route, [(y, seed) for y, seed in seeds if y._requires])
+            if all(map(_is_finite, found)):
+                pairs = zip(found, route.targets)
+                return [g if g is None or type(g) is RowSparse else make(g, _strong(x._kind)) for g, x in pairs]
+        except FloatingPointError:
+            pass
+    gradients = _on_tensors(route, outputs, given)
+    return gradients if create_graph else [None if g is None else g.detach() for g in gradients]
+
+
+def _flags(retain_graph: Any, create_graph: Any, allow_unused: Any = False) -> bool:
+    """Whether to free the graph."""
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    for name, flag in (("create_graph", create_graph), ("retain_graph", retain_graph), ("allow_unused", allow_unused)):
+        if not isinstance(flag, bool | np.bool_):
+            raise UsageError(f"{name} must be True or False, not {flag!r}")
+    return not retain_graph
+
+
+def backward(y: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
+    refuse_in_trace("backward", "use gradcli.grad, which returns the gradients")
+    free = _flags(retain_graph, create_graph)
+    if not y._requires:
+        hint = "make the variables with requires_grad=True, and compute outside no_grad"
+        raise UsageError("this tensor was not computed from one that requires a gradient", hint=hint)
+    route = Route([y], None)
+    gradients = _gradients(route, [y], [gradient], create_graph)
+    for x, new in zip(route.targets, gradients):
+        if new is not None:
+            x._grad = new if x._grad is None else _sum(x._grad, new, create_graph)
+            x._grad._requires |= create_graph
+    if free:
+        route.free()
+
+
+def _sum(old: Tensor, new: Tensor, recording: bool) -> Tensor:
+    if type(old) is RowSparse and type(new) is RowSparse:
+        return old.plus(new)
+    with in_mode(recording, None):
+        return old + new
+
+
+def tensors_of(value: Any, what: str, containers: Any = list | tuple) -> list[Tensor]:
+    items = list(value) if isinstance(value, containers) else [value]
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise UsageError(f"{what} must be a tensor or a list of tensors, but holds {type(item).__name__}")
+    return items
+
+
+def _cotangents_for(outputs: list[Tensor], grad_outputs: Any) -> list[Any]:
+    if grad_outputs is None:
+        return [None] * len(outputs)
+    given = list(grad_outputs) if isinstance(grad_outputs, list | tuple) else [grad_outputs]
+    if len(given) != len(outputs):
+        raise UsageError(f"there are {len(outputs)} outputs, but {len(given)} grad_outputs")
+    for item in given:
+        if item is not None and not isinstance(item, Tensor | np.ndarray | np.generic):
+            raise UsageError(f"each of grad_outputs must be a tensor, an array or None, not {type(item).__name__}")
+    return given
+
+
+def require_variables(inputs: Sequence[Tensor]) -> None:
+    for place, x in enumerate(inputs):
+        if not x._requires:
+            hint = "make it with requires_grad=True, before computing from it"
+            raise UsageError(f"input {place} does not require a gradient, so its uses were not recorded", hint=hint)
+    trace = current_mode().trace
+    while trace:
+        trace.outside_variables += [x for x in inputs if x._serial < trace.start]
+        trace = trace.outer
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+    no_grad_vars: Tensor | Collection[Tensor] | None = None,
+) -> tuple[Any, ...]:
+    """The gradients of the outputs' sum, weighted by `grad_outputs`, one for each input. No `.grad` is touched.
+
+    An input that was not used gets zeros, or None with `allow_unused`. Nothing passes through `no_grad_vars`.
+    With `create_graph` the gradients can be differentiated. Unless that or `retain_graph` is set, the graph is freed.
+    """
+    ys, xs = tensors_of(outputs, "outputs"), tensors_of(inputs, "inputs")
+    if not ys or not xs:
+        raise UsageError("grad needs at least one output and one input")
+    given = _cotangents_for(ys, grad_outputs)
+    stops = [] if no_grad_vars is None else tensors_of(no_grad_vars, "no_grad_vars", list | tuple | set | frozenset)
+    free = _flags(retain_graph, create_graph, allow_unused)
+    require_variables(xs)
+    route = Route(ys, xs, {x._serial for x in stops})
+    results: list[Tensor | None] = []
+    for x, gradient in zip(xs, _gradients(route, ys, given, create_graph)):
+        if gradient is None and (x._serial in route.seen or not allow_unused):
+            gradient = call_on("grad", _void_like, x) if current_mode().trace else zeros_like(x)
+        if gradient is not None:
+            gradient._requires = bool(create_graph)
+        results.append(gradient)
+    if free and not current_mode().trace:
+        route.free()
+    return tuple(results)

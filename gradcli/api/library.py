@@ -1,0 +1,73 @@
+"""The function library on tensors, and NumPy's own functions when they are given a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from gradcli.api.tape import current_mode
+from gradcli.api.tensor import Tensor, call, eager
+from gradcli.api.trees import flatten, unflatten
+from gradcli.errors import UsageError
+from gradcli.functions.registry import FUNCTIONS
+from gradcli.lower.operators import BINARY
+
+CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf, "nan": np.nan, "newaxis": None}
+_OPERATORS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%"},
+    **{"power": "**", "matmul": "@", "bitwise_and": "&", "bitwise_or": "|", "equal": "==", "not_equal": "!="},
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+}
+_AXIS_SECOND = {"max": "max", "min": "min", "amax": "max", "amin": "min"}
+_NO_GRADIENT_TO_LOSE = ("zeros_like", "ones_like", "empty_like", "full_like")
+
+
+@cache
+def function_named(name: str) -> Callable[..., Any]:
+    record = FUNCTIONS[name]
+    function: Any = eager(name, record)
+    function.__doc__, function.__module__, function.__signature__ = record.summary, "gradcli", signature(record.build)
+    return function
+
+
+def _is_recorded(leaves: list[Any]) -> bool:
+    recording, trace = current_mode()
+    return trace is not None or (recording and any(isinstance(x, Tensor) and x._requires for x in leaves))
+
+
+def _by_numpy(function: Any, name: str, args: Any, keywords: Any) -> Any:
+    """NumPy's own answer, unless that is numbers which would silently lack their gradient."""
+    outline, leaves = flatten((args, keywords))
+    args, keywords = unflatten(outline, [x.numpy() if isinstance(x, Tensor) else x for x in leaves])
+    result = function(*args, **keywords)
+    inexact = any(getattr(y, "dtype", np.dtype(bool)).kind in "fc" for y in flatten(result)[1])
+    needed = current_mode().recording and any(isinstance(x, Tensor) and x._requires for x in leaves)
+    if inexact and needed and name not in _NO_GRADIENT_TO_LOSE:
+        hint = "use gradcli's functions; or, for the values alone, pass x.numpy()"
+        raise UsageError(f"numpy.{name} would lose the gradient of a tensor", hint=hint)
+    return result
+
+
+def numpy_ufunc(ufunc: np.ufunc, method: str, args: Any, keywords: Any) -> Any:
+    name = ufunc.__name__
+    if any(isinstance(out, Tensor) for out in (*keywords.get("out", ()), *args[: method == "at"])):
+        raise UsageError("a tensor cannot be written to")
+    if method == "__call__" and not keywords:
+        if name in _OPERATORS:
+            return call(_OPERATORS[name], BINARY[_OPERATORS[name]], *args)
+        if name in FUNCTIONS and _is_recorded(args):
+            return function_named(name)(*args)
+    return _by_numpy(getattr(ufunc, method), name, args, keywords)
+
+
+def numpy_function(function: Any, args: Any, keywords: Any) -> Any:
+    name = function.__name__
+    if name in _NO_GRADIENT_TO_LOSE or not _is_recorded(flatten((args, keywords))[1]):
+        return _by_numpy(function, name, args, keywords)
+    if name in _AXIS_SECOND and isinstance(args[0], Tensor):
+        return getattr(args[0], _AXIS_SECOND[name])(*args[1:], **keywords)
+    return function_named(name)(*args, **keywords) if name in FUNCTIONS else _by_numpy(function, name, args, keywords)

@@ -1,0 +1,188 @@
+"""A closed graph that tensors pass through: a library call, a traced function, or a derivative of either."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import cached_property, reduce
+from operator import or_
+from threading import RLock
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.api.arrays import handed_over
+from gradcli.api.caches import remember
+from gradcli.backends.interface import Settings
+from gradcli.derive.kinks import strip_markers
+from gradcli.derive.reverse import pull_back
+from gradcli.errors import Notice
+from gradcli.graph.node import Node, Shape, Workspace, workspace
+from gradcli.graph.plan import Plan, host_kernel
+from gradcli.graph.primitive import placeholder
+from gradcli.graph.walk import keeping_origin, ordered, substitute
+from gradcli.ops.markers import STOP_GRADIENT, WATCHING
+from gradcli.runtime.executable import Executable
+from gradcli.simplify.pipeline import simplify
+
+Flags = tuple[bool, ...]
+ONCE = Settings(exact=False)
+
+# NumPy keeps its error state in a context variable, and entering a context is far quicker than `np.errstate`.
+_watchful = Context()
+_watchful.run(np.seterr, all="ignore", over="raise")
+watchful = _watchful.copy
+
+
+class Kind:
+    """An array's type. Equal kinds are one object, so they hash quickly."""
+
+    __slots__ = ("shape", "dtype", "weak", "__weakref__")
+
+    def __init__(self, shape: Shape, dtype: np.dtype, weak: bool) -> None:
+        self.shape, self.dtype, self.weak = shape, dtype, weak
+
+    def placeholder(self) -> Node:
+        return placeholder(self.shape, self.dtype, self.weak)
+
+
+_kinds: WeakValueDictionary[Any, Kind] = WeakValueDictionary()
+
+
+def kind_of(array: Any, weak: bool = False) -> Kind:
+    key = (array.shape, array.dtype, weak)
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key))
+
+
+class Operation:
+    """Outputs as a function of `params`. Make it inside the workspace of its nodes, whose guards it takes.
+
+    With `settings` it runs as an `Executable`. Without, it is small and runs as a bare plan of NumPy kernels.
+    """
+
+    def __init__(self, params: Sequence[Node], outputs: Sequence[Node], settings: Settings | None = None) -> None:
+        self.space = workspace()
+        self.params, self.outputs, self.settings = list(params), list(outputs), settings
+        self.guards = dict(self.space.guards)
+        self.kinds = [kind_of(y, y.weak) for y in outputs]
+        given = set(params)
+        self.nodes = [node for node in ordered([*outputs, *self.guards], given) if node not in given]
+        self.sources = self._sources()  # for each output, a bit for each parameter that its derivative can reach
+        reached = reduce(or_, self.sources, 0)
+        self.flows = tuple(bool(reached >> place & 1) for place in range(len(params)))
+        self.pullbacks: dict[Any, tuple[Callable[..., Any], list[int]]] = {}
+        self.looks_up_rows = False  # an embedding whose table takes a row-sparse gradient
+        self._derived: dict[Any, list[Any]] = {}
+        self._lock = RLock()
+
+    def _sources(self) -> list[int]:
+        bits = {x: 1 << place if x.is_inexact else 0 for place, x in enumerate(self.params)}
+        for node in self.nodes:
+            passes = node.dtype.kind in "fcO" and node.op is not STOP_GRADIENT
+            args = node.args[:1] if node.op is WATCHING else node.args
+            bits[node] = reduce(or_, [bits[arg] for arg in args], 0) if passes else 0
+        return [bits[y] for y in self.outputs]
+
+    def inline(self, args: Sequence[Node]) -> list[Node]:
+        """The outputs for these arguments, in the active workspace, which takes on the guards."""
+        new = dict(zip(self.params, args))
+        with keeping_origin() as space:
+            for node in self.nodes:
+                space.span, space.derived = node.span, node.derived
+                new[node] = node.op.make(*[new[arg] for arg in node.args], **node.params)
+            space.guards.update({new[node]: value for node, value in self.guards.items()})
+        return [new[y] for y in self.outputs]
+
+    @cached_property
+    def _guard_plan(self) -> tuple[Plan, list[int]]:
+        read = set(ordered(self.guards))
+        return Plan(self.params, list(self.guards)), [place for place, x in enumerate(self.params) if x in read]
+
+    def fits(self, arrays: Sequence[Any]) -> bool:
+        """Whether the values that were read while tracing are the same for these. None is an unknown array."""
+        if not self.guards:
+            return True
+        plan, read = self._guard_plan
+        if any(arrays[place] is None for place in read):
+            return False
+        with np.errstate(all="ignore"):
+            return all(np.array_equal(*pair, equal_nan=True) for pair in zip(plan(arrays), self.guards.values()))
+
+    @cached_property
+    def plan(self) -> Plan:
+        with self._lock, self.space:
+            plan = Plan(self.params, simplify(strip_markers(self.outputs)[0], rounding=False))
+        limits.require_memory(max(plan.peak_bytes, *[y.nbytes for y in self.outputs], 0), "the result")
+        return plan
+
+    @cached_property
+    def kernel(self) -> Callable[..., Any]:
+        """The only output, as a function of the arrays."""
+        plan = self.plan
+        if len(plan.nodes) == 1 and list(plan.nodes[0].args) == self.params:
+            return host_kernel(plan.nodes[0])
+        return lambda *arrays: plan(arrays)[0]
+
+    @cached_property
+    def _executable(self) -> Executable:
+        several = len(self.outputs) > 1
+        named = {f"result {place}" if several else "the result": y for place, y in enumerate(self.outputs)}
+        with self.space:
+            return Executable(self.params, named, self.settings or Settings("numpy"))
+
+    def run_carefully(self, arrays: Sequence[Any], explain: bool) -> tuple[list[Any], list[Notice]]:
+        """The outputs with what was discarded kept out of them, and (if `explain`) the warnings."""
+        with self._lock:
+            results, notices = self._executable(arrays, explain)
+            return handed_over(results), notices
+
+    def derived(self, key: Any, extra: Sequence[Kind], build: Callable[..., Sequence[Node]]) -> Operation:
+        """The operation `build(params, outputs, extra params)`, on this one's parameters and then the extra ones."""
+        key = (key, *extra)
+        if found := self._derived.get(key):
+            return found[0]
+        with Workspace():
+            params = [placeholder(x.shape, x.dtype, x.weak) for x in self.params]
+            more = [kind.placeholder() for kind in extra]
+            made = Operation(params + more, build(params, self.inline(params), more), self.settings)
+        remember(self._derived, key, made)
+        return made
+
+    def vjp(self, needs: Flags, given: Flags) -> tuple[Operation, list[int]]:
+        """From the parameters and the `given` outputs' cotangents to shares for the parameters at the listed places."""
+        if found := self._derived.get((needs, given)):
+            return found[0]
+        places: list[int] = []
+
+        def build(params: list[Node], outputs: list[Node], cotangents: list[Node]) -> list[Node]:
+            wanted = [place for place, flag in enumerate(needs) if flag]
+            outputs = [y for y, flag in zip(outputs, given) if flag]
+            shares = dict(zip(wanted, pull_back(outputs, [params[place] for place in wanted], cotangents)))
+            places.extend(place for place in wanted if shares[place])
+            return [share for share in shares.values() if share]
+
+        kinds = [kind_of(kind) for kind, flag in zip(self.kinds, given) if flag]
+        made = self.derived(object(), kinds, build), places
+        remember(self._derived, (needs, given), made)
+        return made
+
+    def pullback(self, needs: Flags, given: Flags) -> tuple[Callable[..., Any], list[int]]:
+        """`vjp` as a function of one list of arrays: the arguments, the results, then the given cotangents."""
+        if (needs, given) not in self.pullbacks:
+            vjp, places = self.vjp(needs, given)
+            self.pullbacks[needs, given] = self._on_saved_results(vjp), places
+        return self.pullbacks[needs, given]
+
+    def _on_saved_results(self, vjp: Operation) -> Callable[..., Any]:
+        count, saved = len(self.params), len(self.params) + len(self.outputs)
+        if self.settings:
+            return lambda arrays: vjp.run_carefully(arrays[:count] + arrays[saved:], explain=False)[0]
+        with Workspace():
+            params = [placeholder(x.shape, x.dtype, x.weak) for x in vjp.params]
+            stand_ins = [kind.placeholder() for kind in self.kinds]
+            nodes = strip_markers(self.inline(params[:count]) + vjp.inline(params))[0]
+            known = {y: stand_in for y, stand_in in zip(nodes, stand_ins) if y.args}
+            shares = simplify(substitute(nodes[len(stand_ins) :], known), rounding=False)
+            return Plan(params[:count] + stand_ins + params[count:], shares)

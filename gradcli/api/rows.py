@@ -1,0 +1,86 @@
+"""Gradients of lookup tables, stored as the rows that were touched."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradcli.api.operation import kind_of
+from gradcli.api.tensor import Tensor, as_tensor, call, make
+from gradcli.errors import UsageError
+from gradcli.functions.registry import FUNCTIONS
+from gradcli.ops.reductions import accumulator
+
+
+class RowSparse(Tensor):
+    """A tensor that is zero outside some rows. It is written out in full only when something computes with it."""
+
+    __slots__ = ("_rows", "_values", "_dense")
+    _rows: np.ndarray
+    _values: np.ndarray
+    _dense: Any
+
+    @property
+    def _data(self) -> Any:
+        if self._dense is None:
+            self._dense = np.zeros(self.shape, self.dtype)
+            self._dense[self._rows] = self._values
+        return self._dense
+
+    @_data.setter
+    def _data(self, _: Any) -> None:
+        self._dense = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The touched rows' numbers, rising, each once."""
+        return self._rows.copy()
+
+    @property
+    def values(self) -> np.ndarray:
+        """The gradient in each of `rows`."""
+        return self._values.copy()
+
+    def plus(self, other: RowSparse) -> RowSparse:
+        return row_sparse(
+            self, np.concatenate([self._rows, other._rows]), np.concatenate([self._values, other._values])
+        )
+
+    def added_to(self, dense: np.ndarray) -> np.ndarray:
+        total = np.array(dense)
+        total[self._rows] += self._values
+        return total
+
+    def __repr__(self) -> str:
+        return f"tensor(<{len(self._rows)} rows>, shape={self.shape}, dtype={self.dtype})"
+
+
+def row_sparse(table: Tensor, ids: Any, updates: Any) -> RowSparse:
+    """A gradient for the table: the updates, added up in order at their ids."""
+    rows, places = np.unique(np.ravel(ids).astype(np.int64), return_inverse=True)
+    values = np.zeros((len(rows), *table.shape[1:]), accumulator(table.dtype))
+    np.add.at(values, places, np.reshape(updates, (len(places), *table.shape[1:])))
+    made = make(values, kind_of(table), cls=RowSparse)
+    made._rows, made._values = rows, values.astype(table.dtype, copy=False)
+    return made
+
+
+def _looked_up(table: Any, ids: Any) -> Any:
+    """`embedding` under another identity, so that its operations are not shared with the dense ones."""
+    return FUNCTIONS["embedding"](table, ids)
+
+
+def embedding(table: Any, ids: Any, sparse: bool = False) -> Tensor:
+    """The rows of a table that the ids name. With `sparse`, the table's `.grad` costs only those rows."""
+    if not isinstance(sparse, bool | np.bool_):
+        raise UsageError(f"sparse must be True or False, not {sparse!r}")
+    build = _looked_up if sparse else FUNCTIONS["embedding"]
+    rows = call("embedding", build, as_tensor(table, "the table"), as_tensor(ids, "the ids"))
+    if sparse and rows._entry:
+        rows._entry.op.looks_up_rows = True
+    return rows

@@ -1,0 +1,88 @@
+"""The tape: what is recorded of each operation, and when."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gradcli.errors import UsageError
+
+if TYPE_CHECKING:
+    from gradcli.api.operation import Flags, Operation
+    from gradcli.api.tensor import Tensor
+
+# A tensor's serial is its entry's plus its place among the outputs, so sorting by serial gives program order.
+next_serial = count(step=1 << 20).__next__
+
+
+class Entry:
+    """One use of an operation.
+
+    `arrays` holds the inputs' values as they were then, and the results. No array is ever written to while an entry
+    holds it. `needs` flags the inputs that a gradient passes to; it is None under `no_grad`.
+    """
+
+    __slots__ = ("op", "inputs", "arrays", "needs", "serial", "freed")
+
+    def __init__(self, op: Operation, inputs: tuple[Tensor, ...], arrays: list[Any], needs: Flags | None) -> None:
+        self.op, self.inputs, self.arrays, self.needs = op, inputs, arrays, needs
+        self.serial = next_serial()
+        self.freed: Ancestry | None = None
+
+
+class Ancestry(NamedTuple):
+    """What a freed entry may have been computed from: the tensors that its pass saw, and any below `horizon`."""
+
+    seen: set[int]
+    horizon: int
+
+    def may_hold(self, serial: int) -> bool:
+        return serial in self.seen or serial < self.horizon
+
+
+class Trace:
+    """While one is open, every operation is recorded, and so is every value that Python code reads."""
+
+    def __init__(self, name: str, outer: Trace | None) -> None:
+        self.name, self.outer = name, outer
+        self.start = next_serial()
+        self.entries: list[Entry] = []
+        self.reads: list[tuple[Tensor, np.ndarray]] = []
+        self.outside_variables: list[Tensor] = []  # what `grad` was asked to differentiate by, from before the trace
+        self.overflowed = False
+
+
+class Mode(NamedTuple):
+    recording: bool
+    trace: Trace | None
+
+
+_mode = ContextVar("tape mode", default=Mode(True, None))  # noqa: B039
+current_mode = _mode.get
+
+
+@contextmanager
+def in_mode(recording: bool, trace: Trace | None) -> Iterator[None]:
+    token = _mode.set(Mode(recording, trace))
+    try:
+        yield
+    finally:
+        _mode.reset(token)
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """A block, or a decorated function, whose results are constants to every derivative."""
+    with in_mode(False, current_mode().trace):
+        yield
+
+
+def refuse_in_trace(what: str, hint: str) -> None:
+    """For side effects, which a traced graph would not repeat."""
+    if trace := current_mode().trace:
+        raise UsageError(f"{what} cannot be used inside {trace.name}", hint=hint)

@@ -1,0 +1,440 @@
+"""The eager tensor, and applying an operation to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradcli.api.arrays import host_array, is_python_number, warn
+from gradcli.api.operation import Kind, Operation, kind_of, watchful
+from gradcli.api.signatures import KEPT_CALLS, Plain, plain, traced
+from gradcli.api.tape import Entry, current_mode, next_serial, refuse_in_trace
+from gradcli.api.trees import flatten
+from gradcli.errors import UsageError
+from gradcli.functions.indexing import add_at, index, set_at
+from gradcli.functions.registry import FUNCTIONS
+from gradcli.graph.node import Shape
+from gradcli.lower import operators
+from gradcli.lower.attributes import METHODS, PROPERTIES
+
+Build = Callable[..., Any]
+Binary = Callable[["Tensor", Any], "Tensor"]
+_new = object.__new__
+_WEAK_FLOAT = kind_of(np.float64(0), weak=True)
+
+
+def _operators(symbol: str) -> tuple[Binary, Binary]:
+    """An operator and its reflection."""
+    build = operators.BINARY[symbol]
+    # A number that is an argument, and no part of the signature, may change without another trace.
+    takes_numbers = symbol in ("+", "-", "*", "/", "<", "<=", ">", ">=")
+
+    def operate(a: Any, b: Any) -> Any:
+        if type(a) is Tensor is type(b):
+            return call_on(symbol, build, a, b)
+        own, other = (a, b) if isinstance(a, Tensor) else (b, a)
+        if type(other) is float or (type(other) is int and abs(other) < 1 << 53):
+            if takes_numbers and own._kind.dtype.kind in "fc" and current_mode().trace is None:
+                other = make(np.float64(other), _WEAK_FLOAT)
+                return call_on(symbol, build, a, other) if own is a else call_on(symbol, build, other, b)
+        elif symbol in ("==", "!=") and (other is None or isinstance(other, str)):
+            return NotImplemented
+        return call(symbol, build, a, b)
+
+    return operate, lambda self, other: operate(other, self)
+
+
+def _unary(symbol: str) -> Callable[[Tensor], Tensor]:
+    build = partial(operators.unary, symbol)
+    return lambda self: call_on(symbol, build, self)
+
+
+def _updating(operate: Binary) -> Binary:
+    """`w -= step` changes a parameter itself under `no_grad`. Anywhere else it makes a new tensor."""
+
+    def update(self: Tensor, other: Any) -> Tensor:
+        result = operate(self, other)
+        if current_mode().recording or not self._keeps_grad or self._entry:
+            return result
+        refuse_in_trace("changing a parameter", "return the new value")
+        if result.shape != self.shape or result.dtype.kind != self.dtype.kind:
+            raise UsageError(f"an update would turn {self.dtype}{self.shape} into {result.dtype}{result.shape}")
+        self._data = result._data.astype(self.dtype, copy=False)
+        return self
+
+    return update
+
+
+class Tensor:
+    """An array that records what is computed from it. Make one with `gradcli.tensor`."""
+
+    __slots__ = ("_data", "_kind", "_entry", "_serial", "_requires", "_keeps_grad", "_grad", "__weakref__")
+    _data: Any  # shared with other tensors and the tape, so never written to
+    _kind: Kind
+    _entry: Entry | None
+    _serial: int
+    _requires: bool
+    _keeps_grad: bool
+    _grad: Tensor | None
+
+    def __new__(cls, data: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+        return tensor(data, dtype, requires_grad)
+
+    @property
+    def shape(self) -> Shape:
+        return self._kind.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._kind.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._kind.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self._kind.shape)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether this is a gradient that is stored as its touched `rows` and their `values`."""
+        return False
+
+    @property
+    def at(self) -> At:
+        """`x.at[key].set(v)` and `.add(v)` give an updated copy."""
+        return At(self)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not isinstance(wanted, bool | np.bool_):
+            raise UsageError(f"requires_grad must be True or False, not {wanted!r}")
+        if wanted and self.dtype.kind not in "fc":
+            raise UsageError(f"a tensor of {self.dtype} cannot require a gradient", hint='give it dtype="float64"')
+        if wanted != self._requires:
+            if self._entry and not wanted and not self._keeps_grad:
+                raise UsageError("a computed tensor cannot stop requiring a gradient", hint="use .detach()")
+            self._requires = self._keeps_grad = bool(wanted)
+
+    @property
+    def grad(self) -> Any:
+        """What `backward` has added up: zeros until it gets here. None if this tensor keeps no gradient."""
+        refuse_in_trace(".grad", "use gradcli.grad, or pass the gradient in")
+        if self._grad is None and self._keeps_grad:
+            return zeros_like(self)
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        refuse_in_trace(".grad", "return the gradient")
+        if value is not None:
+            value = as_tensor(value, "a gradient")
+            if value.shape != self.shape or not np.can_cast(value.dtype, self.dtype, "same_kind"):
+                raise UsageError(f"{value.dtype}{value.shape} cannot be the gradient of {self.dtype}{self.shape}")
+            value = value if value.dtype == self.dtype else value.astype(self.dtype)
+        self._grad = value
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill the `.grad` of this computed tensor too."""
+        if not self._requires:
+            raise UsageError("this tensor does not require a gradient, so it has none to retain")
+        self._keeps_grad = True
+
+    def backward(self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+        """Add to the `.grad` of all that this was computed from. `gradient` is its cotangent; ones by default."""
+        from gradcli.api.backward import backward
+
+        backward(self, gradient, retain_graph, create_graph)
+
+    def detach(self) -> Tensor:
+        """The same values, as a constant to every derivative."""
+        return call_on("detach", FUNCTIONS["stop_gradient"], self)
+
+    def _read(self) -> Any:
+        """The value, for Python code. A graph being traced then holds only while the value stays."""
+        data = self._data
+        if trace := current_mode().trace:
+            trace.reads.append((self, data))
+        return data
+
+    def numpy(self) -> np.ndarray:
+        """The values, as a new array."""
+        return np.array(self._read(), order="C")
+
+    def tolist(self) -> Any:
+        return self._read().tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise UsageError(f"a tensor of shape {self.shape} is not one number", hint="use any, all, sum or an index")
+        return self._read().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self._requires and current_mode().recording:
+            refuse_in_trace("a tensor's conversion to NumPy", "use gradcli's functions; .numpy() drops the gradient")
+        if copy is False:
+            raise UsageError("a tensor does not share its memory")
+        return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **keywords: Any) -> Any:
+        from gradcli.api.library import numpy_ufunc
+
+        return numpy_ufunc(ufunc, method, args, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        from gradcli.api.library import numpy_function
+
+        return numpy_function(function, args, keywords)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError(f"a tensor of {self.dtype}{self.shape} is not an integer")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return call("indexing", index, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise UsageError("a tensor's elements cannot be assigned to", hint="write x = x.at[key].set(value)")
+
+    def __repr__(self) -> str:
+        details = [f"dtype={self.dtype}"] * (self.dtype != np.float64) + ["requires_grad=True"] * self._requires
+        values = np.array2string(np.asarray(self._data), separator=", ", prefix="tensor(")
+        return f"tensor({', '.join([values, *details])})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._entry and self._requires:
+            raise UsageError("a computed tensor cannot be copied or pickled with its history", hint="use .detach()")
+        return tensor, (self.numpy(), None, self._requires)
+
+    __add__, __radd__ = _operators("+")
+    __sub__, __rsub__ = _operators("-")
+    __mul__, __rmul__ = _operators("*")
+    __truediv__, __rtruediv__ = _operators("/")
+    __floordiv__, __rfloordiv__ = _operators("//")
+    __mod__, __rmod__ = _operators("%")
+    __pow__, __rpow__ = _operators("**")
+    __matmul__, __rmatmul__ = _operators("@")
+    __and__, __rand__ = _operators("&")
+    __or__, __ror__ = _operators("|")
+    __lt__, __le__, __gt__, __ge__ = (_operators(symbol)[0] for symbol in ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _operators("==")[0], _operators("!=")[0]  # type: ignore[assignment]
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_updating, (__add__, __sub__, __mul__, __truediv__))
+    __neg__, __pos__, __invert__ = _unary("-"), _unary("+"), _unary("~")
+    __hash__ = object.__hash__
+
+    def __abs__(self) -> Tensor:
+        return call_on("abs", FUNCTIONS["abs"], self)
+
+    if TYPE_CHECKING:  # the language's attributes and methods, which are added below
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Unknown(Tensor):
+    """A tensor that stands for every case of a map or every step of a loop, and so has no one value."""
+
+    __slots__ = ()
+
+    @property
+    def _data(self) -> Any:
+        hint = "choose with where(...), not with `if`; and return what is needed outside"
+        raise UsageError("a tensor that changes inside vmap, scan or iterate has no single value", hint=hint)
+
+    @_data.setter
+    def _data(self, _: None) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return f"tensor(<mapped>, shape={self.shape}, dtype={self.dtype})"
+
+
+class At:
+    def __init__(self, array: Tensor, key: Any = ...) -> None:
+        self._array, self._key = array, key
+
+    def __getitem__(self, key: Any) -> At:
+        return At(self._array, key)
+
+    def set(self, values: Any) -> Tensor:
+        return call("at[].set", set_at, self._array, self._key, values)
+
+    def add(self, values: Any) -> Tensor:
+        return call("at[].add", add_at, self._array, self._key, values)
+
+
+def make(data: Any, kind: Kind, entry: Entry | None = None, requires: bool = False, cls: Any = Tensor) -> Any:
+    made = _new(Unknown if data is None else cls)
+    made._data, made._kind, made._entry, made._requires = data, kind, entry, requires
+    made._serial = entry.serial if entry else next_serial()
+    made._keeps_grad, made._grad = False, None
+    return made
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    zeros = np.broadcast_to(x.dtype.type(0), x.shape)
+    return make(zeros, kind_of(zeros))
+
+
+def known_data(x: Tensor) -> Any:
+    return None if type(x) is Unknown else x._data
+
+
+def as_tensor(value: Any, what: str) -> Tensor:
+    """A tensor as it is, and anything else as a constant that later changes to the original cannot reach."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in flatten(value)[1]):
+        return call("array", FUNCTIONS["array"], value)
+    array = host_array(value, what).copy(order="K")
+    return make(array, kind_of(array, is_python_number(value)))
+
+
+def tensor(data: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+    """A new tensor with a copy of `data`, and no history. Integers become float64 if they require a gradient."""
+    made = as_tensor(data, "the data of a tensor")
+    if dtype is None and requires_grad and made.dtype.kind in "iu":
+        dtype = "float64"
+    if dtype is not None or made._kind.weak:
+        made = call("tensor", FUNCTIONS["array"], made, dtype)
+    if made is data or made._requires:
+        made = made.detach()
+    made.requires_grad = requires_grad
+    return made
+
+
+def record(op: Operation, inputs: Sequence[Tensor], arrays: list[Any], results: Sequence[Any]) -> list[Tensor]:
+    """The results of an operation as tensors, put on the tape if a derivative or a trace may need them."""
+    recording, trace = current_mode()
+    needs = tuple([x._requires and flows for x, flows in zip(inputs, op.flows)]) if recording else None
+    if trace is None and not (needs and True in needs):
+        return [make(result, kind) for result, kind in zip(results, op.kinds)]
+    entry = Entry(op, tuple(inputs), [*arrays, *results], needs)
+    if trace:
+        trace.entries.append(entry)
+    needed = sum([1 << place for place, flag in enumerate(needs or ()) if flag])
+    outputs = [make(y, kind, entry, bool(needed & bits)) for y, kind, bits in zip(results, op.kinds, op.sources)]
+    for place in range(1, len(outputs)):
+        outputs[place]._serial += place
+    return outputs
+
+
+def apply(op: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
+    trace = current_mode().trace
+    arrays = list(map(known_data, inputs)) if trace else [x._data for x in inputs]
+    if trace and any(array is None for array in arrays):
+        return record(op, inputs, arrays, [None] * len(op.kinds))
+    if op.settings is None:
+        try:
+            return record(op, inputs, arrays, watchful().run(op.plan, arrays))
+        except FloatingPointError:
+            if trace:
+                trace.overflowed = True
+    results, notices = op.run_carefully(arrays, explain=trace is None)  # the traced graph will warn when it runs
+    if notices:
+        warn(notices)
+    return record(op, inputs, arrays, results)
+
+
+def described(leaves: Sequence[Any], tensors: list[Tensor], what: str) -> tuple[Kind | Plain, ...]:
+    """A signature for a library function's arguments. The arrays among them are added to `tensors`."""
+    signature: list[Kind | Plain] = []
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor):
+            if isinstance(leaf, type | np.dtype):
+                leaf = np.dtype(leaf).name
+            if leaf is None or leaf is ... or isinstance(leaf, str) or is_python_number(leaf):
+                signature.append(plain(leaf))
+                continue
+            leaf = as_tensor(leaf, f"an argument of {what}")
+        tensors.append(leaf)
+        signature.append(leaf._kind)
+    return tuple(signature)
+
+
+_quick: dict[Any, Operation] = {}
+
+
+def call(name: str, build: Build, /, *args: Any, **keywords: Any) -> Any:
+    """A function of nodes, applied to tensors and plain values."""
+    outline, leaves = flatten((args, keywords))
+    inputs: list[Tensor] = []
+    signature = described(leaves, inputs, name)
+    found, lasting = traced(name, build, outline, signature, list(map(known_data, inputs)))
+    op = found.op
+    simple = lasting and found.outline is None and op.kinds and not keywords
+    if simple and len(inputs) == len(args) and all(isinstance(arg, Tensor) for arg in args):
+        if len(_quick) >= KEPT_CALLS:
+            _quick.clear()
+        _quick[build, *signature] = op
+    return found.arranged(apply(op, inputs))
+
+
+def call_on(name: str, build: Build, a: Tensor, b: Tensor | None = None) -> Any:
+    """`call` for one or two tensors. Most operations come this way, so it repeats `apply` without its loops."""
+    inputs = (a,) if b is None else (a, b)
+    op = _quick.get((build, a._kind) if b is None else (build, a._kind, b._kind))
+    recording, trace = current_mode()
+    if op is None or trace:
+        return call(name, build, *inputs)
+    arrays = [a._data] if b is None else [a._data, b._data]
+    try:
+        result = watchful().run(op.kernel, *arrays)
+    except FloatingPointError:
+        return call(name, build, *inputs)
+    flows = op.flows
+    needs = (a._requires and flows[0],) if b is None else (a._requires and flows[0], b._requires and flows[1])
+    if recording and True in needs:
+        arrays.append(result)
+        return make(result, op.kinds[0], Entry(op, inputs, arrays, needs), True)
+    return make(result, op.kinds[0])
+
+
+def eager(name: str, build: Build) -> Build:
+    """A function of nodes as a function of tensors."""
+
+    def function(*args: Any, **keywords: Any) -> Any:
+        if not keywords and 0 < len(args) < 3 and type(args[0]) is Tensor is type(args[-1]):
+            return call_on(name, build, *args)
+        return call(name, build, *args, **keywords)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+for _name, _build in (PROPERTIES | METHODS).items():
+    if not hasattr(Tensor, _name):
+        setattr(Tensor, _name, property(eager(_name, _build)) if _name in PROPERTIES else eager(_name, _build))

@@ -1,0 +1,138 @@
+"""Functions of Python functions: `vjp`, `jvp` and `jit`. Each traces its function into one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from gradcli.api.caches import remember
+from gradcli.api.capture import Captured, capture, require_function
+from gradcli.api.compiled import settings_for
+from gradcli.api.signatures import Plain, plain, rebuilt
+from gradcli.api.tape import current_mode
+from gradcli.api.tensor import Tensor, apply, as_tensor, known_data
+from gradcli.api.trees import flatten, is_written_array, unflatten
+from gradcli.derive.products import Differentiable, as_seed, ones_like
+from gradcli.errors import UsageError
+from gradcli.graph.node import Node
+
+
+def _variable(value: Any) -> Tensor:
+    x = as_tensor(value, "each of xs")
+    if x.dtype.kind == "b":
+        raise UsageError("a derivative cannot be taken with respect to a boolean")
+    return x if x.dtype.kind in "fc" else x.astype("float64")
+
+
+def at_point(name: str, f: Any, xs: Any) -> tuple[Captured, list[Tensor], Any]:
+    """`f(*xs)` or `f(xs)` as an operation, the variables, and their outline."""
+    require_function(f, name)
+    outline, leaves = flatten(xs)
+    if not leaves:
+        raise UsageError(f"{name} needs at least one input")
+    variables = list(map(_variable, leaves))
+
+    def run(params: list[Tensor]) -> Any:
+        args = unflatten(outline, params)
+        return f(*args) if isinstance(xs, tuple | list) else f(args)
+
+    captured = capture(name, run, [(known_data(x), x._kind) for x in variables])
+    leaves = list(captured.traced.leaves)
+    if not leaves or any(isinstance(leaf, Plain) for leaf in leaves):
+        raise UsageError(f"the function given to {name} must return one or more tensors")
+    return captured, variables, outline
+
+
+def _seeds(v: Any, count: int, what: str) -> list[Tensor | None]:
+    if v is None:
+        return [None] * count
+    given = [v] if count == 1 and is_written_array(v) else flatten(v)[1]
+    if len(given) != count:
+        raise UsageError(f"v must hold {count} {what}{'s' * (count > 1)}, not {len(given)}")
+    return [None if seed is None else as_tensor(seed, f"a {what}") for seed in given]
+
+
+def _with_product(name: str, f: Any, xs: Any, v: Any) -> tuple[Any, Any]:
+    captured, variables, outline = at_point(name, f, xs)
+    op, what = captured.traced.op, "cotangent" if name == "vjp" else "tangent"
+    seeds = _seeds(v, len(op.outputs if name == "vjp" else variables), what)
+    given = [seed for seed in seeds if seed is not None]
+
+    def build(params: list[Node], outputs: list[Node], extra: list[Node]) -> list[Node]:
+        function, remaining = Differentiable(outputs, params[: len(variables)]), iter(extra)
+        owners = function.outputs if name == "vjp" else function.variables
+        nodes = [ones_like(x) if seed is None else as_seed(next(remaining), x, what) for seed, x in zip(seeds, owners)]
+        return function.outputs + (function.vjp(nodes) if name == "vjp" else function.jvp(nodes))
+
+    key = (name, len(variables), *[seed is None for seed in seeds])
+    results = apply(op.derived(key, [seed._kind for seed in given], build), variables + captured.closure + given)
+    values, products = results[: len(op.outputs)], results[len(op.outputs) :]
+    arrange = captured.traced.arranged
+    return arrange(values), unflatten(outline, products) if name == "vjp" else arrange(products)
+
+
+def vjp(f: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
+    """The outputs of `f` at `xs`, and their cotangents `v` (ones by default) pulled back, arranged like `xs`."""
+    return _with_product("vjp", f, xs, v)
+
+
+def jvp(f: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
+    """The outputs of `f` at `xs`, and their derivatives as `xs` move along `v` (ones by default)."""
+    return _with_product("jvp", f, xs, v)
+
+
+def _is_data(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray | np.generic | float | complex)
+
+
+def _outer_data(f: Any) -> list[Any]:
+    """The arrays and floats that a function's own code names outside it. Binding one anew calls for a new trace."""
+    values = [f.__globals__.get(name) for name in f.__code__.co_names] if hasattr(f, "__code__") else []
+    for cell in getattr(f, "__closure__", None) or ():
+        with suppress(ValueError):  # not bound yet
+            values.append(cell.cell_contents)
+    return list(filter(_is_data, values))
+
+
+def _same_objects(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return len(these) == len(those) and all(a is b for a, b in zip(these, those))
+
+
+def jit(f: Callable[..., Any], backend: str = "auto", *, threads: int | None = None) -> Callable[..., Any]:
+    """`f` as one compiled graph, traced again for new shapes, dtypes, or arguments that are not arrays or floats."""
+    settings = settings_for(backend, threads)
+    require_function(f, "jit")
+    cache: dict[Any, list[tuple[Captured, list[Any]]]] = {}
+
+    @wraps(f)
+    def jitted(*args: Any, **keywords: Any) -> Any:
+        outline, leaves = flatten((args, keywords))
+        leaves = [as_tensor(leaf, "an argument") if _is_data(leaf) else leaf for leaf in leaves]
+        inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        signature = tuple(leaf._kind if isinstance(leaf, Tensor) else plain(leaf) for leaf in leaves)
+
+        def run(params: list[Tensor]) -> Any:
+            args, keywords = rebuilt(outline, signature, params)
+            return f(*args, **keywords)
+
+        if current_mode().trace:
+            return run(inputs)
+        try:
+            variants = cache.get((outline, signature), ())
+        except TypeError as error:
+            raise UsageError(f"an argument of a jitted function must be an array or hashable: {error}") from None
+        outer = _outer_data(f)
+        for captured, named in variants:
+            if _same_objects(named, outer) and captured.traced.op.fits([x._data for x in inputs + captured.closure]):
+                break
+        else:
+            captured = capture("jit", run, [(x._data, x._kind) for x in inputs], settings)
+            remember(cache, (outline, signature), (captured, outer))
+        captured.require_local_derivatives(inputs, "jit")
+        return captured.traced.arranged(apply(captured.traced.op, inputs + captured.closure))
+
+    return jitted
