@@ -11,10 +11,10 @@ import numpy as np
 
 from gradcli.functions.arguments import widened
 from gradcli.functions.registry import function
-from gradcli.functions.stacks import OnMatrices, adjoint, as_matrices, last_two, zero_unless_live
+from gradcli.functions.stacks import OnMatrices, adjoint, as_matrices, last_two
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Maybe, Type
-from gradcli.ops.arithmetic import absolute, nonzero_or_one
+from gradcli.ops.arithmetic import absolute, discard, equal, nonzero_or_one
 from gradcli.ops.constants import constant
 from gradcli.ops.contraction import contract
 from gradcli.ops.reductions import MAX, reduce_keeping
@@ -59,8 +59,8 @@ class ExponentialDerivative(Exponential):
         widths = [count + 1 for count in counts.values()]
         blocks, n, stack = prod(widths), a.shape[-1], a.shape[:-2]
         # Scaled, since the size of a direction should not decide how the exponential is computed.
-        sizes = [nonzero_or_one(reduce_keeping(MAX, absolute(x), last_two(a))) for x in counts]
-        matrices = [a, *[x / size for x, size in zip(counts, sizes)]]
+        sizes = [reduce_keeping(MAX, absolute(x), last_two(a)) for x in counts]
+        matrices = [a, *[x / nonzero_or_one(size) for x, size in zip(counts, sizes)]]
         patterns = [np.eye(blocks)]
         for place, width in enumerate(widths):
             step = np.diag(np.arange(1.0, width), 1)
@@ -71,15 +71,12 @@ class ExponentialDerivative(Exponential):
         corner = slice_axis(slice_axis(whole, a.ndim - 2, 0, n), a.ndim - 1, -n, None)
         for size, count in zip(sizes, counts.values()):
             for _ in range(count):
-                corner = corner * size
+                corner = corner * discard(equal(size, 0), size)
         return corner
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         a, *others = (adjoint(arg) for arg, flag in zip(node.args, linear) if not flag)
         return [_derivative(a, [*others, cotangent]) if flag else None for flag in linear]
-
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
-        return zero_unless_live(node, masks[1:], last_two(node))
 
 
 EXPM, EXPM_DERIVATIVE = Exponential("expm"), ExponentialDerivative("expm_derivative")

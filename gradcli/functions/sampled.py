@@ -31,7 +31,7 @@ from gradcli.ops.contraction import contract
 from gradcli.ops.elementwise import cast, complex_dtype, promoted, real_dtype
 from gradcli.ops.indexing import GATHER, SCATTER, axis_positions
 from gradcli.ops.markers import kink, require
-from gradcli.ops.reductions import ANY, AlongAxis
+from gradcli.ops.reductions import ANY, AlongAxis, reduce_keeping
 from gradcli.ops.shapes import Linear, broadcast, embed_axis, filled, full_mask, reshape, slice_axis
 
 _SHORT_FILTER = 8  # up to here a convolution is a sum of shifted copies, which fuse into one loop
@@ -47,7 +47,7 @@ def _interval(x: Node, knots: Node) -> Node:
     return start
 
 
-@function("reduce", "interp(x, cumsum(p) - 1, y)", "interp(3*R, cumsum(p) - 1, z, left=a, right=2)")
+@function("reduce", "interp(x, cumsum(p) - 1.03, y)", "interp(3*R, cumsum(p) - 1.03, z, left=a, right=2)")
 @widened
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Node:
     """Linear interpolation through the points (xp, fp). xp must not decrease."""
@@ -114,8 +114,7 @@ class Fourier(AlongAxis, Linear):
     def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         if not masks[0]:
             return node, None
-        axis = node.params["axis"]
-        return node, reshape(ANY(full_mask(masks[0], node), axes=(axis,)), slice_axis(node, axis, 0, 1).shape)
+        return node, reduce_keeping(ANY, full_mask(masks[0], node), (node.params["axis"],))
 
 
 FFT = Fourier("fft")

@@ -274,7 +274,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     return result.R if mode == "r" else result
 
 
-@function("linear algebra", "pinv(A)", "pinv(T)", "pinv(R.T)", "pinv(outer(x, v))")
+@function("linear algebra", "pinv(A)", "pinv(T)", "pinv(R.T)", "pinv(stack([x, 2*x, y]))")
 @widened
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Node:
     """The pseudo-inverse. Singular values up to rtol (or rcond) times the largest count as 0: by default, rounding."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import and_
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ from gradcli.functions.create import row_and_column
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.plan import raise_alarm
 from gradcli.graph.primitive import Kernel, Primitive
-from gradcli.ops.arithmetic import conj, equal, keep, where
+from gradcli.ops.arithmetic import conj, equal, keep
 from gradcli.ops.elementwise import cast
-from gradcli.ops.reductions import ANY, SUM, accumulator, reduce_keeping
-from gradcli.ops.shapes import all_batched, broadcast, full_mask, move_axis, reshape
+from gradcli.ops.reductions import SUM, accumulator
+from gradcli.ops.shapes import all_batched, broadcast, move_axis, reshape
 
 
 class OnMatrices(Primitive):
@@ -77,15 +76,6 @@ def _finished(result: Any, dtype: np.dtype, broken: Any) -> Any:
 def which_matrix(flags: Any) -> str:
     """The first flagged matrix of a stack, for a message."""
     return f"matrix {np.argwhere(flags)[0].tolist()} of the stack" if np.ndim(flags) else "the matrix"
-
-
-def zero_unless_live(node: Node, masks: Sequence[Node | None], axes: Shape) -> tuple[Node, Node | None]:
-    """Liveness for a node that is linear in the arguments with these masks, each of its own shape, and mixes `axes`."""
-    each = [reduce_keeping(ANY, full_mask(mask, node), axes) for mask in masks if mask]
-    if not each:
-        return node, None
-    live = reduce(and_, each)
-    return where(live, node, 0), live
 
 
 def as_matrices(value: Any, name: str, square: bool = True) -> Node:

@@ -24,13 +24,13 @@ from gradcli.functions.stacks import (
     on_diagonal,
     transposed,
     which_matrix,
-    zero_unless_live,
 )
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Maybe, Type
 from gradcli.ops.arithmetic import discard, where
 from gradcli.ops.elementwise import cast, promoted
-from gradcli.ops.shapes import broadcast, broadcast_shapes, reshape, transpose
+from gradcli.ops.reductions import ANY, reduce_keeping
+from gradcli.ops.shapes import broadcast, broadcast_shapes, full_mask, reshape, transpose
 
 _EPS = np.finfo(np.float64).eps  # the kernels work in double precision, whatever the dtype
 _WORST_CONDITION = 0.02 / _EPS  # past this, not two digits of a solution are right
@@ -103,7 +103,10 @@ class Solve(OnMatrices):
         return self(*args, **node.params)
 
     def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
-        return zero_unless_live(node, masks[1:], (node.ndim - 2,))
+        if not masks[1]:
+            return node, None
+        live = reduce_keeping(ANY, full_mask(masks[1], node), (node.ndim - 2,))
+        return where(live, node, 0), live
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return np.maximum(super().influence(node, marks[:1], values), marks[1].max(-2, keepdims=True, initial=0))

@@ -1,0 +1,19 @@
+"""The laws of derivatives, on seeded random programs."""
+
+import pytest
+
+from tests.derivative_laws import Subject, assert_close
+from tests.numpy_reference import evaluate
+from tests.random_programs import random_inputs, random_program
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_program(seed):
+    program, inputs = random_program(seed, result="svm"[seed % 3]), random_inputs(seed)
+    subject = Subject(program, inputs)
+    if ".at[" not in program:  # NumPy has no such syntax
+        assert_close(subject.values(), evaluate(program, inputs), 1e-12)
+    subject.check_orders()
+    subject.check_gradient_of_gradient()
+    if seed % 4 == 0:
+        subject.check_batching()
