@@ -20,23 +20,26 @@ class Tangents:
 
     def of(self, outputs: Sequence[Node]) -> list[Node | None]:
         """Each output's tangent; None where it is zero."""
-        known, seeds = self.known, self.seeds
+        known = self.known
         with keeping_origin() as space:
             space.derived = True
             for node in ordered(outputs, known):
-                if node in known:
-                    continue
-                tangents = [known[arg] for arg in node.args]
-                tangent = None
-                if any(tangents) and node.dtype.kind in "fcO":
+                if node not in known:
                     space.span = node.span
-                    tangent = node.op.jvp(node, tangents)
-                    if node.parts is None and tangent:
-                        tangent = broadcast(cast(tangent, node.dtype), node.shape)
-                if node in seeds:  # one variable may be computed from another
-                    tangent = tangent + seeds[node] if tangent else seeds[node]
-                known[node] = tangent
+                    known[node] = self.tangent(node)
         return [known[output] for output in outputs]
+
+    def tangent(self, node: Node) -> Any:
+        """A node's tangent, once those of its arguments are known."""
+        tangents = [self.known[arg] for arg in node.args]
+        tangent = None
+        if any(tangents) and node.dtype.kind in "fcO":
+            tangent = node.op.jvp(node, tangents)
+            if node.parts is None and tangent:
+                tangent = broadcast(cast(tangent, node.dtype), node.shape)
+        if node in self.seeds:  # one variable may be computed from another
+            tangent = tangent + self.seeds[node] if tangent else self.seeds[node]
+        return tangent
 
 
 def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcli.derive.forward import Tangents, push_forward
+from gradcli.derive.collecting import CollectedTangents
+from gradcli.derive.forward import push_forward
 from gradcli.derive.kinks import activate, has_kinks, watching
 from gradcli.derive.reverse import pull_back
 from gradcli.errors import UsageError
-from gradcli.graph.body import everything_under
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Maybe
 from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.markers import SEED, STOP_GRADIENT
+from gradcli.ops.markers import SEED
 from gradcli.ops.shapes import filled, reshape, voids_like
 
 
@@ -65,15 +65,12 @@ class Differentiable:
     def gradients(self, orders: Sequence[int]) -> list[list[Node]]:
         """For each variable, its gradients up to its own order: each is the gradient of the sum of the last."""
         # The Hessian is symmetric, so that gradient is the last one's derivative along ones, whose cost grows only
-        # polynomially. A stop_gradient breaks the symmetry.
-        symmetric = max(orders) <= 1 or all(node.op is not STOP_GRADIENT for node in everything_under(self.outputs))
+        # polynomially. What is under a stop_gradient is a constant at every order, so it changes nothing.
         towers = []
         for x, first, order in zip(self.variables, self.vjp(), orders):
-            tower, along_ones = [first], Tangents({x: ones_like(x)})
+            tower, along_ones = [first], CollectedTangents({x: ones_like(x)})
             while len(tower) < order:
-                last = tower[-1:]
-                higher = along_ones.of(last) if symmetric else pull_back(last, [x], [ones_like(x)])
-                tower.append(self.finish(higher[0], x))
+                tower.append(self.finish(along_ones.of(tower[-1:])[0], x))
             towers.append(tower)
         return towers
 

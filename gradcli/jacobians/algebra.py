@@ -49,7 +49,8 @@ class Algebra:
                         raise Unsuited
                     space.span, space.derived = node.span, True
                     found = _RULES[node.op.name](self, node) if node.size else []
-                    terms = _collected(term.tidied() for term in found if term)
+                    tidy = {id(term) for arg in node.args for term in self.terms.get(arg, ())}
+                    terms = _collected(term if id(term) in tidy else term.tidied() for term in found if term)
                     self.terms[node] = self.squeezed(terms, node)
         return self.terms.get(image, [])
 

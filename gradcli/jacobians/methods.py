@@ -22,6 +22,7 @@ from gradcli.simplify.cost import work
 _ALGEBRA_PER_NODE = 1 << 13  # below this much work for each node, basis vectors are done before the algebra is
 
 _preferred: ContextVar[str | None] = ContextVar("preferred method", default=None)
+preferred_method = _preferred.get
 
 
 @contextmanager
@@ -54,7 +55,7 @@ def restricted(images: Sequence[Node], source: Node, picks: range, batched: bool
 
 def _if_cheaper(images: Sequence[Node], source: Node, passes: int, by_algebra: Callable[[], Node]) -> Node | None:
     """What the algebra gives, unless it costs more than this many passes through the linear graph."""
-    known, preferred = ordered(images), _preferred.get()
+    known, preferred = ordered(images), preferred_method()
     linear = dependents(known, [source])
     by_basis = passes * (work(linear) + source.size)
     too_narrow = any(node.dtype.itemsize < 4 for node in linear)  # reordered float16 products overflow

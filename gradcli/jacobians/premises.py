@@ -41,7 +41,8 @@ def require_batch_axis(outputs: Sequence[Node], variables: Sequence[Node]) -> in
     if len(sizes) != 1 or () in sizes:
         raise UsageError(
             "a batched derivative needs one first axis for all outputs and variables, but the outputs have shapes "
-            f"{', '.join(str(y.shape) for y in outputs)} and the variables {', '.join(str(x.shape) for x in variables)}",
+            f"{', '.join(str(y.shape) for y in outputs)} and the variables "
+            f"{', '.join(str(x.shape) for x in variables)}",
             hint="differentiate only the batched inputs (--wrt), or use --vmap",
         )
     return sizes.pop()[0]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from gradcli.graph.node import Node
 from gradcli.graph.walk import keeping_origin, ordered
-from gradcli.ops.arithmetic import add
-from gradcli.ops.constants import VOID, iota
+from gradcli.ops.arithmetic import add, mul, neg, sub
+from gradcli.ops.constants import VOID, iota, uniform_value
 from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import SCATTER
 from gradcli.ops.markers import WATCHING
@@ -27,9 +27,7 @@ class Rows(NamedTuple):
 def split_rows(gradient: Node) -> Rows:
     """Separate what lookups contribute to a gradient, without forming anything of the table's size for them."""
     if gradient.op is WATCHING:
-        rows, values, rest = split_rows(gradient.args[0])
-        watch = gradient.args[1:]
-        return Rows(rows, values and WATCHING(values, *watch), rest and WATCHING(rest, *watch))
+        return _each(split_rows(gradient.args[0]), lambda part: WATCHING(part, *gradient.args[1:]))
     split: dict[Node, Rows] = {}
     with keeping_origin() as space:
         for node in ordered([gradient]):
@@ -37,6 +35,10 @@ def split_rows(gradient: Node) -> Rows:
                 space.span, space.derived = node.span, node.derived
                 split[node] = _split(node, [split.get(arg) for arg in node.args])
     return split.get(gradient) or Rows(None, None, gradient)
+
+
+def _each(parts: Rows, change: Callable[[Node], Node]) -> Rows:
+    return Rows(parts.rows, parts.values and change(parts.values), parts.rest and change(parts.rest))
 
 
 def _split(node: Node, args: Sequence[Rows | None]) -> Rows:
@@ -48,12 +50,13 @@ def _split(node: Node, args: Sequence[Rows | None]) -> Rows:
         return Rows(sliced(iota(node.shape[0]), [down]), values, None)
     if node.op is BROADCAST and node.args[0].op is VOID:
         return Rows(None, None, None)
-    if node.op.name == "neg" or node.op is CAST:
-        if (inner := args[0]) and inner.rows:
-            return Rows(inner.rows, *(part and node.with_args([part]) for part in inner[1:]))
-    elif node.op is add and all(args) and any(part and part.rows for part in args):
-        looked_up = [(part.rows, part.values) for part in args if part and part.rows]
-        rests = [part.rest for part in args if part and part.rest]
+    if node.op is neg or node.op is CAST or (node.op is mul and uniform_value(node.args[0]) and not node.args[0].shape):
+        if (inner := args[-1]) and inner.rows:
+            return _each(inner, lambda part: node.with_args([*node.args[:-1], part]))
+    elif node.op in (add, sub) and args[0] and args[1] and (args[0].rows or args[1].rows):
+        parts = [args[0], args[1] if node.op is add else _each(args[1], neg)]
+        looked_up = [(part.rows, part.values) for part in parts if part.rows]
+        rests = [part.rest for part in parts if part.rest]
         rows, values = (concatenate(pieces, 0) for pieces in zip(*looked_up))
         return Rows(rows, values, reduce(add, rests) if rests else None)
     return Rows(None, None, node)

@@ -69,7 +69,7 @@ class Term(NamedTuple):
         )
 
     def applying(self, operand: Factor, operation: Callable[[Node, Node], Node]) -> Term:
-        """With `operation(factor, operand)`, which is linear in the factor, in place of a factor that has its labels."""
+        """With `operation(factor, operand)`, which is linear in the factor, in place of one that has its labels."""
         factors = list(self.factors)
         place = next((i for i, factor in enumerate(factors) if {*factor.labels} == {*operand.labels}), None)
         if place is None:
