@@ -20,13 +20,6 @@ class Answer(NamedTuple):
     failed: bool
 
 
-class JobReader(Reader):
-    def file(self, text: str) -> Any:
-        if text == "-":
-            raise UsageError("a job in a batch cannot read standard input", hint="give the value in the job, or a file")
-        return super().file(text)
-
-
 def answer_with(line: Line, order: Order, outcome: Outcome, request: Request | None = None) -> Answer:
     """The line for an outcome. If the request has its own -o, the results go there and only `_meta` stays."""
     extra: dict[str, Any] = {"id": order.id, "job": line.digest}
@@ -51,6 +44,7 @@ def failure(line: Line, error: Exception) -> Answer:
 
 def checked_request(order: Order, defaults: dict[str, Any]) -> Request:
     request = order.request(defaults)
+    request.stdin_taken = True
     if request.output in ("-", "/dev/stdout"):
         raise UsageError("a job's -o cannot be standard output, which holds the batch's answers")
     if request.output:
@@ -69,7 +63,7 @@ class Answerer:
         try:
             order = order_of(line)
             request = checked_request(order, self.defaults)
-            return answer_with(line, order, self.outcome(request, JobReader(request)), request)
+            return answer_with(line, order, self.outcome(request, Reader(request)), request)
         except Exception as error:
             return failure(line, error)
 

@@ -89,19 +89,15 @@ class _Cluster:
         yield from map(unpack, parcels, replies)
 
     def _result(self, future: Any) -> Any:
-        from distributed import wait
-
         staffed = time.monotonic()
         while True:
             try:
-                wait(future, timeout=2)
+                return future.result(timeout=2)
             except TimeoutError:
                 staffed = time.monotonic() if self.threads() else staffed
                 if time.monotonic() - staffed > NO_WORKER_SECONDS:
                     hint = f"start one with: dask worker {self.address}"
                     raise ComputeError(f"the cluster has had no worker for {NO_WORKER_SECONDS} s", hint=hint) from None
-            else:
-                return future.result()
 
 
 class _Opaque(list[Parcel]):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from gradcli.batch.answers import Answer, Answerer, JobReader, answer_with, checked_request, failure
+from gradcli.batch.answers import Answer, Answerer, answer_with, checked_request, failure
 from gradcli.batch.lines import Line, order_of
 from gradcli.commands.inputs import BINDING, Reader
 from gradcli.commands.request import Request
-from gradcli.files.read import names_a_file
+from gradcli.files.naming import locate
 from gradcli.lower.program import source_of
 from gradcli.results import Outcome
 
@@ -41,14 +41,14 @@ def pack(line: Line, defaults: dict[str, Any]) -> Parcel | Answer:
     """The job with its files; or its answer, if it fails already here."""
     try:
         request = checked_request(order_of(line), defaults)
-        reader, files = JobReader(request), dict[tuple[str, str], Any]()
+        reader, files = Reader(request), dict[tuple[str, str], Any]()
         words = [word for word in request.inputs if isinstance(word, str)]
         bound = [match[2] for word in (*words, *request.tangent, *request.expect) if (match := BINDING.fullmatch(word))]
         for text in map(str.strip, (*bound, *request.cotangent)):
-            if names_a_file(text):
+            if locate(text):
                 files["file", text] = reader.file(text)
         for word in words:
-            if not BINDING.fullmatch(word) and names_a_file(word):
+            if not BINDING.fullmatch(word) and locate(word):
                 wanted = [*source_of(request.program).names.reads, *(request.wrt or ())]
                 files["named", word] = reader.named(word, wanted)
         return Parcel(line, request, files)

@@ -98,7 +98,7 @@ class Job:
         return typed
 
     def _lower(self) -> None:
-        self.space = Workspace(deepcopy(self.seed), self.request.digits or (17 if self.request.precise else None))
+        self.space = Workspace(deepcopy(self.seed))
         with self.space:
             self.leaves = leaves_for({**self.inputs, **self.seeds})
             self.stacked: dict[Node, Node] = {}

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from mpmath import mp
 
+from gradcli import limits
 from gradcli.backends.precise.scalars import is_nan
 from gradcli.backends.precise.settling import agree
 from gradcli.commands.derivatives import numbered, result_graph, result_names
@@ -27,7 +28,6 @@ from gradcli.ops.shapes import reshape
 from gradcli.results import Digits, Outcome, Result
 from gradcli.runtime.precise import PreciseGraph, Sides, require_small
 
-MOST_DIGITS = 1_000
 _FLOAT_DIGITS = 17
 
 
@@ -36,8 +36,8 @@ def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
     if request.sparse or request.backend == "cuda":
         flag = "--sparse" if request.sparse else "--backend cuda"
         raise UsageError(f"arbitrary precision runs on mpmath, for small dense results: it cannot go with {flag}")
-    if (request.digits or 0) > MOST_DIGITS:
-        raise UsageError(f"--digits {request.digits} is past the limit of {MOST_DIGITS:,}")
+    if (request.digits or 0) > limits.DIGITS:
+        raise UsageError(f"--digits {request.digits} is past the limit of {limits.DIGITS:,}")
     with job.space:
         require_small(job.outputs)
         floats = [name for name, x in job.cases.items() if x.is_inexact and name not in job.indices]

@@ -97,7 +97,7 @@ class Node:
 class Workspace:
     """Owns the nodes of one program. Nodes can be made only inside `with workspace:`, which may be entered again."""
 
-    def __init__(self, seed: Any = 0, digits: int | None = None) -> None:
+    def __init__(self, seed: Any = 0) -> None:
         self.table: dict[Any, Node] = {}
         self.span: Span | None = None  # given to new nodes, as is `derived`
         self.derived = False
@@ -107,7 +107,6 @@ class Workspace:
         self.open_bodies: list[Any] = []  # the loops and maps being traced
         self.seed = seed  # a number or a generator, for `rand`
         self.has_drawn = False
-        self.digits = digits  # set for arbitrary precision, where a truncated series must run longer
         self._tokens: list[Token[Workspace]] = []
 
     def __enter__(self) -> Workspace:

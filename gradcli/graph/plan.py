@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,17 +39,17 @@ class Plan:
         last_use = {arg: node for node in self.nodes for arg in node.args}
         kept = given.union(outputs)
         self.steps = []
-        self.peak_bytes = held = 0
         for node in self.nodes:
             assert node.op is not LEAF, "the graph reads a leaf that is not an input"
             spent = {arg for arg in node.args if last_use[arg] is node and arg not in kept}
             self.steps.append((bind(node), [slot[arg] for arg in node.args], slot[node], [slot[a] for a in spent]))
-            held += allocated_bytes(node)
-            self.peak_bytes = max(self.peak_bytes, held)
-            if not is_view(node):
-                held -= sum(map(allocated_bytes, spent))
         self.results = [slot[node] for node in outputs]
+        self.outputs = list(outputs)
         self.blank = [None] * len(self.nodes)
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        return peak_bytes(self.nodes, self.outputs)
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         values = [*arrays, *self.blank]
@@ -73,5 +74,25 @@ def is_view(node: Node) -> bool:
     return node.op.name in ("item", "reshape", "transpose", "broadcast", "slice")
 
 
-def allocated_bytes(node: Node) -> int:
-    return 0 if is_view(node) else node.nbytes
+def peak_bytes(nodes: Sequence[Node], outputs: Sequence[Node]) -> int:
+    """The most that running these ordered nodes holds at once. A view keeps the array that it looks at alive."""
+    owners: dict[Node, Node] = {}
+    last_read: dict[Node, int] = {}
+    for step, node in enumerate(nodes):
+        owners[node] = owners.get(node.args[0], node.args[0]) if is_view(node) else node
+        last_read[owners[node]] = step
+        for arg in node.args:
+            last_read[owners.get(arg, arg)] = step
+    last_read.update((owners[node], len(nodes)) for node in outputs if node in owners)
+    released = [0] * (len(nodes) + 1)
+    held = peak = 0
+    for step, node in enumerate(nodes):
+        if owners[node] is node:
+            size = node.nbytes
+            held += size
+            released[last_read[node]] += size
+        body = node.params.get("body")
+        working = peak_bytes([x for x in ordered(body.outputs) if x.op is not LEAF], body.outputs) if body else 0
+        peak = max(peak, held + working)
+        held -= released[step]
+    return peak

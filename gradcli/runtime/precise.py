@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpmath import mp
 
+from gradcli import limits
 from gradcli.backends.numpy_backend import reporting
 from gradcli.backends.precise.kernels import Kernels
+from gradcli.backends.precise.matrices import MATRIX_KERNELS
 from gradcli.backends.precise.scalars import each, is_nan, number
 from gradcli.backends.precise.settling import agree, settled
 from gradcli.derive.kinks import strip_markers
@@ -24,7 +26,6 @@ from gradcli.ops.markers import VARIABLE
 from gradcli.simplify.loops import prune_loops
 from gradcli.simplify.rewriter import expand_composites
 
-MOST_OPERATIONS = 500_000
 _GUARD_DIGITS = 3
 _WIDEST_RANGE = 700
 
@@ -45,15 +46,19 @@ def work_of(outputs: Sequence[Node]) -> int:
         elif "labels" in node.params:
             left, right, _ = node.params["labels"]
             total += prod(dict(zip(left + right, node.args[0].shape + node.args[1].shape)).values())
-        elif not node.op.moves_data or node.size > MOST_OPERATIONS:
+        elif node.op.name in MATRIX_KERNELS:
+            total += node.args[0].size * (
+                node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
+            )
+        elif not node.op.moves_data or node.size > limits.PRECISE_OPERATIONS:
             total += max(x.size for x in (node, *node.args))
     return total
 
 
 def require_small(outputs: Sequence[Node]) -> None:
-    if (work := work_of(outputs)) > MOST_OPERATIONS:
+    if (work := work_of(outputs)) > limits.PRECISE_OPERATIONS:
         raise ComputeError(
-            f"arbitrary precision would take {work:,} operations; its limit is {MOST_OPERATIONS:,}",
+            f"arbitrary precision would take {work:,} operations; its limit is {limits.PRECISE_OPERATIONS:,}",
             hint="use smaller inputs, fewer results (--only, --index), or --check, which samples",
         )
 

@@ -94,7 +94,8 @@ class Tracer:
             overflowed = self.overflowed
             marks = {concern: self._inherited(node, args, concern) for arg in args for concern in arg.marks}
             if node.parts is not None:
-                return [self._settled(node, part, dict(marks), overflowed) for part in result]
+                may_overflow = overflowed and node.op.name != "slogdet"
+                return [self._settled(node, part, _padded(marks, part.ndim), may_overflow) for part in result]
             self._add_own_marks(node, run, arrays, result, marks)
             return self._settled(node, result, marks, overflowed and _may_overflow(node, arrays))
 
@@ -169,6 +170,11 @@ class Tracer:
             return carry + stacks
 
         return run
+
+
+def _padded(marks: dict[Any, Any], ndim: int) -> dict[Any, Any]:
+    """Marks for each matrix of a stack, shaped to broadcast against one of its results."""
+    return {key: np.reshape(mark, np.shape(mark) + (1,) * (ndim - np.ndim(mark))) for key, mark in marks.items()}
 
 
 def _may_overflow(node: Node, arrays: Sequence[Any]) -> Any:
