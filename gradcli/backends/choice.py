@@ -2,17 +2,55 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
+from gradcli import limits
+from gradcli.backends.estimate import seconds_saved
 from gradcli.backends.interface import Runner, Settings
 from gradcli.backends.numpy_backend import NumpyRunner
 from gradcli.errors import ComputeError
 from gradcli.graph.node import Node
 from gradcli.simplify.pipeline import simplify
 
+_SECONDS_TO_IMPORT, _SECONDS_TO_PLAN = 0.06, 0.003
+_PATIENCE = 1.5  # a first run may spend this many times what it saves, since the cache keeps the gain
+
+
+def native_obstacle() -> str | None:
+    """Why the native back end cannot run here, if it cannot."""
+    import platform
+    from importlib.util import find_spec
+
+    if platform.machine().lower() not in ("x86_64", "amd64", "aarch64", "arm64") or sys.maxsize < 1 << 32:
+        return "it needs a 64-bit x86 or Arm processor"
+    return None if find_spec("llvmlite") else "llvmlite is not installed"
+
 
 def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settings) -> Runner:
     """`outputs` hold no markers."""
-    if settings.backend not in ("auto", "numpy"):
-        raise ComputeError(f"the {settings.backend} back end is not available")
-    return NumpyRunner(inputs, simplify(outputs, rounding=not settings.exact and settings.mode == "graph"))
+    fused = settings.mode == "graph"
+    if settings.backend == "cuda":
+        from gradcli.backends.cuda.runner import CudaRunner
+
+        return CudaRunner(inputs, simplify(outputs, rounding=fused), settings)
+    if settings.backend == "native":
+        if obstacle := native_obstacle():
+            raise ComputeError(f"the native back end is not available: {obstacle}", hint="use --backend numpy")
+        from gradcli.backends.native.runner import NativeRunner
+
+        return NativeRunner(inputs, simplify(outputs, rounding=fused), settings)
+    simplified = simplify(outputs, rounding=fused and not settings.exact)
+    plain = NumpyRunner(inputs, simplified, settings.threads)
+    if settings.backend == "numpy" or not fused:
+        return plain
+    saved = settings.repeats * seconds_saved(simplified)
+    cramped = plain.peak_bytes + sum(node.nbytes for node in inputs) > limits.memory_budget() // 2
+    # The import counts even once it is done: which back end runs a job must not depend on the jobs before it.
+    if (saved < _SECONDS_TO_IMPORT + _SECONDS_TO_PLAN and not cramped) or native_obstacle():
+        return plain
+    from gradcli.backends.native.runner import NativeRunner
+
+    compiled = NativeRunner(inputs, simplify(outputs, rounding=True) if settings.exact else simplified, settings)
+    leaner = cramped and compiled.peak_bytes < plain.peak_bytes
+    return compiled if leaner or compiled.seconds_to_compile() < _PATIENCE * saved else plain

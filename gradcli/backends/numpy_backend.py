@@ -32,10 +32,16 @@ def all_finite(array: Any) -> bool:
 class NumpyRunner:
     name = "numpy"
 
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        self.plan = Plan(inputs, outputs)
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], threads: int | None = None) -> None:
+        self.plan, self.threads = Plan(inputs, outputs), threads
         self.peak_bytes = self.plan.peak_bytes
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
-        results, report = reporting(lambda: self.plan(arrays))
+        if self.threads is None:
+            results, report = reporting(lambda: self.plan(arrays))
+        else:
+            from gradcli.backends.threads import blas_limited
+
+            with blas_limited(self.threads):
+                results, report = reporting(lambda: self.plan(arrays))
         return results, report if all(map(all_finite, results)) else report | NONFINITE_RESULT

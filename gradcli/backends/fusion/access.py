@@ -41,6 +41,11 @@ def is_scalar_constant(node: Node) -> bool:
     return not node.shape and node.op.name in ("constant", "void")
 
 
+def function_name(node: Node) -> str:
+    """An elementwise primitive's name, with its parameters: "polygamma_2"."""
+    return "_".join([node.op.name, *map(str, node.params.values())])
+
+
 def _has_machine_type(node: Node) -> bool:
     return node.dtype.isnative and node.size > 0 and (node.dtype.kind in "biu" or node.dtype.char in "fd")
 
@@ -65,7 +70,7 @@ def can_compile(node: Node, functions: Container[str]) -> bool:
     if name == "positions":
         return kind in "iu" and node.args[0].dtype.char not in "LQ" and node.params["size"] > 0
     if name in ARITHMETIC or name not in BASIC | {"where", "cast"}:
-        return kind == "f" and not node.params and (name in ARITHMETIC or name in functions)
+        return kind == "f" and (name in ARITHMETIC or function_name(node) in functions)
     return True
 
 

@@ -51,6 +51,7 @@ def fuse(
     small_product: int = 0,
 ) -> Fusion:
     """`functions` names the elementwise primitives on floats, beyond `ir.BASIC`, that the back end can print.
+    A primitive's parameters are part of its name, as in "polygamma_2".
 
     With `separate`, each operation is a kernel of its own. With `check`, kernels test the outputs that they store.
     Contractions of up to `small_product` terms are fused as sums of products.

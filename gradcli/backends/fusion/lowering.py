@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Container
 from functools import partial, reduce
 
-from gradcli.backends.fusion.access import COMBINING, SHORT_AXIS, VIEWS, is_combining, operands, pieces, target_of
+from gradcli.backends.fusion.access import (
+    COMBINING,
+    SHORT_AXIS,
+    VIEWS,
+    function_name,
+    is_combining,
+    operands,
+    pieces,
+    target_of,
+)
 from gradcli.backends.fusion.grouping import Job, Step
 from gradcli.backends.fusion.indices import Affine, Atom, Clamp, Counter, Index, flattened
 from gradcli.backends.fusion.ir import Code, Kernel, Store, code_of
@@ -158,7 +167,9 @@ class _Lowering:
         if name == "positions":
             size = self._integer(node.params["size"])
             return scalars.add("position", "i8", self._as_integer(args[0]), size, attr=node.params["negative"])
-        return args[0] if name == "cast" and node.dtype == node.args[0].dtype else scalars.apply(name, dtype, *args)
+        if name == "cast":
+            return args[0] if node.dtype == node.args[0].dtype else scalars.add(name, dtype, *args)
+        return scalars.apply(function_name(node), dtype, *args)
 
     def _pieced(self, node: Node, index: Index) -> int:
         scalars, dtype = self.scalars, code_of(node.dtype)

@@ -1,0 +1,85 @@
+"""The one function that Python calls: it takes tasks until none is left, and reads the floating-point flags.
+
+Those flags are the report: they cost nothing, and they are what NumPy goes by. A kernel is called through a pointer,
+so no compiler can move its arithmetic past the reading of them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE
+from gradcli.backends.native.builder import Builder, Term, Variable
+from gradcli.backends.native.jit import Function
+from gradcli.backends.native.machine import Machine
+
+KERNEL_PARAMETERS = ("buffers", "sizes", "task", "scratch")
+
+
+def driver_module(machine: Machine) -> str:
+    """`job` holds the kernel, its sizes, the table of tasks, their number and the length of one. `shared` holds the
+    number of the next task, then the buffers."""
+    builder = Builder("job", "shared", "scratch")
+    job, shared, scratch = builder.parameters
+    kernel, sizes, tasks = (job.element("i8", place).load("ptr") for place in range(3))
+    count, length = (job.element("i8", place).load("i8") for place in (3, 4))
+    report, number = Variable(builder.constant(0, "i4")), Variable(builder.constant(0))
+
+    def claimed() -> Term:
+        number.set(builder.effect(f"atomicrmw add {shared}, i64 1 monotonic", "i8"))
+        return number.get() < count
+
+    _take_flags(builder, machine)
+    with builder.repeat(claimed):
+        task = tasks.element("i8", number.get() * length)
+        call = f"call i32 {kernel.text}({shared.element('i8', 1)}, {sizes}, {task}, {scratch})"
+        report.set(report.get() | builder.effect(call, "i4"))
+    flags = _take_flags(builder, machine)
+    invalid, by_zero, overflow = (1, 4, 8) if machine.is_x86 else (1, 2, 4)
+    for raised, bit in ((invalid | by_zero | overflow, MET_NONFINITE), (overflow, MAY_HIDE_OVERFLOW)):
+        report.set(report.get() | (flags & raised).cast("b1").choose(builder.constant(bit, "i4"), 0))
+    return builder.module(report.get())
+
+
+def _take_flags(builder: Builder, machine: Machine) -> Term:
+    """Read the sticky exception flags, and clear them."""
+    if machine.is_x86:
+        register = builder.allocate("i32")
+        builder.run("llvm.x86.sse.stmxcsr", register)
+        flags = register.load("i4")
+        register.store(flags & ~0x3F)
+        builder.run("llvm.x86.sse.ldmxcsr", register)
+    else:
+        flags = builder.call("llvm.aarch64.get.fpsr", "i8", 1, [])
+        builder.run("llvm.aarch64.set.fpsr", flags & ~0x1F)
+    return flags
+
+
+@cache
+def _driver(machine: Machine) -> Callable[..., int]:
+    address = Function("driver", lambda: driver_module(machine), machine).address()
+    return ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)(address)
+
+
+class Job:
+    """A compiled function with its sizes and its table of tasks, one a row."""
+
+    def __init__(self, function: Function, sizes: Sequence[int], tasks: np.ndarray) -> None:
+        self.sizes, self.tasks = np.array(sizes, np.int64), np.ascontiguousarray(tasks, np.int64)
+        self.record = (ctypes.c_int64 * 5)(
+            function.address(), self.sizes.ctypes.data, self.tasks.ctypes.data, *tasks.shape
+        )
+        self.drive = _driver(function.machine)
+
+    def on(self, buffers: Sequence[np.ndarray], scratch_bytes: int) -> Callable[[], int]:
+        """One run on these buffers, as a function that any number of threads may call to help with it."""
+        shared = (ctypes.c_int64 * (1 + len(buffers)))(0, *[buffer.ctypes.data for buffer in buffers])
+
+        def work(buffers: Sequence[np.ndarray] = buffers) -> int:  # holds on to them while a thread is inside
+            return self.drive(self.record, shared, (ctypes.c_char * scratch_bytes)() if scratch_bytes else None)
+
+        return work

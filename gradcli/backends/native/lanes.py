@@ -1,0 +1,182 @@
+"""One step of a kernel's innermost loop, on a vector of consecutive iterations.
+
+Each such loop has two bodies. The interior one assumes a full vector, and that every index tested against an extent
+falls on its usual side; it has no masks. The edge one assumes nothing. Its spare lanes repeat the last iteration, so
+they can neither read out of bounds nor raise a floating-point flag of their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from operator import and_
+from typing import TYPE_CHECKING, NamedTuple
+
+from gradcli.backends.fusion.ir import Code, Store, identity
+from gradcli.backends.native.builder import Term, Variable
+from gradcli.backends.native.operations import BINARY
+
+if TYPE_CHECKING:
+    from gradcli.backends.native.nest import Nest
+
+Test = tuple[int, ...]  # (place, limit), as in the args of `clamp` and `inside`
+_LANE_BY_LANE = frozenset(["loop", "index", "clamp", "position"])
+
+
+class Stride(NamedTuple):
+    """How an integer changes from lane to lane, while `tests` fall on their usual side."""
+
+    step: int
+    tests: frozenset[Test] = frozenset()
+
+
+def usually_inside(code: Code, test: Test) -> bool:
+    return code.values[test[1]].op != "const"  # only short extents are constants
+
+
+def strides_of(code: Code, depths: list[int]) -> dict[int, Stride]:
+    """For each value that has a constant stride along the innermost loop."""
+    strides: dict[int, Stride] = {}
+    for place, value in enumerate(code.values):
+        if depths[place] < code.loops:
+            strides[place] = Stride(0)
+        elif value.op == "loop":
+            strides[place] = Stride(1)
+        elif value.op == "clamp" and (inner := strides.get(value.args[0])):
+            strides[place] = Stride(inner.step * usually_inside(code, value.args), inner.tests | {value.args})
+        elif value.op == "index":
+            terms = [(a, code.values[p]) for a, p in zip(value.args[1::2], value.args[2::2]) if depths[a] == code.loops]
+            if all(a in strides and factor.op == "const" for a, factor in terms):
+                step = sum(strides[a].step * int(factor.attr) for a, factor in terms)
+                strides[place] = Stride(step, frozenset().union(*[strides[a].tests for a, _ in terms]))
+    return strides
+
+
+class Lanes:
+    def __init__(self, nest: Nest, start: Term, stop: Term, width: int, interior: bool) -> None:
+        self.nest, self.builder, self.code = nest, nest.builder, nest.code
+        self.start, self.stop, self.width, self.interior = start, stop, width, interior
+        self.vectors: dict[int, Term] = {}
+        self.positions: dict[tuple[int, int], Term] = {}
+
+    def holds(self, tests: frozenset[Test]) -> Term:
+        """Whether the vector is full, and these tests fall on their usual side in every lane."""
+        conditions = [self.start + self.width <= self.stop]
+        for test in sorted(tests):
+            first, limit = self.lane(test[0], 0), self.nest.terms[test[1]]
+            reach = self.nest.strides[test[0]].step * (self.width - 1)
+            low, high = first + min(reach, 0), first + max(reach, 0)
+            inside = usually_inside(self.code, test)
+            conditions.append((low >= 0) & (high < limit) if inside else (high < 0) | (low >= limit))
+        return reduce(and_, conditions)
+
+    def lane(self, place: int, lane: int) -> Term:
+        """A value in one lane. Addresses are worked out this way, since few processors do that well on vectors."""
+        value = self.code.values[place]
+        if self.nest.depths[place] < self.code.loops:
+            return self.nest.terms[place]
+        if value.op == "loop":
+            counter = self.start + lane if lane else self.start
+            return counter if self.interior or not lane else counter.at_most(self.stop - 1)
+        if (place, lane) in self.positions:
+            return self.positions[place, lane]
+        if (
+            value.op == "clamp"
+            and self.interior
+            and place in self.nest.strides
+            and usually_inside(self.code, value.args)
+        ):
+            return self.lane(value.args[0], lane)
+        if value.op in _LANE_BY_LANE or (value.op in ("load", "cast") and value.dtype[0] in "iu"):
+            return self.nest.compute(value, [self.lane(arg, lane) for arg in value.args])
+        return self.vector(place).lane(lane)
+
+    def evaluate(self, place: int) -> None:
+        """Integers wait until it is known in which form they are wanted."""
+        value = self.code.values[place]
+        if value.op == "position":
+            self.positions.update({(place, lane): self.lane(place, lane) for lane in range(self.width)})
+        elif value.dtype[0] not in "iu":
+            self.vector(place)
+
+    def vector(self, place: int) -> Term:
+        if self.nest.depths[place] < self.code.loops:
+            return self.nest.terms[place].splat(self.width)
+        if place not in self.vectors:
+            self.vectors[place] = self._vector(place)
+        return self.vectors[place]
+
+    def _vector(self, place: int) -> Term:
+        value = self.code.values[place]
+        if value.op == "load":
+            return self._load(self.nest.buffers[value.attr], value.dtype, value.args[0])
+        if value.op == "loop":
+            counters = self.start.splat(self.width) + self._numbers("i8")
+            return counters if self.interior else counters.at_most((self.stop - 1).splat(self.width))
+        if value.op == "position":
+            return self.builder.vector([self.lane(place, lane) for lane in range(self.width)])
+        if value.op == "inside" and self.interior and value.args[0] in self.nest.strides:
+            return self.builder.constant(usually_inside(self.code, value.args), "b1", self.width)
+        return self.nest.compute(value, list(map(self.vector, value.args)))
+
+    def _numbers(self, dtype: str) -> Term:
+        return self.builder.listed(range(self.width), dtype) if self.width > 1 else self.builder.constant(0, dtype)
+
+    def _either(
+        self, address: int, steps: tuple[int, ...], whole: Callable[[], None], each: Callable[[], None]
+    ) -> None:
+        """Access memory as a `whole` vector where the address has one of these strides, else in `each` lane."""
+        stride = self.nest.strides.get(address)
+        if stride is None or stride.step not in steps or self.width == 1:
+            each()
+        elif self.interior:
+            whole()
+        else:
+            self.builder.branch(self.holds(stride.tests), whole, each)
+
+    def _load(self, buffer: Term, dtype: str, address: int) -> Term:
+        stored = "u1" if dtype == "b1" else dtype
+        result = Variable(self.builder.constant(0, stored, self.width))
+
+        def whole() -> None:
+            step, first = self.nest.strides[address].step, buffer.element(stored, self.lane(address, 0))
+            if step == -1:
+                backward = first.element(stored, 1 - self.width).load(stored, self.width)
+                result.set(backward.shuffled(range(self.width)[::-1]))
+            else:
+                result.set(first.load(stored, self.width if step else 1).splat(self.width))
+
+        def each() -> None:
+            result.set(self.builder.vector([at.load(stored) for at in self._addresses(buffer, stored, address)]))
+
+        self._either(address, (-1, 0, 1), whole, each)
+        return result.get().cast(dtype)
+
+    def _addresses(self, buffer: Term, dtype: str, address: int) -> list[Term]:
+        if self.interior and (stride := self.nest.strides.get(address)):
+            first = buffer.element(dtype, self.lane(address, 0))
+            return [first.element(dtype, lane * stride.step) for lane in range(self.width)]
+        return [buffer.element(dtype, self.lane(address, lane)) for lane in range(self.width)]
+
+    def once(self, place: int, how: str | None) -> Term:
+        """A value to combine, with its spare lanes made neutral."""
+        term = self.vector(place)
+        if self.interior or how != "add":
+            return term
+        counting = "i" + term.dtype[1]
+        left = (self.stop - self.start).at_most(self.width).cast(counting)
+        return (self._numbers(counting) < left.splat(self.width)).choose(term, identity(how, term.dtype))
+
+    def store(self, store: Store) -> None:
+        buffer, term = self.nest.targets[store], self.once(store.value, store.how)
+
+        def write(at: Term, part: Term) -> None:
+            at.store(BINARY[store.how](part, at.load(part.dtype, part.width)) if store.how else part)
+
+        def each() -> None:
+            for lane, at in enumerate(self._addresses(buffer, term.dtype, store.address)):
+                write(at, term.lane(lane))
+
+        self._either(
+            store.address, (1,), lambda: write(buffer.element(term.dtype, self.lane(store.address, 0)), term), each
+        )

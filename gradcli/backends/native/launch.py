@@ -1,0 +1,96 @@
+"""Running one fused kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradcli.backends.fusion.ir import Code, Kernel, code_of, identity
+from gradcli.backends.native.builder import Builder, Variable
+from gradcli.backends.native.driver import KERNEL_PARAMETERS, Job
+from gradcli.backends.native.jit import Function
+from gradcli.backends.native.machine import Machine
+from gradcli.backends.native.nest import KEPT_ROW_PADDING, Frame, Nest
+from gradcli.backends.native.passes import plan_passes
+from gradcli.backends.native.tasks import combined_buffers, plan_tasks, total_cost
+from gradcli.backends.threads import together
+from gradcli.graph.node import Node
+
+_COST_FOR_A_THREAD = 1_000_000  # less is done before another thread wakes
+_UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum, "or": np.logical_or, "and": np.logical_and}
+
+
+class Session:
+    """What the kernels of one runner share."""
+
+    def __init__(self, machine: Machine, threads: int) -> None:
+        self.machine, self.threads = machine, threads
+        self.empty: Callable[..., np.ndarray] = np.empty
+        self.report = 0
+        self.functions: list[tuple[Function, int]] = []  # each with the cost of its code, for estimating compile time
+
+
+def kernel_module(code: Code, machine: Machine) -> str:
+    builder = Builder(*KERNEL_PARAMETERS)
+    pointers, size_list, task, scratch = builder.parameters
+    count = max([code.loops, *(value.attr + 1 for value in code.values if value.op == "size")])
+    sizes = [size_list.element("i8", place).load("i8") for place in range(count)]
+    combined = combined_buffers(code)
+    fields = [task.element("i8", place).load("i8") for place in range(2 * code.rows + len(combined))]
+    box = [(fields[2 * loop], fields[2 * loop + 1]) for loop in range(code.rows)]
+    box += [(builder.constant(0), extent) for extent in sizes[code.rows : code.loops]]
+    buffers = [pointers.element("i8", place).load("ptr") for place in range(len(code.buffers))]
+    report = Variable(builder.constant(0, "i4"))
+    frame = Frame(buffers, sizes, box, dict(zip(combined, fields[2 * code.rows :])), scratch, report)
+    Nest(builder, code, frame, machine).write()
+    return builder.module(report.get())
+
+
+def scratch_bytes(kernel: Kernel) -> int:
+    rows = sum(len(work.kept) for work in plan_passes(kernel.code))
+    return rows and rows * 8 * (kernel.extents[-1] + KEPT_ROW_PADDING)
+
+
+def contiguous(array: Any) -> np.ndarray:
+    return np.asarray(array, order="C")
+
+
+class Launch:
+    """The kernel of a FUSED node, which is compiled when first called."""
+
+    def __init__(self, node: Node, session: Session) -> None:
+        self.kernel: Kernel = node.params["kernel"]
+        code, first = self.kernel.code, len(node.args)
+        self.session, self.types = session, node.parts or ()
+        self.function = Function(code, lambda: kernel_module(code, session.machine), session.machine)
+        session.functions.append((self.function, total_cost(Kernel(code, (1,) * code.loops))))
+        self.tasks = plan_tasks(self.kernel, {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)})
+        self.threads = min(session.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
+        self.scratch_bytes = scratch_bytes(self.kernel)
+        hows = {buffer: how for buffer, (how, _) in combined_buffers(code).items()}
+        self.combined = {buffer - first: (hows[buffer], copies) for buffer, copies in self.tasks.copies.items()}
+
+    @cached_property
+    def job(self) -> Job:
+        return Job(self.function, self.kernel.sizes, self.tasks.table)
+
+    def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        session, results = self.session, []
+        for place, (shape, dtype) in enumerate(self.types):
+            if place in self.combined:
+                how, copies = self.combined[place]
+                results.append(session.empty((copies, *shape) if copies > 1 else shape, dtype))
+                results[-1].fill(identity(how, code_of(dtype)))
+            else:
+                results.append(session.empty(shape, dtype))
+        work = self.job.on([*map(contiguous, arrays), *results], self.scratch_bytes)
+        report = together(work, self.threads) if self.threads > 1 else work()
+        session.report |= report
+        for place, (how, copies) in self.combined.items():
+            if copies > 1:
+                results[place] = _UFUNCS[how].reduce(results[place], 0, out=session.empty(*self.types[place]))
+        return results

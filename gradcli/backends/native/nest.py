@@ -1,0 +1,207 @@
+"""A kernel's nest of loops, as LLVM IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gradcli.backends.fusion.ir import BAD_INDEX, Code, Store, Value, identity, number, placement
+from gradcli.backends.interface import NONFINITE_RESULT
+from gradcli.backends.native.builder import Builder, Term, Variable
+from gradcli.backends.native.lanes import Lanes, strides_of
+from gradcli.backends.native.machine import Machine
+from gradcli.backends.native.operations import BINARY, apply
+from gradcli.backends.native.passes import Pass, plan_passes
+
+KEPT_ROW_PADDING = 64  # elements, so that the last vector of a row fits
+
+
+class Frame(NamedTuple):
+    """What a nest is given at run time."""
+
+    buffers: Sequence[Term]
+    sizes: Sequence[Term]
+    box: Sequence[tuple[Term, Term]]  # the range to run of each loop
+    offsets: Mapping[int, Term]  # for a buffer that is combined into: where this task's copy of it starts
+    scratch: Term  # room for the rows kept between passes
+    report: Variable
+
+
+class Total:
+    """A running combination of vectors. Booleans are kept as wide as the floats that they come from."""
+
+    def __init__(self, builder: Builder, how: str, dtype: str, width: int, itemsize: int) -> None:
+        self.combine, self.dtype = BINARY[how], dtype
+        start = identity(how, dtype)
+        held = f"i{itemsize}" if dtype == "b1" else dtype
+        self.variable = Variable(builder.constant(-start if dtype == "b1" else start, held, width))
+
+    def add(self, term: Term) -> None:
+        held = term.convert("sext", self.variable.dtype) if self.dtype == "b1" else term
+        self.variable.set(self.combine(held.folded(self.combine, self.variable.width), self.variable.get()))
+
+    def result(self, width: int = 1) -> Term:
+        return self.variable.get().folded(self.combine, width).cast(self.dtype)
+
+
+def vector_widths(code: Code, machine: Machine, extent: int | None = None) -> tuple[int, int]:
+    """The lanes of the interior body, and of the edge one. `extent` is the innermost loop's, if it is fixed."""
+    edge = machine.vector_bytes // _itemsize(code)
+    # Several registers side by side hide the latency of long chains, at a price in compile time.
+    interior = edge * (4 if len(code.values) <= 100 else 2 if len(code.values) <= 400 else 1)
+    while extent is not None and interior > max(extent, 1):
+        interior //= 2
+    return interior, min(edge, interior)
+
+
+def _itemsize(code: Code) -> int:
+    floats = [value.dtype for value in code.values if value.dtype[0] == "f" and value.op != "const"]
+    return 4 if floats.count("f4") > floats.count("f8") else 8
+
+
+class Nest:
+    def __init__(self, builder: Builder, code: Code, frame: Frame, machine: Machine, extent: int | None = None) -> None:
+        self.builder, self.code, self.frame, self.machine, self.extent = builder, code, frame, machine, extent
+        self.buffers = frame.buffers
+        self.depths, self.stages = placement(code)
+        self.strides = strides_of(code, self.depths)
+        self.widths = vector_widths(code, machine, extent)
+        self.terms: dict[int, Term] = {}
+        self.counters: list[Term] = []
+        self.totals: dict[int, Total] = {}
+        self.targets = {
+            store: frame.buffers[store.buffer].element(code.buffers[store.buffer], frame.offsets.get(store.buffer, 0))
+            for store in code.stores
+        }
+
+    def write(self) -> None:
+        code, passes = self.code, plan_passes(self.code)
+        if code.rows == code.loops:
+            self._loops(0, passes[0]._replace(values=range(len(code.values))))
+        else:
+            self._rows(0, passes)
+
+    def compute(self, value: Value, args: Sequence[Term]) -> Term:
+        if value.op == "const":
+            return self.builder.constant(number(value), value.dtype)
+        if value.op == "size":
+            return self.frame.sizes[value.attr]
+        if value.op == "loop":
+            return self.counters[value.attr]
+        if value.op == "load":
+            return self.buffers[value.attr].element(value.dtype, args[0]).load(value.dtype)
+        if value.op == "position":
+            index, size = args
+            place = (index < 0).choose(index + size, index) if value.attr else index
+            valid = place.bits < size.bits
+            self.builder.branch(valid, lambda: None, lambda: self._report(~valid, BAD_INDEX))
+            return valid.choose(place, 0)
+        return apply(value, args, self.machine)
+
+    def _report(self, condition: Term, bit: int) -> None:
+        report = self.frame.report
+        report.set(report.get() | condition.choose(self.builder.constant(bit, "i4"), 0))
+
+    def _scalars(self, places: Sequence[int]) -> None:
+        for place in places:
+            value = self.code.values[place]
+            if value.op == "reduce":
+                self.terms[place] = self.totals[place].result()
+            else:
+                self.terms[place] = self.compute(value, [self.terms[arg] for arg in value.args])
+
+    def _store(self, store: Store, term: Term) -> None:
+        at = self.targets[store].element(term.dtype, self.terms[store.address])
+        at.store(BINARY[store.how](term, at.load(term.dtype)) if store.how else term)
+        if store.checked:
+            self._report(~(abs(term) < float("inf")), NONFINITE_RESULT)
+
+    def _rows(self, depth: int, passes: list[Pass]) -> None:
+        """The loops over rows, and in each row one pass after another."""
+        code = self.code
+        here = [place for place, at in enumerate(self.depths) if at == depth]
+        if depth < code.rows:
+            self._scalars(here)
+            with self.builder.counting(*self.frame.box[depth]) as counter:
+                self.counters[depth:] = [counter]
+                self._rows(depth + 1, passes)
+            return
+        for stage in range(len(passes) + 1):
+            self._scalars([place for place in here if self.stages[place] == stage])
+            if stage < len(passes):
+                for place in passes[stage].reductions:
+                    self.totals[place] = self._total(code.values[place].attr, place, self.widths[1])
+                self._loops(depth, passes[stage])
+        for store in code.stores:
+            if store.depth == depth:
+                self._store(store, self.terms[store.value])
+
+    def _total(self, how: str, place: int, width: int) -> Total:
+        return Total(self.builder, how, self.code.values[place].dtype, width, _itemsize(self.code))
+
+    def _loops(self, depth: int, work: Pass) -> None:
+        self._scalars([place for place in work.values if self.depths[place] == depth and self._is_due(place)])
+        if not self.code.loops:
+            for store in work.stores:
+                self._store(store, self.terms[store.value])
+        elif depth == self.code.loops - 1:
+            self._innermost(work)
+        else:
+            with self.builder.counting(*self.frame.box[depth]) as counter:
+                self.counters[depth:] = [counter]
+                self._loops(depth + 1, work)
+
+    def _is_due(self, place: int) -> bool:
+        return self.code.rows == self.code.loops or self.depths[place] > self.code.rows
+
+    def _innermost(self, work: Pass) -> None:
+        code, builder, (wide, narrow) = self.code, self.builder, self.widths
+        first, stop = self.frame.box[-1]
+        places = [place for place in work.values if self.depths[place] == code.loops]
+        for place in places:
+            for arg in code.values[place].args:
+                if self.depths[arg] < code.loops and self.terms[arg].is_float:
+                    self.terms[arg].splat(wide)  # written here, so that it is not done in each step
+        # What goes to one address throughout this loop is combined in registers first.
+        gathered = [store for store in work.stores if store.how and self.depths[store.address] < code.loops]
+        totals = {place: self.totals[place] for place in work.reductions}
+        summed = [(code.values[place].args[0], code.values[place].attr, totals[place]) for place in totals]
+        summed += [(store.value, store.how, self._total(store.how or "", store.value, narrow)) for store in gathered]
+        checked = [store.value for store in work.stores if store.checked]
+        broken = Total(builder, "or", "b1", narrow, _itemsize(code))
+        counter = Variable(first)
+
+        def step(width: int, interior: bool) -> None:
+            lanes = Lanes(self, counter.get(), stop, width, interior)
+            for place, row in work.recalled.items():
+                lanes.vectors[place] = self._kept(row, lanes, place).load(code.values[place].dtype, width)
+            for place in places:
+                lanes.evaluate(place)
+            for place, row in work.kept.items():
+                self._kept(row, lanes, place).store(lanes.vector(place))
+            for place, how, total in summed:
+                total.add(lanes.once(place, how))
+            for place in checked:
+                term = lanes.vector(place)
+                broken.add((term - term).test("uno", 0.0))
+            for store in work.stores:
+                if store not in gathered:
+                    lanes.store(store)
+            counter.set(lanes.start + width)
+
+        tested = [code.values[place].args for place in places if code.values[place].op in ("clamp", "inside")]
+        tests = frozenset(test for test in tested if test[0] in self.strides)
+        with builder.repeat(lambda: counter.get() < stop):
+            if self.extent is not None and self.extent % wide == 0 and not tests:
+                step(wide, True)
+            else:
+                usual = Lanes(self, counter.get(), stop, wide, False).holds(tests)
+                builder.branch(usual, lambda: step(wide, True), lambda: step(narrow, False))
+        for store, (_, _, total) in zip(gathered, summed[len(totals) :]):
+            self._store(store, total.result())
+        if checked:
+            self._report(broken.result(), NONFINITE_RESULT)
+
+    def _kept(self, row: int, lanes: Lanes, place: int) -> Term:
+        start = self.frame.scratch.element("f8", (lanes.stop + KEPT_ROW_PADDING) * row)
+        return start.element(self.code.values[place].dtype, lanes.start)

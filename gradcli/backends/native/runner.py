@@ -1,0 +1,80 @@
+"""A graph run as compiled kernels, with the host's for whatever they cannot hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradcli.backends.buffers import recycled
+from gradcli.backends.fusion.graph import FUSED, Fusion, fuse
+from gradcli.backends.fusion.ir import BAD_INDEX
+from gradcli.backends.interface import NONFINITE_RESULT, Settings
+from gradcli.backends.native.jit import host_machine
+from gradcli.backends.native.launch import Launch, Session
+from gradcli.backends.native.loops import NativeLoop, describe_loop
+from gradcli.backends.native.machine import Machine
+from gradcli.backends.native.operations import function_names
+from gradcli.backends.numpy_backend import NumpyRunner, all_finite, reporting
+from gradcli.backends.threads import blas_limited, default_threads
+from gradcli.derive.scan import SCAN, loop_kernel
+from gradcli.graph.node import Node, workspace
+from gradcli.graph.plan import Plan, host_kernel
+from gradcli.graph.primitive import Kernel
+from gradcli.graph.walk import ordered
+
+_MANY_NODES = 2000  # beyond this, a graph is compiled only if its arrays are large enough to repay it
+_ELEMENTS_FOR_EACH = 2000
+_SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.00015
+
+
+class NativeRunner:
+    name = "native"
+
+    def __init__(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], settings: Settings, machine: Machine | None = None
+    ) -> None:
+        self.inputs, self.outputs, self.settings, self.space = inputs, outputs, settings, workspace()
+        self.session = Session(machine or host_machine(), settings.threads or default_threads())
+        self.functions = function_names(self.session.machine)
+        self.separate = settings.mode == "eager"
+        fusion = self._fused(outputs, check=True)
+        self.plan, self.unchecked = Plan(inputs, fusion.outputs, self._bind), fusion.unchecked
+        self.peak_bytes = self.plan.peak_bytes
+
+    def _fused(self, outputs: Sequence[Node], check: bool, runs: int = 1) -> Fusion:
+        nodes = ordered(outputs)
+        if len(nodes) > _MANY_NODES and runs * sum(node.size for node in nodes) < _ELEMENTS_FOR_EACH * len(nodes):
+            return Fusion(list(outputs), list(range(len(outputs))))
+        return fuse(outputs, self.functions, self.separate, check)
+
+    def _bind(self, node: Node) -> Kernel:
+        if node.op is FUSED:
+            return Launch(node, self.session)
+        if node.op is not SCAN:
+            return host_kernel(node)
+        body = node.params["body"]
+        if not self.separate and len(ordered(body.outputs)) <= _MANY_NODES:
+            if loop := describe_loop(node, self.functions):
+                return NativeLoop(node, loop, self.session)
+        step = Plan(body.params, self._fused(body.outputs, False, node.params["length"]).outputs, self._bind)
+        return loop_kernel(node, step, lambda shape, dtype: self.session.empty(shape, dtype))
+
+    def seconds_to_compile(self) -> float:
+        """An estimate, for what the cache lacks."""
+        costs = {function.key: cost for function, cost in self.session.functions if not function.is_compiled}
+        return sum(_SECONDS_FOR_A_FUNCTION + _SECONDS_FOR_A_COST * cost for cost in costs.values())
+
+    def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
+        session = self.session
+        session.report = 0
+        with blas_limited(self.settings.threads):
+            results, report = reporting(lambda: self.plan(arrays))
+        # A single run gains nothing from recycling, and would hold more memory than was planned.
+        session.empty = recycled
+        if session.report & BAD_INDEX:
+            with self.space:
+                return NumpyRunner(self.inputs, self.outputs)(arrays)
+        report |= session.report
+        return results, report if all(
+            all_finite(results[place]) for place in self.unchecked
+        ) else report | NONFINITE_RESULT

@@ -1,0 +1,96 @@
+"""Threads: how many to use, a pool of them for work that releases the interpreter's lock, and BLAS's own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any
+
+
+@cache
+def default_threads() -> int:
+    """The processors that this process may run on, within its container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = map(int, file.read().split())
+        count = min(count, -(-quota // period))
+    return count
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_limited(threads: int | None) -> AbstractContextManager[Any]:
+    return nullcontext() if threads is None else _blas().limit(limits=min(threads, default_threads()))
+
+
+class _Share:
+    """One helper's part in some work. Whoever takes `lock` first decides whether it is done at all."""
+
+    __slots__ = ("work", "lock", "result", "error")
+
+    def __init__(self, work: Callable[[], int]) -> None:
+        self.work: Callable[[], int] | None = work
+        self.lock, self.result = Lock(), 0
+        self.error: Exception | None = None
+
+    def run(self) -> None:
+        with self.lock:
+            try:
+                self.result = self.work() if self.work else 0
+            except Exception as error:
+                self.error = error
+            self.work = None
+
+    def finish(self) -> None:
+        """Wait for it, or call it off if it has not begun."""
+        with self.lock:
+            self.work = None
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self.shares: SimpleQueue[_Share] = SimpleQueue()
+        self.size = 0
+
+    def serve(self) -> None:
+        shares = self.shares
+        while True:
+            shares.get().run()
+
+    def together(self, work: Callable[[], int], threads: int) -> int:
+        """Call `work` on up to this many threads, and join the bits that it gives. Each call takes tasks until none
+        is left, so a helper that wakes late is not waited for. `work` must keep alive whatever memory it touches."""
+        with suppress(RuntimeError):  # the system allows no more threads
+            while self.size < threads - 1:
+                Thread(target=self.serve, name="gradcli", daemon=True).start()
+                self.size += 1
+        shares = [_Share(work) for _ in range(min(threads - 1, self.size))]
+        for share in shares:
+            self.shares.put(share)
+        try:
+            result = work()
+        finally:
+            for share in shares:
+                share.finish()
+        for share in shares:
+            if share.error:
+                raise share.error
+            result |= share.result
+        return result
+
+
+together = _Pool().together
