@@ -1,0 +1,405 @@
+"""Lazy arrays, and the few kinds of step that everything else is written in.
+
+An array knows which elements of its arguments each of its own depends on, so only those are ever computed. Values are
+kept flat. A choice of elements is a flat boolean mask, or `ALL`; `compute` takes it as flat positions, or `WHOLE`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import count
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradcli.check.evaluation import ARRAY_WORK, COPY_WORK, ELEMENT_WORK, Evaluation, active
+
+Shape: TypeAlias = tuple[int, ...]
+Maybe: TypeAlias = "Array | None"
+ALL, WHOLE = True, slice(None)
+KINDS = "bifc"  # boolean, integer, real, complex
+_EAGER_WORK = 5_000  # planning a smaller step would cost more than taking it
+_serials = count()
+
+
+def widest(*kinds: str) -> str:
+    return max(kinds, key=KINDS.index)
+
+
+class Array:
+    __slots__ = ("shape", "size", "kind", "args", "serial", "values", "known")
+    __array_ufunc__ = None
+    element_work: float = ELEMENT_WORK
+
+    def __init__(self, shape: Shape, kind: str, *args: Array) -> None:
+        self.shape, self.size, self.kind, self.args, self.serial = shape, prod(shape), kind, args, next(_serials)
+        self.values: Any = None
+        self.known: Any = None  # the elements that `values` holds
+        evaluation = active()
+        work = self.work(self.size, evaluation)
+        for arg in args:
+            if arg.known is not ALL:
+                break
+        else:
+            if work <= _EAGER_WORK * evaluation.price:
+                evaluation.budget.spend(ARRAY_WORK + work)
+                self.values, self.known = self.compute(WHOLE, evaluation), ALL
+                return
+        evaluation.budget.spend(3 * ARRAY_WORK)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def work(self, elements: int, evaluation: Evaluation) -> float:
+        return elements * self.element_work * evaluation.price
+
+    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
+        """The elements of each argument that the wanted ones depend on."""
+        return [wanted] * len(self.args)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        raise NotImplementedError
+
+    # Arithmetic is spelled out in `operations`, which fills these in.
+    __add__: Callable[..., Array]
+    __radd__: Callable[..., Array]
+    __sub__: Callable[..., Array]
+    __rsub__: Callable[..., Array]
+    __mul__: Callable[..., Array]
+    __rmul__: Callable[..., Array]
+    __truediv__: Callable[..., Array]
+    __rtruediv__: Callable[..., Array]
+    __matmul__: Callable[..., Array]
+    __neg__: Callable[..., Array]
+    __lt__: Callable[..., Array]
+    __gt__: Callable[..., Array]
+    __getitem__: Callable[..., Array]
+
+
+class Given(Array):
+    """Numbers from outside, converted when they are needed. `change(values, at)` may move them."""
+
+    __slots__ = ("source", "change")
+
+    def __init__(self, source: Any, kind: str | None = None, change: Callable[..., np.ndarray] | None = None) -> None:
+        self.source, self.change = np.asarray(source), change
+        super().__init__(self.source.shape, kind or self.source.dtype.kind.replace("u", "i"))
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        values = evaluation.convert(self.source.reshape(-1) if at is WHOLE else self.source.flat[at])
+        return self.change(values, at) if self.change else values
+
+
+class Stepwise(Array):
+    """An elementwise function without a derivative: `run(evaluation, *values)`."""
+
+    __slots__ = ("run",)
+
+    def __init__(self, run: Callable[..., np.ndarray], kind: str, *args: Array) -> None:
+        self.run = run
+        super().__init__(args[0].shape, kind, *args)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        return evaluation.convert(self.run(evaluation, *[arg.values[at] for arg in self.args]))
+
+
+class Linear(Array):
+    """A step that is linear in all its arguments together."""
+
+    __slots__ = ()
+
+    def again(self, args: Sequence[Any]) -> Array:
+        """The same step on other arguments; None is zero, and at least one is not None."""
+        raise NotImplementedError
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        raise NotImplementedError
+
+
+class Same(Linear):
+    """The same numbers in a new shape, as a wider kind, or as a variable of their own."""
+
+    __slots__ = ()
+    element_work = 0
+
+    def __init__(self, x: Array, shape: Shape | None = None, kind: str | None = None) -> None:
+        super().__init__(x.shape if shape is None else shape, kind or x.kind, x)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        return self.args[0].values[at]
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return reshaped(args[0], self.shape)
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return reshaped(cotangent, self.args[0].shape)
+
+
+def reshaped(x: Array, shape: Shape) -> Array:
+    return x if x.shape == shape else Same(x, shape)
+
+
+class Combination(Linear):
+    """A sum with whole-number weights."""
+
+    __slots__ = ("weights",)
+
+    def __init__(self, terms: Sequence[Array], weights: Sequence[int]) -> None:
+        self.weights = weights
+        super().__init__(terms[0].shape, widest(*[term.kind for term in terms]), *terms)
+
+    def work(self, elements: int, evaluation: Evaluation) -> float:
+        return elements * (ELEMENT_WORK + len(self.args)) * evaluation.price
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        total: Any = None
+        for arg, weight in zip(self.args, self.weights):
+            term = evaluation.disturbed(arg.values[at], self.kind)
+            if weight != 1:
+                term = -term if weight == -1 else term * (float(weight) if evaluation.in_floats else weight)
+            total = term if total is None else total + term
+        return total
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return combined([(weight, arg) for weight, arg in zip(self.weights, args) if arg is not None])
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return combined([(self.weights[place], cotangent)])
+
+
+def combined(terms: Sequence[tuple[int, Array]]) -> Array:
+    if len(terms) == 1 and terms[0][0] == 1:
+        return terms[0][1]
+    weights, arrays = zip(*terms)
+    return Combination(arrays, weights)
+
+
+class Part(Linear):
+    """The real part, or the conjugate. Each is its own adjoint."""
+
+    __slots__ = ("is_real",)
+
+    def __init__(self, x: Array, is_real: bool) -> None:
+        self.is_real = is_real
+        super().__init__(x.shape, "f" if is_real else "c", x)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        values = self.args[0].values[at]
+        return evaluation.real(values) if self.is_real else np.conjugate(values)
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return real(args[0]) if self.is_real else conj(args[0])
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return self.again([cotangent])
+
+
+def real(x: Array) -> Array:
+    return Part(x, True) if x.kind == "c" else x
+
+
+def conj(x: Array) -> Array:
+    return Part(x, False) if x.kind == "c" else x
+
+
+class Choice(Linear):
+    """`yes` where the test holds, else `no`. A branch that is None is void."""
+
+    __slots__ = ("sides",)
+    element_work = 1
+
+    def __init__(self, test: Array, yes: Maybe, no: Maybe) -> None:
+        self.sides = [side for side, branch in ((True, yes), (False, no)) if branch is not None]
+        branches = [branch for branch in (yes, no) if branch is not None]
+        super().__init__(test.shape, widest(*[branch.kind for branch in branches]), *branches, test)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        *branches, test = (arg.values[at] for arg in self.args)
+        taken, void = dict(zip(self.sides, branches)), evaluation.empty(1, "f")
+        return np.where(test != 0, taken.get(True, void), taken.get(False, void))
+
+    def again(self, args: Sequence[Any]) -> Array:
+        taken = dict(zip(self.sides, args))
+        return Choice(self.args[-1], taken.get(True), taken.get(False))
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return self.again([cotangent if other == place else None for other in range(len(self.sides))])
+
+
+@lru_cache(maxsize=16)
+def positions(shape: Shape) -> np.ndarray:
+    """Each element's flat position. Rearranging this with NumPy tells how to rearrange an array."""
+    return np.arange(prod(shape)).reshape(shape)
+
+
+def marked(size: int, places: np.ndarray) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    mask[places] = True
+    return mask
+
+
+class Gather(Linear):
+    """The elements of x at the flat positions `places`."""
+
+    __slots__ = ("places",)
+    element_work = COPY_WORK
+
+    def __init__(self, x: Array, places: Any) -> None:
+        self.places = np.asarray(places)
+        super().__init__(self.places.shape, x.kind, x)
+
+    def work(self, elements: int, evaluation: Evaluation) -> float:
+        return elements * COPY_WORK
+
+    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
+        return [marked(self.args[0].size, self.places[wanted.reshape(self.shape)])]
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        return self.args[0].values[self.places.reshape(-1) if at is WHOLE else self.places.flat[at]]
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return Gather(args[0], self.places)
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return Scatter(cotangent, self.places, self.args[0].shape)
+
+
+class Scatter(Linear):
+    """Each element of x added at its flat position in `places`, among voids. Every sum is one of these."""
+
+    __slots__ = ("places",)
+
+    def __init__(self, x: Array, places: Any, shape: Shape) -> None:
+        self.places = np.asarray(places)
+        super().__init__(shape, x.kind, x)
+
+    def work(self, elements: int, evaluation: Evaluation) -> float:
+        return elements * (2 + self.places.size / max(self.size, 1)) * evaluation.price
+
+    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
+        return [wanted[self.places].reshape(-1)]
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        sources = WHOLE if at is WHOLE else np.flatnonzero(self.needs(marked(self.size, at))[0])
+        totals = evaluation.empty(self.size, self.kind)
+        if self.places.size and (at is WHOLE or np.size(sources)):
+            terms = evaluation.disturbed(self.args[0].values[sources], self.kind)
+            np.add.at(totals, self.places.reshape(-1) if at is WHOLE else self.places.flat[sources], terms)
+        return totals[at]
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return Scatter(args[0], self.places, self.shape)
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return Gather(cotangent, self.places)
+
+
+def voids(shape: Shape) -> Array:
+    return Scatter(Given(np.zeros(0)), np.zeros(0, int), shape)
+
+
+class Joined(Linear):
+    """Arrays flattened and laid end to end."""
+
+    __slots__ = ("ends",)
+    element_work = COPY_WORK
+
+    def __init__(self, parts: Sequence[Array]) -> None:
+        self.ends = np.cumsum([0, *[part.size for part in parts]])
+        super().__init__((int(self.ends[-1]),), widest(*{part.kind for part in parts}), *parts)
+
+    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
+        return np.split(wanted, self.ends[1:-1])
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        if at is WHOLE:
+            return np.concatenate([arg.values for arg in self.args if arg.size] or [evaluation.empty(0, self.kind)])
+        groups = zip(self.args, self.ends, np.split(at, np.searchsorted(at, self.ends[1:-1])))
+        return np.concatenate([arg.values[group - start] for arg, start, group in groups if group.size])
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return Joined([voids(old.shape) if new is None else new for old, new in zip(self.args, args)])
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return Gather(cotangent, np.arange(self.ends[place], self.ends[place + 1]).reshape(self.args[place].shape))
+
+
+class Product(Array):
+    """The elementwise product."""
+
+    __slots__ = ()
+
+    def __init__(self, a: Array, b: Array) -> None:
+        super().__init__(a.shape, widest(a.kind, b.kind), a, b)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        return self.args[0].values[at] * self.args[1].values[at]
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return Product(cotangent, conj(self.args[1 - place]))
+
+
+class MatrixProduct(Product):
+    """The product of two stacks of matrices, of shapes (n, i, k) and (n, k, j)."""
+
+    __slots__ = ()
+
+    def __init__(self, a: Array, b: Array) -> None:
+        Array.__init__(self, (*a.shape[:2], b.shape[2]), widest(a.kind, b.kind), a, b)
+
+    def work(self, elements: int, evaluation: Evaluation) -> float:
+        terms = self.args[0].shape[2] * (10 if self.kind == "c" else 1)
+        return elements * (ELEMENT_WORK * evaluation.price + terms * evaluation.product_price)
+
+    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
+        grid = wanted.reshape(self.shape)
+        lines = [grid.any(axis, keepdims=True) for axis in (2, 1)]
+        return [np.broadcast_to(line, arg.shape).reshape(-1) for line, arg in zip(lines, self.args)]
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        if not self.size or not self.args[0].size:
+            return evaluation.empty(self.size, self.kind)[at]
+        a, b = (arg.values.reshape(arg.shape) for arg in self.args)
+        if at is WHOLE or evaluation.in_floats:
+            return (evaluation.disturbed(a, self.kind) @ evaluation.disturbed(b, self.kind)).reshape(-1)[at]
+        entries = zip(*[axis.tolist() for axis in np.unravel_index(at, self.shape)])
+        sums = (evaluation.disturbed(a[n, i], self.kind) @ b[n, :, j] for n, i, j in entries)
+        return np.fromiter(sums, object, at.size)
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        other = conjugate_transpose(self.args[1 - place])
+        return MatrixProduct(other, cotangent) if place else MatrixProduct(cotangent, other)
+
+
+def conjugate_transpose(x: Array) -> Array:
+    return Gather(conj(x), positions(x.shape).swapaxes(-1, -2))
+
+
+class Implicit(Array):
+    """A function of a stack of matrices that an algorithm finds: `run(evaluation, matrix, *hints)` for each.
+
+    `slope(result, change)` is its change, to first order, as the matrices change. It costs `cubes` * n**3 a matrix.
+    `hints` are constants of the same shape.
+    """
+
+    __slots__ = ("run", "slope", "cubes")
+
+    def __init__(self, run: Callable[..., Any], slope: Callable[..., Array], cubes: float, x: Array, *hints: Array):
+        self.run, self.slope, self.cubes = run, slope, cubes
+        super().__init__(x.shape, x.kind, x, *hints)
+
+    def work(self, elements: int, evaluation: Evaluation) -> float:
+        terms = self.shape[-1] * self.cubes * (10 if self.kind == "c" else 1)
+        return self.size * (ELEMENT_WORK * evaluation.price + terms * evaluation.product_price)
+
+    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
+        return [ALL] * len(self.args)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        if not self.size:
+            return evaluation.empty(0, self.kind)
+        stacks = [evaluation.solid(arg.values).reshape(-1, *self.shape[-2:]) for arg in self.args]
+        return np.concatenate([self.run(evaluation, *matrices).reshape(-1) for matrices in zip(*stacks)])[at]

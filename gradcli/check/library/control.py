@@ -1,0 +1,178 @@
+"""Derivatives as expressions, and vmap, scan and iterate, which simply run their function again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcli.check.arrays import Array, Choice, Given, Same, conj, reshaped
+from gradcli.check.calculus import Series, pull_back
+from gradcli.check.evaluation import ARRAY_WORK, Unsupported, active
+from gradcli.check.library.table import defines
+from gradcli.check.operations import array_of, frozen, joined, known, rearranged, stretched, truth
+from gradcli.check.scalar import constant
+
+
+def leaves(tree: Any) -> list[Any]:
+    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, tuple) else [tree]
+
+
+def each(change: Callable[..., Any], *trees: Any) -> Any:
+    """`change` on the matching items of nested tuples. None stays None."""
+    if isinstance(trees[0], tuple):
+        return tuple(each(change, *items) for items in zip(*trees))
+    return None if trees[0] is None else change(*trees)
+
+
+def _like(tree: Any, items: Sequence[Any]) -> Any:
+    remaining = iter(items)
+    return each(lambda _: next(remaining), tree)
+
+
+def _arrays(tree: Any) -> list[Array]:
+    return list(map(array_of, leaves(tree)))
+
+
+def ones_like(x: Array) -> Array:
+    return constant(1.0, x.shape)
+
+
+def as_seed(given: Array, owner: Array) -> Array:
+    """A constant tangent or cotangent, whose zeros are void."""
+    seed = reshaped(given, owner.shape)
+    return Choice(truth(seed), seed, None)
+
+
+def _seeds(v: Any, owners: list[Array]) -> list[Array]:
+    """Seeds inside a program may be differentiated by, so their zeros stay numbers."""
+    given = [v] if len(owners) == 1 and len(leaves(v)) != 1 else leaves(v)
+    return [reshaped(array_of(seed), owner.shape) for seed, owner in zip(given, owners)]
+
+
+def unit(x: Array, place: Any) -> Array:
+    """Ones at a flat position of x, or at several, among voids."""
+    chosen = np.zeros(x.size, bool)
+    chosen[place] = True
+    return Choice(Given(chosen.reshape(x.shape)), ones_like(x), None)
+
+
+def jacobian_row(y: Array, variables: Sequence[Array], picked: Array) -> list[Array]:
+    """The (complex) derivative of the picked elements of y by each variable."""
+    rows = list(map(conj, pull_back([y], variables, [picked])))
+    if y.kind != "c" or all(x.kind == "c" for x in variables):
+        return rows
+    turned = pull_back([y], variables, [picked * 1j])
+    return [row if x.kind == "c" else row + other * 1j for x, row, other in zip(variables, rows, turned)]
+
+
+@defines()
+def grad(y: Any, x: Any) -> Any:
+    outputs = _arrays(y)
+    return _like(x, pull_back(outputs, _arrays(x), list(map(ones_like, outputs))))
+
+
+@defines()
+def vjp(y: Any, x: Any, v: Any) -> Any:
+    outputs = _arrays(y)
+    return _like(x, pull_back(outputs, _arrays(x), _seeds(v, outputs)))
+
+
+@defines()
+def jvp(y: Any, x: Any, v: Any) -> Any:
+    series = Series(list(zip(_arrays(x), _seeds(v, _arrays(x)))))
+    return each(lambda part: series.derivative(array_of(part)), y)
+
+
+@defines()
+def jacobian(y: Any, x: Any) -> Array:
+    y = array_of(y)
+    if y.size < x.size:
+        matrix = array_of([jacobian_row(y, [x], unit(y, row))[0] for row in range(y.size)])
+    else:
+        columns = [Series([(x, unit(x, column))]).derivative(y) for column in range(x.size)]
+        matrix = rearranged(columns, np.moveaxis, 0, -1)
+    return reshaped(matrix, y.shape + x.shape)
+
+
+@defines()
+def hessian(y: Any, x: Any) -> Array:
+    y = array_of(y)
+    return jacobian(jacobian_row(y, [x], ones_like(y))[0], x)
+
+
+@defines()
+def stop_gradient(y: Any) -> Any:
+    active().stops_gradients = True
+    return each(frozen, y)
+
+
+def _axes_like(axes: Any, tree: Any) -> list[Any]:
+    """One axis for each leaf; an axis given for a tuple holds for all that is in it."""
+    if not isinstance(axes, tuple | list):
+        return [known(axes)] * len(leaves(tree))
+    return [axis for part, item in zip(axes, tree) for axis in _axes_like(part, item)]
+
+
+def _require_steps(steps: int) -> None:
+    if not steps:
+        raise Unsupported("a map or scan over no rows")
+    active().budget.require(steps * ARRAY_WORK)
+
+
+@defines()
+def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    def mapped(*args: Any) -> Any:
+        given = list(zip(leaves(args), _axes_like(in_axes, args)))
+        stacks = [None if axis is None else rearranged(x, np.moveaxis, axis, 0) for x, axis in given]
+        _require_steps(count := next(stack.shape[0] for stack in stacks if stack))
+        cases = [
+            f(*_like(args, [stack[case] if stack else x for stack, (x, _) in zip(stacks, given) if x is not None]))
+            for case in range(count)
+        ]
+        columns = zip(zip(*map(leaves, cases)), _axes_like(out_axes, cases[0]))
+        return _like(cases[0], [ys[0] if axis is None else joined(np.stack, ys, axis=axis) for ys, axis in columns])
+
+    return mapped
+
+
+def _grown(old: Any, new: Any) -> Array:
+    """A carry takes the shape and kind that the step gives it, from the start."""
+    old, new = array_of(old), array_of(new)
+    wider = Same(old, kind=new.kind) if "bifc".index(new.kind) > "bifc".index(old.kind) else old
+    return stretched(wider, new.shape or old.shape)
+
+
+def _loop(step: Callable[[Any, int], tuple[Any, Any]], init: Any, order: range) -> tuple[Any, list[Any]]:
+    carry, budget = each(array_of, init), active().budget
+    while True:
+        after, y = step(carry, order[0])
+        grown = each(_grown, carry, after)
+        if all(old is new for old, new in zip(leaves(carry), leaves(grown))):
+            break
+        carry = grown
+    ys, spent = [y], budget.spent
+    for count, row in enumerate(order[1:]):
+        carry = each(lambda old, new: stretched(array_of(new), old.shape), carry, after)
+        after, y = step(carry, row)
+        ys.append(y)
+        if count == 15:  # enough to tell that the rest cannot be afforded
+            budget.require((budget.spent - spent) / 16 * (len(order) - 17))
+    return each(lambda old, new: stretched(array_of(new), old.shape), carry, after), ys
+
+
+@defines()
+def scan(f: Any, init: Any, xs: Any, length: Any = None, reverse: Any = False) -> Any:
+    xs, way = each(array_of, xs), -1 if known(reverse) else 1
+    _require_steps(steps := next((x.shape[0] for x in leaves(xs) if x), known(length)))
+    carry, ys = _loop(lambda carry, row: f(carry, each(lambda x: x[row], xs)), init, range(steps)[::way])
+    return carry, each(lambda *rows: joined(np.stack, rows[::way]), *ys)
+
+
+@defines()
+def iterate(f: Any, init: Any, n: Any) -> Any:
+    if not known(n):
+        return init
+    _require_steps(known(n))
+    return _loop(lambda carry, _: (f(carry), None), init, range(known(n)))[0]

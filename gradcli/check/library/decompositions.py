@@ -1,0 +1,264 @@
+"""Linear algebra, built from products wherever that can be done, so that its derivatives need no rule.
+
+Where signs or phases are free (eigenvectors, singular vectors, QR), LAPACK's choice is taken as the starting point.
+"""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from math import ceil, log2, prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from gradcli.check import matrices
+from gradcli.check.arrays import Array, Choice, Given, Implicit, conjugate_transpose, real, reshaped
+from gradcli.check.demand import floats_of
+from gradcli.check.evaluation import active
+from gradcli.check.library import elementwise
+from gradcli.check.library.elementwise import abs_, log, power, root_of_squares, sign, squared_modulus
+from gradcli.check.library.products import trace
+from gradcli.check.library.reduce import largest, prod_, smallest
+from gradcli.check.library.table import LIBRARY, define, defines
+from gradcli.check.operations import (
+    array_of,
+    at_least,
+    axes_of,
+    equal,
+    frozen,
+    joined,
+    known,
+    rearranged,
+    reduced_shape,
+    stretched,
+    swapped,
+    total,
+    truth,
+    where,
+)
+from gradcli.check.scalar import constant, whole_power
+
+Eigh = namedtuple("Eigh", "eigenvalues eigenvectors")
+Qr = namedtuple("Qr", "Q R")
+Slogdet = namedtuple("Slogdet", "sign logabsdet")
+Svd = namedtuple("Svd", "U S Vh")
+adjoint = conjugate_transpose
+_POLYNOMIAL_DETERMINANT = 8  # the largest size
+
+
+def _identity(like: Array) -> Array:
+    return stretched(Given(np.eye(like.shape[-1], dtype=bool)), like.shape)
+
+
+def _diagonal(x: Array) -> Array:
+    return rearranged(x, np.diagonal, 0, -2, -1)
+
+
+def _beside(*blocks: Array, axis: int = -1) -> Array:
+    return joined(np.concatenate, blocks, axis=axis)
+
+
+def _hermitian(a: Any) -> Array:
+    x = at_least("f", a)
+    return (x + adjoint(x)) / 2
+
+
+@defines()
+def inv(a: Any) -> Array:
+    return Implicit(matrices.inverse, lambda y, change: -(y @ change @ y), 4, at_least("f", a))
+
+
+define("solve", lambda a, b: inv(a) @ b)
+
+
+@defines()
+def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False) -> Array:
+    x = LIBRARY["tril" if known(lower) else "triu"](a)
+    x = where(_identity(x), 1, x) if known(unit_diagonal) else x
+    return inv(swapped(x) if known(trans) in (1, "T") else adjoint(x) if known(trans) in (2, "C") else x) @ b
+
+
+@defines()
+def matrix_power(a: Any, n: Any) -> Array:
+    x, n = inv(a) if known(n) < 0 else at_least("i", a), abs(known(n))
+    if n < 2:
+        return x if n else at_least(x.kind, _identity(x))
+    half = matrix_power(x, n // 2)
+    return half @ half @ x if n % 2 else half @ half
+
+
+@defines()
+def expm(A: Any) -> Array:
+    """Taylor's series of a scaled matrix, then squaring."""
+    x, digits = at_least("f", A), active().digits
+    spare = 4 if active().in_floats else 2 * ceil(sqrt(digits))
+    squarings = spare + ceil(log2(1 + np.abs(floats_of(x)).sum(-1).max(initial=0)))
+    small, result = x / whole_power(constant(2.0), squarings), at_least("f", _identity(x))
+    for k in range(ceil(3.4 * digits / spare) + 10, 0, -1):  # the last ten terms are for derivatives
+        result = _identity(x) + small @ result / k
+    for _ in range(squarings):
+        result = result @ result
+    return result
+
+
+def _quarters(x: Array) -> list[Array]:
+    halves = slice(x.shape[-1] // 2), slice(x.shape[-1] // 2, None)
+    return [x[..., rows, columns] for rows in halves for columns in halves]
+
+
+def _pivots(x: Array) -> Array:
+    if x.shape[-1] <= 1:
+        return _diagonal(x)
+    a, b, c, d = _quarters(x)
+    return _beside(_pivots(a), _pivots(d - c @ inv(a) @ b))
+
+
+def _signed_pivots(x: Array) -> Array:
+    """Numbers whose product is the determinant. The rows are first put in an order that avoids small pivots."""
+    if not x.size:
+        return _diagonal(x)
+    from scipy.linalg import lu
+
+    stack = floats_of(x).reshape(-1, *x.shape[-2:])
+    exchange = np.reshape([lu(matrix, check_finite=False)[0].real.T for matrix in stack], x.shape)
+    ordered = LIBRARY["take_along_axis"](x, exchange.argmax(-1)[..., None], -2)
+    return _beside(_pivots(ordered), Given(np.linalg.det(exchange).round()[..., None]))
+
+
+@defines()
+def det(a: Any) -> Array:
+    x = at_least("f", a)
+    n = x.shape[-1]
+    if not 0 < n <= _POLYNOMIAL_DETERMINANT:
+        return prod_(_signed_pivots(x), -1)
+    term = x  # Faddeev and LeVerrier's recurrence divides by no element, so singular matrices are no exception
+    for k in range(1, n):
+        term = x @ (term - (trace(term, 0, -2, -1) / k)[..., None, None] * _identity(x))
+    return trace(term, 0, -2, -1) / (n if n % 2 else -n)
+
+
+@defines()
+def slogdet(a: Any) -> Slogdet:
+    pivots = _signed_pivots(at_least("f", a))
+    return Slogdet(prod_(sign(pivots), -1), total(log(abs_(pivots)), -1))
+
+
+def _cholesky(x: Array) -> Array:
+    if x.shape[-1] <= 1:
+        return elementwise.sqrt(real(x))
+    a, b, c, d = _quarters(x)
+    top = _cholesky(a)
+    left = c @ adjoint(inv(top))
+    rows = _beside(top, constant(0.0, b.shape)), _beside(left, _cholesky(d - left @ adjoint(left)))
+    return _beside(*rows, axis=-2)
+
+
+@defines()
+def cholesky(a: Any, upper: Any = False) -> Array:
+    factor = _cholesky(_hermitian(a))
+    return adjoint(factor) if known(upper) else factor
+
+
+def _orthonormal(columns: Array) -> Array:
+    """What Gram and Schmidt's process gives."""
+    return columns @ adjoint(inv(_cholesky(adjoint(columns) @ columns)))
+
+
+@defines()
+def qr(a: Any, mode: Any = "reduced") -> Any:
+    x = at_least("f", a)
+    k = min(x.shape[-2:])
+    q, r = np.linalg.qr(floats_of(x), "complete" if mode == "complete" else "reduced")
+    signs = np.where(np.diagonal(r, 0, -2, -1).real < 0, -1, 1)[..., None, :]
+    basis = _orthonormal(_beside(x[..., :k] * signs, Given(q[..., k:])))
+    upper = LIBRARY["triu"](adjoint(basis) @ x)
+    return upper if mode == "r" else Qr(basis, upper)
+
+
+def _spectrum(x: Array, start: np.ndarray) -> Eigh:
+    """Ascending eigenvalues and their vectors. First-order perturbation theory gives the derivatives."""
+    diagonal = _identity(x)
+
+    def turning(vectors: Array, change: Array) -> Array:
+        gaps = values[..., None, :] - values[..., None]
+        tiny = frozen(total(abs_(values), -1))[..., None, None] * power(10, 6.0 - active().digits)
+        weights = Choice(diagonal, None, where(abs_(gaps) > tiny, 1 / gaps, np.nan))
+        return vectors @ (weights * (adjoint(vectors) @ change @ vectors))
+
+    vectors = Implicit(matrices.eigenvectors, turning, 50, x, Given(start))
+    rotated = Implicit(
+        lambda _, matrix, basis: basis.conj().T @ matrix @ basis,
+        lambda _, change: adjoint(vectors) @ change @ vectors,  # true of the diagonal, which is all that is read
+        2,
+        x,
+        frozen(vectors),
+    )
+    values = real(_diagonal(rotated))
+    return Eigh(values, vectors)
+
+
+@defines()
+def eigh(a: Any, UPLO: Any = "L") -> Eigh:
+    x = _hermitian(a)
+    return _spectrum(x, np.linalg.eigh(floats_of(x))[1])
+
+
+define("eigvalsh", lambda a, UPLO="L": eigh(a).eigenvalues)
+
+
+@defines()
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    x = at_least("f", a)
+    u, s, vh = np.linalg.svd(floats_of(x), full_matrices=bool(known(full_matrices) and known(compute_uv)))
+    wide, v = x.shape[-2] < x.shape[-1], vh.conj().swapaxes(-1, -2)
+    x, long, short = (adjoint(x), v, u) if wide else (x, u, v)
+    negated, right = _spectrum(-(adjoint(x) @ x), short)
+    sizes = root_of_squares(where(negated < 0, -negated, 0))
+    if not known(compute_uv):
+        return sizes
+    left, k = x @ right / sizes[..., None, :], s.shape[-1]
+    vanished = s <= s[..., :1] * 1e-15
+    if vanished.any() or long.shape[-1] > k:
+        left = _orthonormal(_beside(where(vanished[..., None, :], long[..., :k], left), Given(long[..., k:])))
+    return Svd(right, sizes, adjoint(left)) if wide else Svd(left, sizes, adjoint(right))
+
+
+svdvals = define("svdvals", lambda x: svd(x, compute_uv=False))
+
+
+@defines()
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) -> Array:
+    """From a factorisation of full rank, whose factors are the matrix's own leading directions."""
+    x = at_least("f", a)
+    if x.ndim > 2:
+        stack = reshaped(x, (prod(x.shape[:-2]), *x.shape[-2:]))
+        each = [pinv(stack[n], rcond, hermitian, rtol) for n in range(stack.shape[0])]
+        return reshaped(array_of(each), swapped(x).shape)
+    u, s, vh = np.linalg.svd(floats_of(x), full_matrices=False)
+    cut = next((known(given) for given in (rcond, rtol) if given is not None), 1e-15)
+    rank = int((s > cut * s.max(initial=0)).sum())
+    columns, rows = x @ Given(vh[:rank].conj().T), Given(u[:, :rank].conj().T) @ x
+    return adjoint(rows) @ inv(adjoint(columns) @ x @ adjoint(rows)) @ adjoint(columns)
+
+
+@defines()
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
+    x, order = at_least("f", x), known(ord)
+    axes = axes_of(x, axis)
+    if order in (None, "fro", "f") or (order == 2 and len(axes) != 2):
+        return root_of_squares(total(squared_modulus(x), axes, keepdims))
+    if len(axes) != 2:
+        return _vector_norm(abs_(x), ord, order, axes, keepdims)
+    matrix = rearranged(x, np.moveaxis, axes, (-2, -1))
+    sizes = svdvals(matrix) if order in (2, -2, "nuc") else total(abs_(matrix), -2 if order in (1, -1) else -1)
+    reduction = total if order == "nuc" else largest if order > 0 else smallest
+    return reshaped(reduction(sizes, -1), reduced_shape(x, axes, keepdims))
+
+
+def _vector_norm(sizes: Array, ord: Any, order: float, axes: tuple[int, ...], keepdims: Any) -> Array:
+    if abs(order) == np.inf:
+        return (largest if order > 0 else smallest)(sizes, axes, keepdims)
+    if order == 0:
+        return at_least("f", total(truth(sizes), axes, keepdims))
+    powers = total(where(equal(sizes, 0), 0.0 if order > 0 else np.inf, power(sizes, ord)), axes, keepdims)
+    return where(equal(powers, 0), 0.0, power(powers, 1 / array_of(ord)))

@@ -1,0 +1,89 @@
+"""Functions that rearrange an array. NumPy rearranges the positions of its elements, and they are gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradcli.check.arrays import Array, Gather, Joined, Scatter, positions, reshaped
+from gradcli.check.library.elementwise import converted
+from gradcli.check.library.table import define, defines
+from gradcli.check.operations import array_of, joined, known, plain_key, stretched, whole
+
+
+def _on_positions(arrange: Callable[..., Any]) -> Callable[..., Any]:
+    def function(*args: Any, **keywords: Any) -> Any:
+        first, *rest = args or [
+            keywords.pop(next(name for name in ("a", "m", "x", "A", "array", "ary") if name in keywords))
+        ]
+        x = array_of(first)
+        places = arrange(positions(x.shape), *known(rest), **{name: known(value) for name, value in keywords.items()})
+        return tuple(Gather(x, part) for part in places) if isinstance(places, list) else Gather(x, places)
+
+    return function
+
+
+_REARRANGING = """reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to split array_split tile
+    repeat flip roll diagonal"""
+for _name in _REARRANGING.split():
+    define(_name, _on_positions(getattr(np, _name)))
+define("astype", lambda x, dtype: converted(x, dtype))
+define("len", lambda a: len(a) if isinstance(a, tuple | list) else array_of(a).shape[0])
+
+
+def rows_of(value: Any) -> Any:
+    return [value[row] for row in range(value.shape[0])] if isinstance(value, Array) else value
+
+
+define("concatenate concat", lambda arrays, axis=0: joined(np.concatenate, rows_of(arrays), axis=known(axis)))
+define("stack", lambda arrays, axis=0: joined(np.stack, rows_of(arrays), axis=known(axis)))
+
+
+@defines()
+def take(a: Any, indices: Any, axis: Any = None, mode: Any = "raise") -> Array:
+    x = array_of(a)
+    return Gather(x, np.take(positions(x.shape), whole(indices), known(axis), mode=mode))
+
+
+@defines()
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
+    x = array_of(arr)
+    return Gather(x, np.take_along_axis(positions(x.shape), whole(indices), known(axis)))
+
+
+def _among_zeros(arrange: Callable[..., Any], m: Any, k: Any = 0) -> Array:
+    x = array_of(m)
+    return Gather(Joined([array_of(False), x]), arrange(positions(x.shape) + 1, known(k)))
+
+
+define("diag", lambda v, k=0: _among_zeros(np.diag, v, k))
+define("tril", partial(_among_zeros, np.tril))
+triu = define("triu", partial(_among_zeros, np.triu))
+
+
+@defines()
+def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Array:
+    x, fill = array_of(array), array_of(constant_values)
+    fills: dict[str, Any] = {"constant_values": positions(fill.shape) + x.size} if mode == "constant" else {}
+    return Gather(Joined([x, fill]), np.pad(positions(x.shape), known(pad_width), mode, **fills))
+
+
+def _update(x: Array, key: Any, values: Any) -> tuple[np.ndarray, Array]:
+    places, new = np.asarray(positions(x.shape)[plain_key(key)]), array_of(values)
+    return places, stretched(reshaped(new, new.shape[max(0, new.ndim - places.ndim) :]), places.shape)
+
+
+def add_at(x: Array, key: Any, values: Any) -> Array:
+    places, new = _update(x, key, values)
+    return x + Scatter(new, places, x.shape)
+
+
+def set_at(x: Array, key: Any, values: Any) -> Array:
+    """At a repeated place the last value stays."""
+    places, new = _update(x, key, values)
+    sources = np.arange(x.size)
+    np.maximum.at(sources, places.reshape(-1), np.arange(places.size) + x.size)
+    return Gather(Joined([x, new]), sources.reshape(x.shape))

@@ -1,0 +1,271 @@
+"""The check's own answer to a problem, piece by piece.
+
+A piece is what one pass gives: a whole gradient, one row or column of a Jacobian, one case of a --vmap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from math import prod
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from gradcli.check.arrays import Array, Given, Same, Shape, positions, reshaped
+from gradcli.check.calculus import Series, pull_back
+from gradcli.check.demand import values_of
+from gradcli.check.evaluation import Evaluation
+from gradcli.check.interpreter import Interpreter
+from gradcli.check.library.control import as_seed, jacobian_row, ones_like, unit
+from gradcli.check.numbers import Complex, from_python
+from gradcli.check.operations import array_of, joined, rearranged, total
+from gradcli.check.problem import Claim, Problem, Value
+from gradcli.check.scalar import constant
+from gradcli.limits import room_to_nest
+
+_MATRICES = ("jacobian", "hessian", "diagonal")
+
+
+class Move(NamedTuple):
+    """How the inputs are moved: each element by `size` times a random number between 1/2 and 1, that `salt` seeds.
+
+    A move is in units of the last place, with random signs, or (`aside`) a plain step of the variables or all inputs.
+    """
+
+    size: Decimal
+    salt: int = 0
+    aside: str | None = None
+
+
+class Key(NamedTuple):
+    """A piece of a result. `line` holds a matrix's positions along every axis, with None for one that is free."""
+
+    case: int
+    line: tuple[int | None, ...] = ()
+
+
+class Reference:
+    def __init__(self, problem: Problem, evaluation: Evaluation, move: Move | None = None) -> None:
+        self.problem, self.evaluation, self.move = problem, evaluation, move
+        self.wholes: dict[str, Array] = {}
+        self.cases: dict[int, _Case] = {}
+        self.literals: dict[Any, Array] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self.evaluation.running(), room_to_nest():
+            yield
+
+    def piece(self, name: str, key: Key) -> Array:
+        if key.case not in self.cases:
+            self.cases[key.case] = _Case(self, key.case)
+        return self.cases[key.case].piece(self.problem.claims[name], key.line)
+
+    def whole(self, name: str, value: Value) -> Array:
+        """An input or a seed, over all cases."""
+        if name not in self.wholes:
+            problem, source, kind = self.problem, value.array, value.array.dtype.kind
+            if value.typed:
+                source = values_of(array_of(Interpreter(value.typed, self._exact_literal, 0).run({})))
+            moves = self.move and kind in "fc" and name not in problem.indices
+            moves = moves and (self.move.aside != "variables" or name in problem.wrt)  # type: ignore[union-attr]
+            change = self._change(name, value.array) if moves else None
+            self.wholes[name] = Given(source, kind.replace("u", "i"), change)
+        return self.wholes[name]
+
+    def _change(self, name: str, array: np.ndarray) -> Callable[..., np.ndarray]:
+        assert self.move
+        size, salt, aside = self.move
+        random = np.random.default_rng([salt, crc32(name.encode())])
+        steps = random.uniform(0.5, 1, (2, array.size)) * (1 if aside else random.choice([-1, 1], (2, array.size)))
+        step = steps[0] + 1j * steps[1] if array.dtype.kind == "c" else steps[0]
+
+        reach = size if aside else size * ulp_of(self.problem, array.dtype)
+        reach = np.array([float(reach) if self.evaluation.in_floats else reach])
+
+        def change(values: np.ndarray, at: Any) -> np.ndarray:
+            scale = np.where(values == 0, 1, abs(values)) if aside else values
+            return np.where(abs(values) < np.inf, values + scale * self.evaluation.convert(step[at]) * reach, values)
+
+        return change
+
+    def literal(self, number: Any, exact: Any) -> Array:
+        """A number in the program. One that its float only rounds moves with the inputs."""
+        if self.problem.digits:
+            return self._exact_literal(number, exact)
+        if number not in self.literals or isinstance(number, complex):
+            is_rounded = isinstance(number, float) and (not isinstance(exact, str) or Decimal(exact) != Decimal(number))
+            moves = self.move and not self.move.aside and is_rounded and np.isfinite(number)
+            change = self._change(repr(number), np.zeros(1, narrowest(self.problem))) if moves else None
+            if not change:
+                return constant(number)
+            self.literals[number] = Given(number, "f", change)
+        return self.literals[number]
+
+    def _exact_literal(self, number: Any, exact: Any) -> Array:
+        if not isinstance(exact, str):
+            return constant(exact)
+        if not self.problem.digits:
+            return constant(number)
+        if isinstance(number, complex):
+            return Given(np.array(Complex(from_python(0), from_python(exact[:-1]))), "c")
+        return Given(np.array(from_python(exact.replace("_", ""))), "f")
+
+
+def narrowest(problem: Problem) -> np.dtype:
+    """The real type of the least precise input."""
+    dtypes = [value.array.dtype for value in problem.inputs.values() if value.array.dtype.kind in "fc"]
+    return min((np.finfo(dtype).dtype for dtype in dtypes), key=lambda dtype: dtype.itemsize, default=np.dtype(float))
+
+
+def ulp_of(problem: Problem, dtype: np.dtype) -> Decimal:
+    return Decimal(10) ** -problem.digits if problem.digits else Decimal(float(np.finfo(dtype).eps))
+
+
+class _Case:
+    """The program, run on one case's inputs."""
+
+    def __init__(self, reference: Reference, case: int) -> None:
+        self.reference, self.problem, self.case = reference, reference.problem, case
+        problem, inputs = self.problem, {}
+        for name, value in problem.inputs.items():
+            x = reference.whole(name, value)
+            inputs[name] = Same(rearranged(x, np.take, case, problem.vmap[name]) if name in problem.vmap else x)
+        self.variables: list[Array] = [inputs[name] for name in problem.wrt]
+        self.outputs = Interpreter(problem.program, reference.literal, problem.seed).outputs(inputs)
+        self.memo: dict[Any, Any] = {}
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self.memo:
+            self.memo[key] = make()
+        return self.memo[key]
+
+    def piece(self, claim: Claim, line: tuple[int | None, ...]) -> Array:
+        if claim.form in _MATRICES:
+            return self._line(claim.form, line)
+        return self._once(claim, lambda: self._whole(*claim))
+
+    def _whole(self, form: str, of: int, order: int) -> Array:
+        if form == "value":
+            return self.outputs[of]
+        if form == "squares":
+            return total([total(y * y) for y in self.outputs])
+        if form in ("jvp", "hvp"):
+            series = self._once("tangents", self._along_tangents)
+            return series.derivative((self.outputs if form == "jvp" else self._gradients())[of])
+        x = self.variables[of]
+        if order == 1:
+            return self._gradients()[of]
+        if self.reference.evaluation.stops_gradients:
+            last = self.piece(Claim(form, of, order - 1), ())
+            return pull_back([last], [x], [ones_like(x)])[0]
+        # Mixed partial derivatives commute, so the gradient of a gradient's sum is its derivative along ones.
+        return self._once(x, lambda: Series([(x, ones_like(x))])).derivative(self._gradients()[of], order - 1)
+
+    def _seed(self, name: str, value: Value, owner: Array, axis: int) -> Array:
+        seed = self.reference.whole(name, value)
+        if seed.size != owner.size:  # one for each case
+            shape = np.insert(np.array(owner.shape, int), axis % (owner.ndim + 1), seed.size // owner.size)
+            seed = rearranged(reshaped(seed, tuple(shape.tolist())), np.take, self.case, axis)
+        return as_seed(seed, owner)
+
+    def _gradients(self) -> list[Array]:
+        def pull() -> list[Array]:
+            given = zip(self.problem.cotangents, self.outputs)
+            seeds = [self._seed(f"cotangent {n}", *pair, self.problem.out_axis) for n, pair in enumerate(given)]
+            return pull_back(self.outputs, self.variables, seeds or list(map(ones_like, self.outputs)))
+
+        return self._once("gradients", pull)
+
+    def _along_tangents(self) -> Series:
+        variables = dict(zip(self.problem.wrt, self.variables))
+        given = [
+            (variables[name], self._seed(f"tangent {name}", value, variables[name], self.problem.vmap.get(name, 0)))
+            for name, value in self.problem.tangents.items()
+        ]
+        return Series(given or [(x, ones_like(x)) for x in self.variables])
+
+    def _side_by_side(self, parts: Sequence[Array]) -> Array:
+        """Flattened and joined, with one row for each row of a batch."""
+        rows = parts[0].shape[0] if self.problem.batched else 1
+        flat = [reshaped(x, (rows, x.size // rows)) for x in parts]
+        return flat[0] if len(flat) == 1 else joined(np.concatenate, flat, axis=1)
+
+    def _unit(self, parts: Sequence[Array], column: int) -> tuple[Array, Array]:
+        """The array that holds a column of `_side_by_side(parts)`, and ones at that column."""
+        rows = parts[0].shape[0] if self.problem.batched else 1
+        for x in parts:
+            if column < x.size // rows:
+                break
+            column -= x.size // rows
+        return x, unit(x, slice(column, None, x.size // rows))
+
+    def _row(self, row: int) -> Array:
+        def pull() -> Array:
+            y, picked = self._unit(self.outputs, row)
+            return self._side_by_side(jacobian_row(y, self.variables, picked))
+
+        return self._once(("row", row), pull)
+
+    def _line(self, form: str, line: tuple[int | None, ...]) -> Array:
+        """Of shape (batch rows, the free axis). A line of the Hessian's diagonal has one element."""
+        first, *columns = line
+        if form == "diagonal":
+            return self._line("hessian", (None, first))[:, first, None]
+        if form == "hessian":
+            result = self._row(0)
+        elif first is None:
+            result = self._once("outputs", lambda: self._side_by_side(self.outputs))
+        else:
+            result, columns = self._row(first), columns[1:]
+        for column in columns:
+            assert column is not None
+            result = Series([self._unit(self.variables, column)]).derivative(result)
+        return result
+
+
+class Layout:
+    """How the pieces of one result make it up."""
+
+    def __init__(self, problem: Problem, claim: Claim, shape: Shape) -> None:
+        self.shape, self.size = shape, prod(shape)
+        self.case_axis = problem.out_axis % len(shape) if problem.vmap else None
+        self.case_shape = tuple(size for axis, size in enumerate(shape) if axis != self.case_axis)
+        self.ranges: list[range] = []  # of a matrix, with a batch axis always
+        self.free: int | None = None
+        if claim.form in _MATRICES:
+            self.ranges = [*[range(1)] * (not problem.batched), *problem.picked]
+            by_rows = claim.form == "jacobian" and len(self.ranges[1]) < len(self.ranges[2])
+            self.free = None if claim.form == "diagonal" else 1 + by_rows
+        self.inner = tuple(map(len, self.ranges)) or self.case_shape
+
+    def key_of(self, entry: int) -> Key:
+        place = [int(n) for n in np.unravel_index(entry, self.shape)]
+        case = 0 if self.case_axis is None else place.pop(self.case_axis)
+        if not self.ranges:
+            return Key(case)
+        inner = np.unravel_index(np.ravel_multi_index(place, self.case_shape) if place else 0, self.inner)
+        line = [None if axis == self.free else self.ranges[axis][inner[axis]] for axis in range(1, len(inner))]
+        return Key(case, tuple(line))
+
+    def entries(self, key: Key, piece: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The flat positions in the result that a piece gives, and those in the piece that give them."""
+        if not self.ranges:
+            within = sources = positions(piece.shape).reshape(-1)
+        else:
+            spans = [None, *key.line]
+            axes = [np.arange(len(kept)) if n is None else [kept.index(n)] for n, kept in zip(spans, self.ranges)]
+            within = np.ravel_multi_index(np.ix_(*axes), self.inner).reshape(-1)
+            across = range(1) if self.free is None else self.ranges[self.free]
+            rows, columns = (np.arange(kept.start, kept.stop, kept.step) for kept in (self.ranges[0], across))
+            sources = np.add.outer(rows * piece.shape[1], columns).reshape(-1)
+        if self.case_axis is None:
+            return within, sources
+        step = prod(self.shape[self.case_axis + 1 :])
+        return (within // step * self.shape[self.case_axis] + key.case) * step + within % step, sources
+
+    def fits(self, piece: Array) -> bool:
+        return bool(self.ranges) or piece.shape == self.case_shape

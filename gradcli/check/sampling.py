@@ -1,0 +1,110 @@
+"""Choosing the entries of a result to check: all, if the work allows, else a seeded sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gradcli.check.demand import Plan
+from gradcli.check.evaluation import OverBudget
+from gradcli.check.reference import Key, Layout, Reference
+from gradcli.check.shown import Numeric, entries_of, stored
+
+MOST_ENTRIES = 100_000  # of one result
+_SAMPLE_SIZES = (1000, 100, 30, 10, 5, 3, 2, 1)
+_RANDOM_STARTS = 64
+_COMPARING_WORK = 30  # for each entry
+
+
+class WrongShape(Exception):
+    """The argument is the shape that the result should have."""
+
+
+class Batch(NamedTuple):
+    """Entries of a result that one piece gives, and their positions in the piece."""
+
+    key: Key
+    entries: np.ndarray
+    sources: np.ndarray
+
+
+def _starts(result: Numeric, size: int, random: np.random.Generator) -> tuple[list[int], np.ndarray]:
+    """The entries that must be checked (the largest, the first that is no number), and others in random order."""
+    numbers, places = stored(result)
+    finite = np.isfinite(numbers)
+    notable = (
+        [int(np.argmax(np.where(finite, abs(numbers.astype(np.result_type(numbers, 0.0))), 0)))] if numbers.size else []
+    )
+    notable += np.flatnonzero(~finite)[:1].tolist()
+    if places is not None:
+        notable = places[notable].tolist()
+    return notable, random.permutation(size) if size <= MOST_ENTRIES else random.integers(size, size=_RANDOM_STARTS)
+
+
+def sample(reference: Reference, name: str, result: Numeric, share: float) -> tuple[list[Batch], np.ndarray]:
+    """Batches of entries and their true values, for about `share` of work. One entry may take the whole budget."""
+    layout = Layout(reference.problem, reference.problem.claims[name], result.shape)
+    budget, random = reference.evaluation.budget, np.random.default_rng(0)
+    notable, others = _starts(result, layout.size, random)
+    stop, count = budget.spent + share, 0
+    batches: dict[Key, Batch] = {}
+    values = []
+    for start in [*notable, *others.tolist()]:
+        if batches and (budget.spent >= stop or count >= min(layout.size, MOST_ENTRIES)):
+            break
+        if (key := layout.key_of(start)) in batches:
+            continue
+        try:
+            piece = reference.piece(name, key)
+            if not layout.fits(piece):
+                raise WrongShape(piece.shape)
+            whole = Batch(key, *layout.entries(key, piece))
+            room = (stop - budget.spent) / (1 if whole.entries.size == layout.size or batches else 2)
+            for batch in _shrinking(whole, [*notable, start], result, random):
+                plan = Plan(piece, batch.sources)
+                if plan.work + batch.entries.size * _COMPARING_WORK <= room:
+                    break
+            else:  # nothing fits the share, so take what can be had for little more than one entry's work
+                if batches:
+                    break
+                room = min(1.25 * plan.work, budget.left)
+                for batch in _shrinking(whole, [*notable, start], result, random):
+                    if (plan := Plan(piece, batch.sources)).work + batch.entries.size * _COMPARING_WORK <= room:
+                        break
+            values.append(plan.run())
+            budget.spent += batch.entries.size * _COMPARING_WORK
+        except OverBudget:
+            if not batches:
+                raise
+            break
+        batches[key] = batch
+        count += batch.entries.size
+    return list(batches.values()), np.concatenate(values)
+
+
+def _shrinking(whole: Batch, first: list[int], result: Numeric, random: np.random.Generator) -> Iterator[Batch]:
+    """A batch, then ever smaller samples of it. They begin with `first`, then mix any entries with non-zero ones."""
+    size = whole.entries.size
+    if size <= MOST_ENTRIES:
+        yield whole
+    if size == 1:
+        return
+    nonzero = np.flatnonzero(entries_of(result, whole.entries))
+    drawn = random.integers(size, size=(_SAMPLE_SIZES[0], 2))
+    if nonzero.size:
+        drawn[:, 0] = random.choice(nonzero, len(drawn))
+    leading = [place for entry in first for place in np.flatnonzero(whole.entries == entry).tolist()]
+    order = list(dict.fromkeys([*leading, size - 1, *drawn.reshape(-1).tolist()]))
+    for count in _SAMPLE_SIZES:
+        if count < size:
+            kept = np.sort(order[:count])
+            yield Batch(whole.key, whole.entries[kept], whole.sources[kept])
+
+
+def recompute(reference: Reference, name: str, batches: list[Batch], chosen: np.ndarray) -> np.ndarray:
+    """The values, under another reference, of the entries that the mask `chosen` picks from the batches."""
+    masks = np.split(chosen, np.cumsum([batch.entries.size for batch in batches])[:-1])
+    picked = [(batch.key, batch.sources[mask]) for batch, mask in zip(batches, masks) if mask.any()]
+    return np.concatenate([Plan(reference.piece(name, key), sources).run() for key, sources in picked])

@@ -1,0 +1,188 @@
+"""Checking results: sample each, compare it at 50 digits, and look harder at whatever differs."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from decimal import Decimal, localcontext
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradcli.check import finding as states
+from gradcli.check.evaluation import Budget, Evaluation, FloatEvaluation, OverBudget, Unsupported
+from gradcli.check.finding import DOUBTED, Finding, decimals, limit_of
+from gradcli.check.numbers import context_of, is_finite
+from gradcli.check.problem import Problem
+from gradcli.check.reference import Move, Reference, narrowest
+from gradcli.check.report import Verdict, verdict_of
+from gradcli.check.sampling import WrongShape, recompute, sample
+from gradcli.check.shown import Numeric
+from gradcli.progress import Report, progress
+from gradcli.results import Digits
+
+DIGITS = 50
+WORK = 80_000_000  # for a first look at a job, in the units of `evaluation`; a second look may take twice that
+_MORE_DIGITS = 350  # past the whole range of a float, so that no cancellation can hide from it
+_SAMPLING_SHARE = 0.4  # of the budget; the rest is for results whose first entry costs more than their share
+_SMALL = 400_000  # work under which agreement too is confirmed with more digits
+_ULPS = Decimal(4)
+
+Places = dict[Finding, list[int]]
+
+
+def verify(problem: Problem, results: Mapping[str, Numeric], work: float = WORK) -> Verdict:
+    digits = max(DIGITS, (problem.digits or 0) + 30)
+    with progress("checking", work) as report, localcontext(context_of(digits)), _no_collection():
+        study = _Study(problem, digits, work, report)
+        left = study.first_look({name: result for name, result in results.items() if prod(result.shape)})
+        study.second_look()
+        return verdict_of(study.findings, left, study.misshapen, digits, work)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Millions of small objects are made, and the collector would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class _Study:
+    def __init__(self, problem: Problem, digits: int, work: float, report: Report) -> None:
+        self.problem, self.digits, self.work, self.report = problem, digits, work, report
+        self.findings: list[Finding] = []
+        self.misshapen: dict[str, tuple[int, ...]] = {}
+        self.eps = float(np.finfo(narrowest(problem)).eps)
+        self.spent = 0.0
+
+    def first_look(self, results: dict[str, Numeric]) -> dict[str, str | None]:
+        """Sample every result. Gives those that could not be, each with the obstacle (None: the budget)."""
+        # Values come last: one may depend on everything, where an entry of its derivative does not.
+        order = sorted(results, key=lambda name: self.problem.claims[name].form in ("value", "squares"))
+        budget = Budget(self.work, self.report)
+        left = self._sample(Evaluation(budget, self.digits), {name: results[name] for name in order})
+        self.spent = budget.spent
+        too_large = {name: results[name] for name, obstacle in left.items() if obstacle is None}
+        if too_large and not self.problem.digits:
+            obstacles = {name: obstacle for name, obstacle in left.items() if obstacle}
+            left = obstacles | self._sample(FloatEvaluation(Budget(self.work, self.report)), too_large)
+        return left
+
+    def _sample(self, evaluation: Evaluation, results: dict[str, Numeric]) -> dict[str, str | None]:
+        reference, budget = Reference(self.problem, evaluation), evaluation.budget
+        left: dict[str, str | None] = {}
+        for done, (name, result) in enumerate(results.items()):
+            budget.remark = name
+            share = max(_SAMPLING_SHARE * self.work - budget.spent, self.work / 100) / (len(results) - done)
+            try:
+                with reference.running():
+                    batches, true = sample(reference, name, result, share)
+            except WrongShape as wrong:
+                self.misshapen[name] = wrong.args[0]
+            except (OverBudget, MemoryError):
+                left[name] = None
+            except Exception as error:  # the engine took this program, so whatever is raised is a limit of the check
+                left[name] = str(error) if isinstance(error, Unsupported) else f"this program ({error!r})"
+            else:
+                self.eps = max(self.eps, evaluation.narrowest_eps)
+                self.findings.append(Finding(name, result, batches, true, self._accuracy(result)))
+        _release(reference)
+        return left
+
+    def _accuracy(self, result: Numeric) -> Decimal:
+        if isinstance(result, Digits):
+            return Decimal(10) ** (1 - (self.problem.digits or 0))
+        own = float(np.finfo(result.dtype).eps) if result.dtype.kind in "fc" else 0.0
+        return Decimal(max(self.eps, own)).sqrt()
+
+    def second_look(self) -> None:
+        """Settle each doubted entry. What the budget leaves unsettled is undecided."""
+        self.budget = Budget(2 * self.work, lambda done, remark: self.report(done / 2, "looking closer"))
+        for in_floats, look in ((False, self._look_precisely), (True, self._look_in_floats)):
+            findings = [finding for finding in self.findings if finding.in_floats == in_floats]
+            try:
+                look(findings)
+                outcome = states.WRONG
+            except (OverBudget, MemoryError, Unsupported, ArithmeticError, ValueError, IndexError):
+                outcome = states.UNDECIDED
+            for finding in findings:
+                finding.states[finding.states == DOUBTED] = outcome
+
+    def _again(self, places: Places, evaluation: Evaluation, move: Move | None = None) -> dict[Finding, list[Any]]:
+        reference, values = Reference(self.problem, evaluation, move), {}
+        with reference.running():
+            for finding, chosen in places.items():
+                mask = np.isin(np.arange(len(finding.true)), chosen)
+                values[finding] = decimals(recompute(reference, finding.name, finding.batches, mask))
+        _release(reference)
+        return values
+
+    def _look_precisely(self, findings: list[Finding]) -> None:
+        deep = self.digits + (_MORE_DIGITS if self.spent <= self.work / 30 else DIGITS)
+        places = _doubted(findings)
+        if self.spent <= _SMALL:
+            places = {finding: list(range(len(finding.true))) for finding in findings}
+        for finding, values in self._again(places, Evaluation(self.budget, deep)).items():
+            finding.deepen(places[finding], values, deep)
+        self._try_limits(findings, deep)
+        self._try_moves(findings, lambda: Evaluation(self.budget, deep))
+        places = _doubted(findings, lambda finding, place: finding.error(place).is_finite())
+        needed = any(finding.zeros.intersection(chosen) for finding, chosen in places.items())
+        if needed or self.spent <= self.work / 30:  # else it would only tell cancellation from other faults
+            runs = [self._again(places, Evaluation(self.budget, deep, self.eps, salt)) for salt in range(2)]
+            for finding, chosen in places.items():
+                finding.allow_noise(chosen, [run[finding] for run in runs])
+
+    def _try_moves(self, findings: list[Finding], evaluation: Callable[[], Evaluation]) -> None:
+        for salt in range(3 if self.spent <= self.work / 30 else 1):
+            places = _doubted(findings, lambda f, place: is_finite(f.shown[place]) or is_finite(f.true[place]))
+            runs = []
+            for size in (_ULPS, -_ULPS):
+                with suppress(ValueError, IndexError):  # the move changed a mask, and with it a shape
+                    runs.append(self._again(places, evaluation(), Move(size, salt)))
+            for finding, chosen in places.items():
+                for place, *moved in zip(chosen, *[run[finding] for run in runs]):
+                    finding.allow_moves(place, moved)
+
+    def _try_limits(self, findings: list[Finding], deep: int) -> None:
+        """Where the formula gives no number, or a limit was asked for, go beside the point."""
+        expected, step = self.problem.takes_limits, Decimal(10) ** -self.digits
+        digits = deep + 2 * self.digits * max(claim.order + 1 for claim in self.problem.claims.values())
+        for aside in ("variables", "inputs") if self.problem.wrt else ("inputs",):
+            places = _doubted(findings, lambda finding, place: expected or not is_finite(finding.true[place]))
+            sizes = (step, step**2, -step, -(step**2))
+            runs = [self._again(places, Evaluation(self.budget, digits), Move(size, 0, aside)) for size in sizes]
+            for finding, chosen in places.items():
+                for place, *values in zip(chosen, *[run[finding] for run in runs]):
+                    sides = [limit_of(*values[:2]), limit_of(*values[2:])]
+                    finding.take_limits(place, sides, aside == "inputs")
+
+    def _look_in_floats(self, findings: list[Finding]) -> None:
+        """A double-precision value is evidence only if disturbing every step of it leaves it where it was."""
+        places = {finding: list(range(len(finding.true))) for finding in findings}
+        for finding in findings:
+            finding.states[:] = DOUBTED
+        for finding, values in self._again(places, FloatEvaluation(self.budget, 2 * np.finfo(float).eps)).items():
+            finding.judge()
+            for place, value in enumerate(values):
+                if not abs(value - finding.true[place]) <= finding.tolerance / 10:
+                    finding.states[place] = states.UNDECIDED
+        self._try_moves(findings, lambda: FloatEvaluation(self.budget))
+
+
+def _doubted(findings: list[Finding], test: Callable[[Finding, int], bool] = lambda finding, place: True) -> Places:
+    places = {finding: [place for place in finding.places(DOUBTED) if test(finding, place)] for finding in findings}
+    return {finding: chosen for finding, chosen in places.items() if chosen}
+
+
+def _release(reference: Reference) -> None:
+    """Break the cycles that would keep a run's arrays alive while the collector is off."""
+    for held in (reference.cases, reference.wholes, reference.literals, reference.evaluation.memo):
+        held.clear()
