@@ -1,0 +1,221 @@
+"""The formula command, and the short formulas that a run on example inputs shows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gradcli import limits
+from gradcli.commands.derivatives import kept_names, matrix_selection, result_graph, result_names
+from gradcli.commands.inputs import Input
+from gradcli.commands.job import Job
+from gradcli.commands.request import Request
+from gradcli.errors import Error, UsageError
+from gradcli.formula import sampling
+from gradcli.formula.cleaning import cleaned
+from gradcli.formula.derivatives import jacobian
+from gradcli.formula.expression import Expr
+from gradcli.formula.interning import fresh_table
+from gradcli.formula.joint import Irregular
+from gradcli.formula.restated import caveats, restated
+from gradcli.formula.sampling import Layout
+from gradcli.formula.sizes import Sizing
+from gradcli.formula.writing import expressions, in_notation
+from gradcli.graph.body import everything_under
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import LEAF
+from gradcli.graph.walk import ordered
+from gradcli.jacobians.dense import gradient_parts
+from gradcli.jacobians.methods import preferring
+from gradcli.jacobians.premises import require_holomorphic
+from gradcli.lower.program import source_of
+from gradcli.results import Outcome, is_derivative
+
+_SHORT_CHARACTERS, _SHORT_LINES, _SHORT_NODES, _SHORT_ORDER = 240, 4, 200, 6
+_CHECKED_ELEMENTS = 1 << 22
+
+
+class _Formulas(NamedTuple):
+    results: dict[str, Expr]
+    notes: list[str]
+
+
+def write_formulas(job: Job, outcome: Outcome, invented: bool) -> None:
+    request = job.request
+    if request.hessian and request.order > 1:
+        raise UsageError("--hessian and --order cannot be used together", hint="leave out one of them")
+    with fresh_table(), limits.room_to_nest(), preferring("algebra"):
+        writer = _Writer(job, request.replace(command="hessian" if request.hessian else "grad"))
+        names = kept_names(result_names(writer.job), request.only)
+        results, notes = writer.formulas(names)
+        outcome.results.update({name: writer.spelled({name: results[name]}, request.notation) for name in names})
+        # As text or LaTeX, the program itself is shown again only when it is asked for.
+        shown = [name for name in names if request.only or request.notation == "numpy" or is_derivative(name)]
+        outcome.formulas[request.notation] = writer.spelled({name: results[name] for name in shown}, request.notation)
+    if invented:
+        ranks = ", ".join(f"{name} {_rank(given.array.ndim)}" for name, given in job.inputs.items())
+        outcome.notes.append(f"no inputs were given, so the formulas take {ranks}; give inputs for other shapes")
+    outcome.notes += notes
+
+
+def document(outcome: Outcome, notation: str) -> str:
+    """All the formulas as one program, one module or one piece of LaTeX."""
+    return outcome.formulas[notation]
+
+
+def short_formulas(job: Job, names: Sequence[str]) -> dict[str, str]:
+    """One line for each of these results that is a derivative with a short formula."""
+    request = job.request
+    partial = request.vmap or request.batched or request.index or request.diagonal or job.seeds
+    highest = 1 if request.command == "jacobian" else _SHORT_ORDER
+    if partial or request.order > highest or sum(1 for _ in everything_under(job.outputs)) > _SHORT_NODES:
+        return {}
+    with suppress(Error), fresh_table(), limits.room_to_nest(), preferring("algebra"):
+        writer = _Writer(job, request)
+        results = writer.formulas(list(filter(is_derivative, names))).results
+        texts = {name: writer.spelled({name: result}, "text") for name, result in results.items()}
+        return {name: line for name, text in texts.items() if (line := _one_line(text))}
+    return {}
+
+
+def _one_line(text: str) -> str | None:
+    *definitions, result = text.splitlines()
+    if len(definitions) >= _SHORT_LINES or len(text) > _SHORT_CHARACTERS:
+        return None
+    return f"{result}, where {', '.join(definitions)}" if definitions else result
+
+
+def _rank(ndim: int) -> str:
+    return ("as a scalar", "as a vector", "as a matrix")[ndim] if ndim < 3 else f"with {ndim} axes"
+
+
+class _Writer:
+    """A job's results as formulas, found by lowering its program at other sizes too."""
+
+    def __init__(self, job: Job, request: Request) -> None:
+        self.request, self.source, self.seed = request, job.source, job.seed
+        self.inputs = job.inputs
+        self.job = self.lowered(self.inputs)
+        self.kinds = {name: given.array.dtype.kind for name, given in self.inputs.items()}
+        # The inputs whose values decide a shape.
+        self.deciding = {node.params["name"] for node in ordered(self.job.space.guards) if node.op is LEAF}
+        self.given: Layout = {}
+        for name, (array, *_) in self.inputs.items():
+            self.given |= {(name, axis): size for axis, size in enumerate(array.shape) if size > 1}
+            is_size = name in self.deciding and name in job.indices and not array.shape
+            if is_size and array.real % 1 == 0 and array.real >= 0:
+                self.given[name, None] = int(array.real)
+
+    def lowered(self, inputs: dict[str, Input]) -> Job:
+        return Job(self.request, self.source, inputs, {}, self.seed)
+
+    def spelled(self, results: dict[str, Expr], notation: str) -> str:
+        return in_notation(results, self.kinds, notation)
+
+    def resized(self, layout: Layout) -> Job:
+        inputs = {}
+        for name, given in self.inputs.items():
+            array = given.array
+            shape = tuple(layout.get((name, axis), size) for axis, size in enumerate(array.shape))
+            if (name, None) in layout:
+                array = np.asarray(layout[name, None], array.dtype)
+            elif shape != array.shape and name in self.deciding and array.size:
+                array = _varied(array, shape, keeps_sign=name in self.job.indices)
+            elif shape != array.shape:
+                array = np.broadcast_to(np.ones((), array.dtype), shape)
+            inputs[name] = given._replace(array=array)
+        return self.lowered(inputs)
+
+    def fits(self, layout: Layout) -> bool:
+        with suppress(Error):
+            job = self.resized(layout)
+            return self.request.command != "hessian" or job.outputs[0].size == 1
+        return False
+
+    def graph(self, job: Job, names: Sequence[str]) -> dict[str, Node]:
+        with job.space:
+            job.outputs = restated(job.outputs)
+            matrix = self.request.command if self.request.command in ("jacobian", "hessian") else None
+            results = result_graph(job, [name for name in names if name != matrix])
+            if matrix in names:
+                results[matrix] = _matrix(job)
+            return dict(zip(names, cleaned([results[name] for name in names])))
+
+    def attempts(self) -> Iterator[tuple[list[Layout], bool, str | None]]:
+        """Other layouts; whether the given one must share their graph; and what to say of such a formula."""
+        free = sampling.freedoms(self.job.outputs, self.given, self.fits)
+        if free:
+            literals = [int(digits) for digits in re.findall(r"\b[0-9]{1,3}\b", self.source.tree.text)]
+            unlike, alike = sampling.unlike(self.given, free, max([8, *literals])), sampling.alike(self.given, free)
+            like = "the formulas depend on how the sizes compare or divide, so they hold for sizes like those given"
+            yield from [(unlike, True, None), (unlike, False, None), (alike, True, like), (alike, False, like)]
+        yield [], True, "the formulas hold only for the sizes given" if free else None
+
+    def formulas(self, names: Sequence[str]) -> _Formulas:
+        own = self.graph(self.job, names)
+        first_order = self.request.order == 1 and self.request.command in ("grad", "vjp", "jvp")
+        graphs: dict[int, list[dict[str, Node]]] = {}
+        for layouts, with_given, note in self.attempts():
+            try:
+                if id(layouts) not in graphs:
+                    graphs[id(layouts)] = [self.graph(self.resized(layout), names) for layout in layouts]
+            except Error:
+                continue
+            with suppress(Irregular), fresh_table():
+                sizing = Sizing(layouts + [self.given] * with_given)
+                results = expressions(graphs[id(layouts)] + [own] * with_given, sizing, first_order)
+                if with_given or self.agrees(results, own):
+                    return _Formulas(results, [*filter(None, [note]), *self.notes(sizing)])
+        raise AssertionError("one sample always has a formula")
+
+    def notes(self, sizing: Sizing) -> list[str]:
+        followed = {name for name, axis in sizing.axes if axis is None}
+        guards = self.job.space.guards
+        by_value = [node for node in guards if sizing.counts_masks_once or node.op.name != "sum"]
+        fixed = {node.params["name"] for node in ordered(by_value) if node.op is LEAF} - followed
+        notes = [f"the formulas hold only for the given value of {', '.join(sorted(fixed))}"] if fixed else []
+        return notes + caveats(self.job.outputs)
+
+    def agrees(self, results: dict[str, Expr], own: dict[str, Node]) -> bool:
+        """Whether formulas that were found at other sizes give the given sizes' numbers, where those are finite."""
+        from gradcli.graph.plan import Plan
+
+        job = self.lowered(self.inputs)
+        with suppress(Error), job.space, np.errstate(all="ignore"):
+            expected = Plan(list(self.job.leaves.values()), list(own.values()))
+            if expected.peak_bytes > 8 * _CHECKED_ELEMENTS:
+                return False
+            found = Plan(list(job.leaves.values()), source_of(self.spelled(results, "text")).lower(job.cases))
+            return all(map(_close, found(job.arrays), expected(job.arrays)))
+        return False
+
+
+def _close(found: np.ndarray, expected: np.ndarray) -> bool:
+    if np.shape(found) != np.shape(expected):
+        return False
+    finite = np.isfinite(found) & np.isfinite(expected)
+    found, expected = (np.asarray(x)[finite].astype(complex) for x in (found, expected))
+    return np.allclose(found, expected, 1e-4, 1e-4 * np.abs(expected).max(initial=1e-6))
+
+
+def _varied(array: np.ndarray, shape: tuple[int, ...], keeps_sign: bool) -> np.ndarray:
+    """Values like these in another shape, mixed so that a mask of them keeps no telling number of elements."""
+    random = np.random.default_rng(shape)
+    drawn = random.choice(array.ravel(), shape)
+    if array.dtype.kind == "b":
+        return random.random(shape) < 0.5
+    return drawn if keeps_sign else (drawn * random.choice([1, 1, -1, 4, 0.25], shape)).astype(array.dtype)
+
+
+def _matrix(job: Job) -> Node:
+    matrix_selection(job)  # refuses a Hessian of several elements
+    outputs, variables = job.outputs, job.variables
+    matrix = jacobian(gradient_parts(outputs[0], variables) if job.request.command == "hessian" else outputs, variables)
+    if require_holomorphic(matrix, outputs, variables) is not matrix:
+        message = "a formula for a complex derivative needs a program without abs, conj, real or imag of its variable"
+        raise UsageError(message, hint="use the gradient, or give the real and imaginary parts as two variables")
+    return matrix

@@ -1,0 +1,140 @@
+"""Putting a sum into its shortest form: common factors out, a common denominator, brackets opened where that helps."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from math import gcd, lcm
+from operator import itemgetter
+
+from gradcli.formula.algebra import (
+    Atom,
+    Factor,
+    Labels,
+    Product,
+    Rational,
+    Sum,
+    applied,
+    grouped,
+    has_delta,
+    inside,
+    scaled,
+    term,
+    times,
+    total,
+    weight,
+)
+
+_MOST_PRODUCTS = 3000  # in multiplying out one sum
+_ROUNDS = 4  # of opening brackets
+_BIAS_TO_BRACKETS = 1.25  # they show where a formula came from, so opening them must gain more than a little
+_LARGEST_CONTENT = 12  # a larger denominator is a decimal's, as in 0.3*x + 0.25
+
+
+def tidied(terms: Sum) -> Sum:
+    """The same sum, shorter. Terms with different masks or deltas stay apart."""
+    kinds: dict[Product, Sum] = {}
+    for factors, coefficient in total(map(_signs_merged, terms, terms.values())).items():
+        support = tuple(factor for factor in factors if factor[0].is_mask or factor[0].kind == "delta")
+        kinds.setdefault(support, {})[factors] = coefficient
+    return in_reading_order(total(map(_shortest, kinds.values())))
+
+
+def as_one_term(terms: Sum) -> Sum:
+    terms = tidied(terms)
+    return _bracketed(terms) if len(terms) > 1 else terms
+
+
+def in_reading_order(terms: Sum) -> Sum:
+    """Long terms and high powers first, but a positive term before all."""
+
+    def rank(factors: Product) -> tuple[bool, float, int, list[Product]]:
+        spelling = [next(iter(factor[0].parts[0])) if factor[0].kind == "net" else (factor,) for factor in factors]
+        length = sum(atom.weight * abs(power) for atom, _, power in factors)
+        return not has_delta(factors), -length, -len(factors), spelling
+
+    order = sorted(terms, key=rank)
+    first = next((factors for factors in order if terms[factors] > 0), None)
+    return {factors: terms[factors] for factors in ([] if first is None else [first]) + order}
+
+
+def _signs_merged(factors: Product, coefficient: Rational) -> Sum:
+    """A term, with abs(x)*sign(x) as x."""
+    for atom, labels, power in factors:
+        if atom.name == "sign" and power == 1:
+            x = inside(atom, labels)
+            [[size]] = applied("abs", x, is_complex=False)
+            if any(factor[:2] == size[:2] and factor[2] > 0 for factor in factors):
+                return times(term([*factors, (atom, labels, -1), (*size[:2], -1)], coefficient), grouped(x))
+    return {factors: coefficient}
+
+
+def _common(terms: Sum, denominators: bool) -> list[Factor]:
+    """The factors that all terms have; with `denominators`, also what any term is divided by."""
+    found: dict[tuple[Atom, Labels], list[Rational]] = {}
+    for factors in terms:
+        for atom, labels, power in factors:
+            found.setdefault((atom, labels), []).append(power)
+    return [
+        (*key, min(powers))
+        for key, powers in found.items()
+        if len(powers) == len(terms) or (denominators and min(powers) < 0)
+    ]
+
+
+def _without(terms: Sum, common: list[Factor]) -> Sum:
+    gone = {factor for factor in common if factor[0].is_mask or factor[0].kind == "delta"}
+    inverse = [(atom, labels, -power) for atom, labels, power in common if (atom, labels, power) not in gone]
+    return total(term([f for f in factors if f not in gone] + inverse, c) for factors, c in terms.items())
+
+
+def multiplied_out(terms: Sum) -> Sum | None:
+    """The sum with its brackets opened one level; None if that is too much work."""
+    work, parts = 0, []
+    for factors, coefficient in terms.items():
+        sums = [f for f in factors if f[0].kind == "group" and f[2] > 0 and f[2] % 1 == 0]
+        part = {tuple(factor for factor in factors if factor not in sums): coefficient}
+        for atom, labels, power in sums:
+            content = inside(atom, labels)
+            for _ in range(int(power)):
+                work += len(part) * len(content) or 1
+                if work > _MOST_PRODUCTS:
+                    return None
+                part = times(part, content)
+        parts.append(part)
+    return total(parts)
+
+
+def _bracketed(terms: Sum) -> Sum:
+    """A sum as a number times a group whose coefficients are small and mostly positive."""
+    if len(terms) <= 1:
+        return terms
+    ratios = list(map(Fraction, terms.values()))
+    content = Fraction(gcd(*(r.numerator for r in ratios)), lcm(*(r.denominator for r in ratios)))
+    if len(set(map(abs, ratios))) > 1 and max(r.denominator for r in ratios) > _LARGEST_CONTENT:
+        content = Fraction(1)
+    if all(ratio < 0 for ratio in ratios):
+        content = -content
+    return scaled(grouped(in_reading_order(scaled(terms, 1 / content))), content)
+
+
+def _shortest(terms: Sum) -> Sum:
+    if len(terms) == 1:
+        return terms
+    choices = []
+    for denominators in (False, True):
+        common, rest, bias = [], terms, 1.0
+        for _ in range(_ROUNDS):
+            more = _common(rest, denominators)
+            common, rest = common + more, _without(rest, more)
+            choices.append((bias * weight(rest) + weight(term(common)), common, rest))
+            opened, bias = multiplied_out(rest), _BIAS_TO_BRACKETS
+            if opened is None or opened == rest:
+                break
+            rest = opened
+        if not any(power < 0 for _, common, rest in choices for factors in rest for _, _, power in factors):
+            break
+    _, common, rest = min(choices, key=itemgetter(0))
+    scales = set(map(abs, rest.values()))
+    if common or (len(scales) == 1 and min(scales) > 1):
+        return times(term(common), _bracketed(rest))
+    return rest
