@@ -13,24 +13,24 @@ from gradcli.backends.numpy_backend import NumpyRunner
 from gradcli.commands.inputs import Input, leaves_for
 from gradcli.commands.request import Request
 from gradcli.errors import Error, UsageError
+from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, Shape, Workspace
 from gradcli.graph.walk import ordered
 from gradcli.lower.program import Source
 from gradcli.lower.roles import index_only
 from gradcli.ops.markers import KINK
+from gradcli.syntax import tree
 
 _MOST_LOWERINGS = 400
 _MOST_EXPRESSIONS = 400_000  # over all attempts, so that a long program gets fewer
 _RANGES = ((-1.0, 1.0), (0.1, 0.9), (1.1, 2.0), (2.1, 4.0), (-2.0, -1.1), (5.0, 12.0), (0.01, 0.1))
 
 
-def _ranks(names: Sequence[str], wants_arrays: int) -> Iterator[list[int]]:
+def _ranks(names: Sequence[str], likeliest: int) -> Iterator[list[int]]:
     """Ranks for the names: the likeliest patterns, then those with more and more names changed."""
     capitals = [name[0].isupper() for name in names]
-    starts = [[2 if capital else 1 for capital in capitals]] if any(capitals) and not all(capitals) else []
-    if not wants_arrays:
-        starts.append([0] * len(names))
-    starts += [[2] * len(names), [1] * len(names)][:: 1 if all(capitals) or wants_arrays == 2 else -1]
+    starts = [[2 if capital else 1 for capital in capitals]] if any(capitals) and (likeliest or not all(capitals)) else []
+    starts += [[rank] * len(names) for rank in dict.fromkeys((likeliest, 1, 2))]
     for changes in range(len(names) + 1):
         for start in starts:
             for places in combinations(range(len(names)), changes):
@@ -39,13 +39,23 @@ def _ranks(names: Sequence[str], wants_arrays: int) -> Iterator[list[int]]:
                     yield [changed.get(place, rank) for place, rank in enumerate(start)]
 
 
-def _appetite(source: Source) -> int:
-    """0 for a scalar program, 1 if it suggests vectors, 2 for matrices."""
-    text = source.tree.text
-    if "@" in text or ".T" in text:
-        return 2
-    words = ("sum", "mean", "max(", "min(", "norm", "softmax", "logsumexp", "prod", "var", "std", "dot", "[", "sort")
-    return int(any(word in text for word in words))
+def _likeliest_rank(program: tree.Program) -> int:
+    """2 for a program with matrix products, 1 for one that works along an axis, else 0."""
+    rank = 0
+    pending = [program.output, *(statement[-1] for statement in program.statements)]
+    while pending:
+        node = pending.pop()
+        pending += tree.children(node)
+        name = node.name if isinstance(node, tree.Name | tree.Attribute) else ""
+        if isinstance(node, tree.Chain) and any(link.operator == "@" for link in node.links):
+            return 2
+        if isinstance(node, tree.Subscript) or (name in FUNCTIONS and _works_on_arrays(FUNCTIONS[name])):
+            rank = 1
+    return rank
+
+
+def _works_on_arrays(function: Function) -> bool:
+    return function.family in ("reduce", "shape", "linear algebra") or "axis" in function.signature
 
 
 class _Search:
@@ -55,9 +65,9 @@ class _Search:
         self.attempts = max(4, min(_MOST_LOWERINGS, _MOST_EXPRESSIONS // source.names.expanded_size))
 
     def shapes(self) -> Iterator[dict[str, Shape]]:
-        mapped = dict(self.request.vmap)
+        mapped, likeliest = dict(self.request.vmap), _likeliest_rank(self.source.tree)
         for sizes in (range(3, 4), range(2, 9)):
-            for ranks in islice(_ranks(self.names, _appetite(self.source)), self.attempts // len(sizes) // 2 + 1):
+            for ranks in islice(_ranks(self.names, likeliest), self.attempts // len(sizes) // 2 + 1):
                 if all(rank or name not in mapped for name, rank in zip(self.names, ranks)):
                     yield from ({name: (size,) * rank for name, rank in zip(self.names, ranks)} for size in sizes)
 

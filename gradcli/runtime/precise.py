@@ -89,6 +89,7 @@ class PreciseGraph:
         self.kernels = Kernels(decimals)
         self.plan = self.kernels.plan(list(self.offsets.values()), graph)
         self.at_kink = self.wrapped = False
+        self.error: ComputeError | None = None
 
     def _with_movable_variables(self, outputs: list[Node]) -> list[Node]:
         nodes = ordered(outputs)
@@ -122,7 +123,6 @@ class PreciseGraph:
 
     def at_point(self) -> list[Any]:
         """NaN throughout if a matrix is singular there; `self.error` then holds the error."""
-        self.error: ComputeError | None = None
         try:
             return self._run([np.zeros(x.shape) for x in self.offsets], 0)
         except ComputeError as error:
@@ -154,8 +154,8 @@ class PreciseGraph:
             return nearer
         if abs(nearer) < abs(near) * 1e-4:
             return mp.zero
-        # A logarithm doubles when the step is squared; any pole grows more.
-        return mp.sign(nearer) * mp.inf if abs(nearer) > 1.5 * abs(near) else None
+        # A logarithm doubles when the step is squared, and any pole grows more. What stays modest only oscillates.
+        return mp.sign(nearer) * mp.inf if abs(nearer) > max(1.5 * abs(near), 20) else None
 
 
 def _direction(random: np.random.Generator, x: Node, mixed_signs: bool) -> np.ndarray:
