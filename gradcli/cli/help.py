@@ -136,7 +136,7 @@ def build_app() -> typer.Typer:
 
 
 def _command() -> Any:
-    """The app, less the Python types, such as <bool>, that some versions of typer show beside switches and arguments."""
+    """The app, less the Python types, such as <bool>, that typer may show beside switches and arguments."""
     group: Any = typer.main.get_command(build_app())
     for command in (group, *group.commands.values()):
         for parameter in command.params:

@@ -6,6 +6,7 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,10 +22,12 @@ def main() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     words = sys.argv[1:]
     status = run(words)
-    if words[:1] == ["batch"] and status < 128:  # its workers are shut down by an ordinary exit
-        sys.exit(status)
+    with suppress(OSError, AttributeError):  # a failure to write has been reported, and must not be again at exit
+        sys.stdout.flush()
+        if words[:1] == ["batch"] and status < 128:  # its workers are shut down by an ordinary exit
+            sys.exit(status)
     atexit._run_exitfuncs()
-    os._exit(status)  # all is flushed, and taking the interpreter apart would cost a tenth of a small job
+    os._exit(status)  # taking the interpreter apart would cost a tenth of a small job
 
 
 def run(words: list[str]) -> int:
@@ -54,6 +57,8 @@ def _run_reporting_errors(words: list[str]) -> int:
         return error.status
     except MemoryError:
         say("error", "the machine ran out of memory", hint="use smaller arrays")
+    except OSError as error:
+        say("error", ": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
     except Exception as error:
         if os.environ.get("GRADCLI_DEBUG"):
             raise

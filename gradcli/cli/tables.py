@@ -34,10 +34,12 @@ def _rounded(vector: np.ndarray) -> list[str]:
     return [f"{number:.{_DIGITS}g}" for number in vector.tolist()]
 
 
-def _aligned(texts: Sequence[str]) -> list[str]:
-    """Numerals indented so that their decimal points (complex ones: their ends) line up."""
+def _aligned(texts: Sequence[str], heading: str) -> list[str]:
+    """Numerals indented to end under their heading, with their decimal points (complex ones: their ends) in line."""
     heads = [len(text if text.endswith("j") else text.partition(".")[0].partition("e")[0]) for text in texts]
-    return [" " * (max(heads) - head) + text for text, head in zip(texts, heads)]
+    longest_tail = max((len(text) - head for text, head in zip(texts, heads)), default=0)
+    point = max([*heads, len(heading) - longest_tail])
+    return [" " * (point - head) + text for text, head in zip(texts, heads)]
 
 
 def _styled(text: str) -> Text:
@@ -47,7 +49,8 @@ def _styled(text: str) -> Text:
 def _kind(result: Array) -> str:
     shape = "×".join(map(str, result.shape))
     entries = f", sparse with {len(result.data):,} entries" if isinstance(result, Sparse) else ""
-    return f"{result.dtype.name}[{shape}]{entries}" if shape else result.dtype.name
+    number = ("real" if result.im is None else "complex") if isinstance(result, Digits) else result.dtype.name
+    return f"{number}[{shape}]{entries}"
 
 
 class _Display:
@@ -73,7 +76,7 @@ class _Display:
         for name, result in results.items():
             (text,) = numerals(_cells(result).reshape(-1))
             number = _styled(text)
-            if result.dtype not in (np.float64, np.complex128):
+            if result.dtype not in (np.float64, np.complex128, bool):
                 number.append(f" {result.dtype.name}", _QUIET)
             table.add_row(name, number, f"= {self.formulas[name]}" if name in self.formulas else None)
         self.console.print(table)
@@ -84,7 +87,7 @@ class _Display:
         table.add_column(style=_QUIET, justify="right", no_wrap=True)
         for heading in headings:
             table.add_column(Text(heading, justify="right"), overflow="fold")
-        cells = zip(*map(_aligned, columns))
+        cells = zip(*map(_aligned, columns, headings))
         for row in rows:
             if row is _GAP:
                 table.add_row(*[Text("⋮", justify="center")] * (len(headings) + 1), style=_QUIET)
@@ -94,7 +97,7 @@ class _Display:
         self.console.print(table)
 
     def fits(self, headings: Sequence[str], count: int, columns: Sequence[Sequence[str]]) -> bool:
-        widths = [max(map(len, [heading, *_aligned(column)])) for heading, column in zip(headings, columns)]
+        widths = [max(map(len, [heading, *_aligned(column, heading)])) for heading, column in zip(headings, columns)]
         return sum(widths) + 3 * len(widths) + len(str(count)) + 4 <= self.console.width
 
     def vectors(self, results: Mapping[str, Array]) -> None:
@@ -149,7 +152,8 @@ class _Display:
 
 
 def _cells(result: Array) -> np.ndarray:
-    return printable(cast("np.ndarray | Digits", result))
+    cells = printable(cast("np.ndarray | Digits", result))
+    return np.array(["False", "True"], object)[cells.astype(np.uint8), ...] if cells.dtype == bool else cells
 
 
 def _groups(results: Mapping[str, Array]) -> list[dict[str, Array]]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from gradcli.results import Digits, Outcome, Result, Sparse
+
+_ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
 
 
 def encode(result: Result) -> Any:
@@ -20,11 +23,21 @@ def encode(result: Result) -> Any:
         return {"shape": list(result.shape), "row": row, "col": col, "data": encode(result.data)}
     if result.dtype.kind == "c":
         return {"re": encode(result.real), "im": encode(result.imag)}
-    if result.dtype.kind != "f" or (finite := np.isfinite(result)).all():
+    if result.dtype.kind != "f" or (not result.ndim and isfinite(result)) or (finite := np.isfinite(result)).all():
         return result.tolist()
     return np.where(finite, result.astype(object), result.astype(str).astype(object)).tolist()
 
 
+def _strict(value: Any) -> Any:
+    """Plain data, with its non-finite numbers as strings."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    return str(value) if isinstance(value, float) and not isfinite(value) else value
+
+
 def to_json(outcome: Outcome) -> str:
     document = {name: encode(result) for name, result in outcome.results.items()}
-    return json.dumps({**document, "_meta": outcome.meta()}, allow_nan=False)
+    document["_meta"] = outcome.meta() | _strict(outcome.extra)
+    return _ENCODER.encode(document)

@@ -17,7 +17,7 @@ _EITHER_WAY = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _TRUTH = {"true": True, "false": False}
 # Not a number, but plainly standing where one should: 12%, $3, 1.2.3, 5 kg, NA, #DIV/0!
-_FAILED_NUMBER = re.compile(r"\W{0,3}[0-9][\W0-9]*(?:[^\W\d]{1,3}[\W0-9]*)?|\W+|n/?a|null|none|#.*", re.IGNORECASE)
+_FAILED_NUMBER = re.compile(r"\W{0,3}\d[\W\d]*(?:[^\W\d]+[\W\d]*)?|\W+|n/?a|null|none|#.*", re.IGNORECASE)
 _LONGEST_CELL = 20_000
 
 

@@ -14,7 +14,9 @@ from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in
 from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, find_layout, is_comment, rows_of
 
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
-_ODD_SPACE = re.compile(r"[^\S \t\n]")
+_ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -60,6 +62,9 @@ class Table:
         if len(positions) < self.layout.width:  # a margin of empty columns must be empty all the way down
             filled = {at for row in self._rows() for at, cell in enumerate(row.cells) if cell}
             positions = sorted(filled.union(positions).intersection(range(self.layout.width))) or [0]
+            if self.layout.delimiter != "\t":  # tabs may only align; any other gap is a column with its cells missing
+                first = positions[0] if len(self.layout.sample) > 1 else 0
+                positions = list(range(first, positions[-1] + 1))
         if self.headings and not self._heading(positions[0]):
             hint = f"if it only numbers the rows, save the table without it, or name a column, as {self.where}:NAME"
             raise UsageError(f"{self.where}: column {positions[0] + 1} has no heading, and the others do", hint=hint)
@@ -82,7 +87,7 @@ class Table:
         decimal = self.options.decimal or self._proven_mark(self.layout.sample, positions)
         if decimal is None and delimiter == ";" and "." in self.text:
             return None
-        if delimiter == SPACES and ('"' in self.text or not self.text.isascii() and _ODD_SPACE.search(self.text)):
+        if delimiter == SPACES and any(mark in self.text for mark in '"' + _ODD_SPACES):
             return None
         if decimal == delimiter:
             return None
@@ -137,7 +142,8 @@ class Table:
         while len(rows) > 1 and self._is_footnote(rows[-1], rows):
             rows.pop()
         # A short row may leave out trailing notes, but where spaces separate cells, any of them may be the gap.
-        least = layout.width if layout.delimiter == SPACES else min(layout.width, max(layout.numeric, default=0) + 1)
+        numbered = [at for _, cells in layout.sample for at, cell in enumerate(cells) if is_number(cell)]
+        least = layout.width if layout.delimiter == SPACES else min(layout.width, max(numbered, default=0) + 1)
         for line, cells in rows:
             if len(cells) > layout.width or (len(cells) < least and self._count_cells(line) < least):
                 above = "the headings have" if self.headings else f"line {layout.start + 1} has"
@@ -146,10 +152,10 @@ class Table:
                     hint = "a cell that holds a comma needs quotes; for a column of decimal commas, use --decimal ,"
                 cells_found = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
                 raise UsageError(f"{self.where}, line {line}: {cells_found}, but {above} {layout.width}", hint=hint)
-        if len(rows) > 2 and self._has_summary(self.lines[rows[-1].line - 1]):
-            if not any(self._has_summary(self.lines[row.line - 1]) for row in rows[:-1][-50:]):
-                hint = "remove that row, or start it with #; if it is data, give it another label"
-                raise UsageError(f"{self.where}, line {rows[-1].line}: the last row looks like a summary", hint=hint)
+        summaries = [self._has_summary(self.lines[row.line - 1]) for row in rows[-50:]]
+        if len(rows) > 2 and summaries[-1] and not any(summaries[:-3]):
+            hint = "remove that row, or start it with `# `; if it is data, give it another label"
+            raise UsageError(f"{self.where}, line {rows[-1].line}: the last row looks like a summary", hint=hint)
         if self._has_labels_first():
             self._require_no_hidden_row()
         return rows
@@ -162,6 +168,8 @@ class Table:
         if any(map(stands_for_a_number, filter(None, row.cells))) and len(row.cells) <= self.layout.width:
             return False
         if 2 * sum(map(is_number, row.cells)) >= len(row.cells) or not any(row.cells):
+            return False
+        if self._has_labels_first() and self._count_cells(row.line) >= self.layout.width:
             return False
         set_off = row.line > rows[-2].line + 1
         return set_off or (len(row.cells) == 1 < self.layout.width and not self._has_labels_first())
@@ -209,7 +217,10 @@ class Table:
         if is_number(cell):
             mark = f"the table's decimal mark is a {_MARK_NAMES[decimal]}"
             return UsageError(f"{place}: {cell} is not a number where {mark}", hint="use one decimal mark throughout")
-        advice = SKIP_HINT if line <= self.layout.start + 3 and not stands_for_a_number(cell) else None
+        advice = None
+        if not stands_for_a_number(cell) or (cell == "-" and line == self.layout.start + 1):
+            advice = "a line that is not a row of numbers can be made a comment, with #"
+            advice = SKIP_HINT if line <= self.layout.start + 3 and not self.headings else advice
         if whole and at not in self.layout.numeric and self.layout.width > 1:
             advice = f"name a column of numbers, as {self.where}:NAME"
         return UsageError(f"{place}: {cell[:40]!r} is not a number", hint=advice)

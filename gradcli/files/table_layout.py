@@ -95,8 +95,8 @@ def _digits_explained(head: Sequence[str], start: int, delimiter: str, decimal: 
 def _delimiter(head: Sequence[str], start: int, decimal: str | None) -> str:
     text = "\n".join(line for line in head[start:] if not is_comment(line))
     present = [mark for mark in _DELIMITERS if mark in text or mark == SPACES]
-    if decimal == "," and "," in present:
-        present.append(present.pop(present.index(",")))
+    if decimal == "," and "," in present and not re.search(r'",|,"', text):  # only quotes let a comma be both
+        present.remove(",")
     if len(present) == 1:
         return present[0]
     # A mark that only a title holds explains a lone column as well as any other, but cuts none of its rows.
