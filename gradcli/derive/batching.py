@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from gradcli.derive.horizon import ordered_from
 from gradcli.graph.node import Node
-from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.graph.walk import keeping_origin
 from gradcli.ops.shapes import broadcast
 
 
@@ -13,7 +14,7 @@ def batch(outputs: Sequence[Node], stacked: Mapping[Node, Node], size: int) -> l
     """The outputs for `size` cases at once. `stacked` maps a node to its cases, along a first axis."""
     batched = dict(stacked)
     with keeping_origin() as space:
-        for node in ordered(outputs, stacked):
+        for node in ordered_from(stacked, outputs):
             mapped = [arg in batched for arg in node.args]
             if any(mapped) and node not in batched:
                 space.span, space.derived = node.span, node.derived

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcli.derive.forward import push_forward
+from gradcli.derive.horizon import ordered_from
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, Maybe, placeholder
-from gradcli.graph.walk import dependents, keeping_origin, ordered
+from gradcli.graph.walk import dependents, keeping_origin
 
 
 def linearize(outputs: Sequence[Node], variables: Sequence[Node]) -> tuple[list[Node], list[Node | None]]:
@@ -20,7 +21,7 @@ def linearize(outputs: Sequence[Node], variables: Sequence[Node]) -> tuple[list[
 def transpose_linear(outputs: Maybe, inputs: Sequence[Node], cotangents: Maybe) -> list[Node | None]:
     """Apply the adjoint of the linear graph from `inputs` to `outputs`. None stands for zero."""
     pairs = [(output, cotangent) for output, cotangent in zip(outputs, cotangents) if output and cotangent]
-    nodes = ordered([output for output, _ in pairs], set(inputs))
+    nodes = ordered_from(inputs, [output for output, _ in pairs])
     linear = dependents(nodes, inputs)
     totals: dict[Node, Any] = {}
 

@@ -9,19 +9,23 @@ orders share their loops.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
+from gradcli.derive.accumulation import operands_to_stack, over_all_steps, spare_bytes, split_share
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
+from gradcli.derive.horizon import ordered_from
 from gradcli.derive.liveness import masked
 from gradcli.derive.reverse import transpose_linear
 from gradcli.graph.body import Body, close
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import LEAF, PACK, Kernel, Maybe, Primitive, Type, items, placeholder
-from gradcli.graph.walk import dependents, ordered
+from gradcli.graph.walk import dependents
 from gradcli.ops.shapes import all_batched, full_mask, move_axis, voids_like
 
 T = TypeVar("T")
@@ -49,9 +53,10 @@ def close_scan(
     history: bool = True,
 ) -> tuple[list[Node], list[Node]]:
     """A scan of a step already traced on placeholders. What does not vary moves out of the loop."""
-    stacked = list(dict.fromkeys([*ys, *carry] if history else ys))
+    given = {row: x for x, row in rows.items()}
+    stacked = [y for y in dict.fromkeys([*ys, *carry] if history else ys) if y not in given]
     outputs = [*next_carry, *stacked]
-    nodes = ordered(outputs)
+    nodes = ordered_from([*carry, *given], outputs)
     varying = dependents(nodes, [*carry, *rows.values()])
     read = dict.fromkeys([arg for node in nodes if node in varying for arg in node.args] + outputs)
     constants = [node for node in read if node not in varying and (node.args or node.shape or node.op is LEAF)]
@@ -59,7 +64,7 @@ def close_scan(
     body = close([*constants, *carry, *rows.values()], outputs)
     sizes = (len(constants), len(carry))
     results = items(SCAN(*constants, *init, *rows, body=body, sizes=sizes, length=length, reverse=reverse))
-    return results[: len(carry)], [results[len(carry) + stacked.index(y)] for y in ys]
+    return results[: len(carry)], [given.get(y) or results[len(carry) + stacked.index(y)] for y in ys]
 
 
 def sections(node: Node, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
@@ -144,11 +149,11 @@ class Scan(Primitive):
 
         def step(d_carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
             # Differentiated on the body's own parameters, since two of the arguments may be one node.
-            seeds = [*d_constants, *_fill(active, iter(d_carry)), *_fill(d_xs, iter(rows[count + len(xs) :]))]
-            params = [placeholder(p.shape, p.dtype) for p in body.params]
-            outputs = push_forward(body(params), {p: seed for p, seed in zip(params, seeds) if seed})
-            written = iter(Body(tuple(params), tuple(_given(outputs)))([*constants, *rows[: count + len(xs)]]))
-            outputs = _fill(outputs, written)
+            given = [*d_constants, *_fill(active, iter(d_carry)), *_fill(d_xs, iter(rows[count + len(xs) :]))]
+            seeds = {p: placeholder(p.shape, p.dtype) for p, tangent in zip(body.params, given) if tangent}
+            outputs = push_forward(body.outputs, seeds)
+            linear = Body((*body.params, *seeds.values()), tuple(_given(outputs)))
+            outputs = _fill(outputs, iter(linear([*constants, *rows[: count + len(xs)], *_given(given)])))
             produced.extend(outputs[count:])
             carried = [d or voids_like(x) for d, x, flag in zip(outputs, init, active) if flag]
             return carried, _given(produced)
@@ -162,23 +167,39 @@ class Scan(Primitive):
         constants, init, xs = sections(node, node.args)
         linear_constants, _, linear_xs = sections(node, linear)
         flags = [*linear_constants, *[True] * count, *linear_xs]  # a tangent scan carries only tangents
-        fixed_xs = [x for x, flag in zip(xs, linear_xs) if not flag]
-        totals = [voids_like(x) for x, flag in zip(constants, linear_constants) if flag]
+        length, summed = node.params["length"], sum(linear_constants)
+        read = [x for x, flag in zip(xs, linear_xs) if not flag] + _given(cotangent[count:])
+        rows = {x: placeholder(x.shape[1:], x.dtype) for x in read}
+        carry, remaining = [placeholder(x.shape, x.dtype) for x in init], map(rows.get, read)
+        known = [*constants, *init, *_fill([not flag for flag in linear_xs], remaining)]
+        args = [placeholder(p.shape, p.dtype) if flag else x for p, x, flag in zip(body.params, known, flags)]
+        inputs = [arg for arg, flag in zip(args, flags) if flag]
+        found = transpose_linear(body(args), inputs, [*carry, *_fill(cotangent[count:], remaining)])
+        shares = [share or voids_like(x) for share, x in zip(found, inputs)]
 
-        def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-            remaining = iter(rows)
-            known = [*constants, *init, *_fill([not flag for flag in linear_xs], remaining)]
-            args = [placeholder(p.shape, p.dtype) if flag else x for p, x, flag in zip(body.params, known, flags)]
-            inputs = [arg for arg, flag in zip(args, flags) if flag]
-            shares = transpose_linear(body(args), inputs, [*carry[len(totals) :], *_fill(cotangent[count:], remaining)])
-            sums = [total + share if share else total for total, share in zip(carry[: len(totals)], shares)]
-            rest = [share or voids_like(x) for share, x in zip(shares, inputs)][len(totals) :]
-            return sums + rest[:count], rest[count:]
-
-        start = totals + [c or voids_like(x) for c, x in zip(cotangent, init)]
-        read = fixed_xs + _given(cotangent[count:])
-        final, stacks = scan(step, start, read, node.params["length"], not node.params["reverse"])
-        return _fill(flags, iter(final + stacks))
+        stepping = [*carry, *rows.values()]
+        varying = dependents(ordered_from(stepping, shares), stepping)
+        room = max(spare_bytes() // max(length, 1), 4 * sum(x.nbytes for x in stepping))
+        parts = [split_share(share, varying, room) if share else (None, []) for share in found[:summed]]
+        now = [share for share, _ in parts if share]
+        totals = [placeholder(share.shape, share.dtype) for share in now]
+        waiting = [operand for _, deferred in parts for operand in operands_to_stack(deferred, varying)]
+        final, stacks = close_scan(
+            totals + carry,
+            [total + share for total, share in zip(totals, now)] + shares[summed : summed + count],
+            list(map(voids_like, now)) + [c or voids_like(x) for c, x in zip(cotangent, init)],
+            rows,
+            waiting + shares[summed + count :],
+            length,
+            not node.params["reverse"],
+        )
+        stacked, results = dict(zip(waiting, stacks)), iter(final)
+        sums = []
+        for share, deferred in parts:
+            terms = [next(results)] if share else []
+            terms += [over_all_steps(term, stacked, length) for term in deferred]
+            sums.append(reduce(add, terms) if terms else None)
+        return _fill(flags, iter([*sums, *results, *stacks[len(waiting) :]]))
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         body = node.params["body"]

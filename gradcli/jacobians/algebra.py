@@ -8,13 +8,13 @@ from operator import mul, truediv
 
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.walk import dependents, keeping_origin, ordered, substitute
-from gradcli.jacobians.independence import counted_axis
+from gradcli.jacobians.independence import SOLVES, counted_axis
 from gradcli.jacobians.positions import Position, as_factor, new_run, raveled, read, whole_run, within
 from gradcli.jacobians.terms import Equation, Join, Term, constrained, summed_alike, without
 from gradcli.ops.arithmetic import discard, equal
 from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import cast
-from gradcli.ops.shapes import reshape
+from gradcli.ops.shapes import broadcast, reshape
 from gradcli.simplify.factors import Factor, aligned, labels_of, volume
 
 MOST_TERMS = 128
@@ -213,6 +213,17 @@ def _contract(algebra: Algebra, node: Node) -> Iterable[Term]:
         axes.update(zip(labels[place], term.rows))
         factor = read(fixed, [axes[name] for name in labels[1 - place]])
         yield term.at(axes[name] for name in labels[2]).applying(factor, mul)
+
+
+@_rule(*SOLVES)
+def _solve(algebra: Algebra, node: Node) -> Iterable[Term]:
+    matrix, size = node.args[0], node.shape[-2]
+    identity = cast(equal(reshape(iota(size), (size, 1)), iota(size)), node.dtype)
+    inverse = node.with_args([matrix, broadcast(identity, matrix.shape)])
+    for term in algebra.operand(node, 1):
+        *stack, inner, column = term.rows
+        row = new_run(range(size))
+        yield term.at([*stack, row, column]).applying(read(inverse, [*stack, row, inner]), mul)
 
 
 @_rule("embed")

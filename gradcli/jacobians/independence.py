@@ -15,6 +15,7 @@ from gradcli.ops.reductions import AlongAxis
 from gradcli.ops.shapes import RESHAPE
 
 MIXED = -1
+SOLVES = ("solve", "solve_triangular")  # (matrices, right sides): linear in each column of the second
 
 
 def rows_independent(images: Sequence[Node], sources: Sequence[Node]) -> bool:
@@ -73,7 +74,7 @@ def _through(node: Node, place: int, axis: int) -> int:
         return MIXED if axis == params["axis"] or node.ndim != arg.ndim else axis
     if name in ("gather", "scatter"):
         return _through_indexing(node, axis)
-    return axis if axis < getattr(node.op, "stack_axes", lambda _: 0)(node) and node.ndim == arg.ndim else MIXED
+    return axis if name in SOLVES and axis != node.ndim - 2 else MIXED
 
 
 def _through_indexing(node: Node, axis: int) -> int:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradcli.errors import Error
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, workspace
 from gradcli.graph.plan import host_kernel
 from gradcli.ops.arithmetic import add, neg, sub
 from gradcli.ops.constants import CONSTANT, VOID, scalar, uniform_value, void
-from gradcli.ops.shapes import BROADCAST, RESHAPE, SLICE, TRANSPOSE, reshape, sliced, transpose
+from gradcli.ops.shapes import BROADCAST, RESHAPE, reshape, transpose
 from gradcli.simplify.rewriter import ELEMENTWISE, MOVES, rule
 
 
@@ -110,18 +110,23 @@ def moved_scalar(node: Node) -> Node | None:
     return source if node.op is RESHAPE and not source.shape and uniform_value(source) is not None else None
 
 
-@rule("reshape", "transpose", "slice", exact=True)
+@rule("reshape", "transpose", exact=True)
 def merged_moves(node: Node) -> Node | None:
     inner = node.args[0]
     if inner.op is not node.op:
         return None
-    if node.op is RESHAPE:
-        return reshape(inner.args[0], node.shape)
-    if node.op is TRANSPOSE:
-        return transpose(inner, node.params["order"])
-    assert node.op is SLICE
-    ranges = [
-        range(first[then[0]], first[then[-1]] + first.step * then.step, first.step * then.step) if then else range(0)
-        for first, then in zip(inner.params["ranges"], node.params["ranges"])
-    ]
-    return sliced(inner.args[0], ranges)
+    return reshape(inner.args[0], node.shape) if node.op is RESHAPE else transpose(inner, node.params["order"])
+
+
+@rule("add", "mul", exact=True)
+def known_the_other_way(node: Node) -> Node | None:
+    """b*a is a*b, if that exists. NumPy's complex product fuses one multiplication, so it is not symmetric."""
+    other = workspace().table.get((node.op, node.args[::-1]))
+    return other if other and other.serial < node.serial and not node.is_complex else None
+
+
+@rule("mul", "div", "abs", exact=True)
+def signs_cancel(node: Node) -> Node | None:
+    if node.dtype.kind == "f" and all(arg.op is neg for arg in node.args):
+        return node.with_args(arg.args[0] for arg in node.args)
+    return None

@@ -61,11 +61,13 @@ def expand_composites(outputs: Sequence[Node]) -> list[Node]:
 
 
 def apply_rules(outputs: Sequence[Node], rounding: bool) -> list[Node]:
-    """Apply the exact rules, and with `rounding` the others too."""
+    """Expand the composites, and apply the exact rules; with `rounding`, the others too."""
     chosen: dict[object, list[Rewrite]] = {}
 
     def first_match(node: Node) -> Node | None:
         op = node.op
+        if op.composite:
+            return op.expand(node)
         if op not in chosen:
             kind = ELEMENTWISE if op.elementwise else MOVES if op.moves_data else ""
             chosen[op] = [r.rewrite for r in RULES.get(op.name, []) + RULES.get(kind, []) if r.exact or rounding]
