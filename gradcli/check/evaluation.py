@@ -74,7 +74,7 @@ class Evaluation:
         self.random = np.random.default_rng(salt)
         self.memo: dict[Any, Any] = {}  # constants and function applications
         self.stops_gradients = False
-        self.narrowest_eps = 0.0  # of the float types that the program names
+        self.eps = 0.0  # of the narrowest float type among the inputs and the program
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -21,12 +21,14 @@ class Claim(NamedTuple):
     """What a result says that it is.
 
     `form` is value or jvp (`of` numbers the output), grad, vjp or hvp (`of` numbers the variable), jacobian,
-    hessian, diagonal (of a Hessian), or squares (the sum of the squared outputs).
+    hessian, diagonal (of a Hessian), squares (the sum of the squared outputs), or stderr (of a variable fitted by
+    least squares). A result that `vanishes` is a gradient at a minimum, of which only noise is left.
     """
 
     form: str
     of: int = 0
     order: int = 1
+    vanishes: bool = False
 
 
 class Problem(NamedTuple):

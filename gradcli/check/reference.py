@@ -14,12 +14,14 @@ from zlib import crc32
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given, Same, Shape, positions, reshaped
+from gradcli.check.arrays import Array, Given, Same, Shape, conjugate_transpose, positions, real, reshaped
 from gradcli.check.calculus import Series, pull_back
 from gradcli.check.demand import values_of
 from gradcli.check.evaluation import Evaluation
 from gradcli.check.interpreter import Interpreter
 from gradcli.check.library.control import as_seed, jacobian_row, ones_like, unit
+from gradcli.check.library.decompositions import inv
+from gradcli.check.library.elementwise import sqrt, squared_modulus
 from gradcli.check.numbers import Complex, from_python
 from gradcli.check.operations import array_of, joined, rearranged, total
 from gradcli.check.problem import Claim, Problem, Value
@@ -50,6 +52,7 @@ class Key(NamedTuple):
 class Reference:
     def __init__(self, problem: Problem, evaluation: Evaluation, move: Move | None = None) -> None:
         self.problem, self.evaluation, self.move = problem, evaluation, move
+        evaluation.eps = float(np.finfo(narrowest(problem)).eps)
         self.wholes: dict[str, Array] = {}
         self.cases: dict[int, _Case] = {}
         self.literals: dict[Any, Array] = {}
@@ -146,13 +149,17 @@ class _Case:
     def piece(self, claim: Claim, line: tuple[int | None, ...]) -> Array:
         if claim.form in _MATRICES:
             return self._line(claim.form, line)
-        return self._once(claim, lambda: self._whole(*claim))
+        return self._once(claim, lambda: self._whole(claim.form, claim.of, claim.order))
 
     def _whole(self, form: str, of: int, order: int) -> Array:
         if form == "value":
             return self.outputs[of]
         if form == "squares":
-            return total([total(y * y) for y in self.outputs])
+            return total([total(squared_modulus(y)) for y in self.outputs])
+        if form == "stderr":
+            start = sum(x.size for x in self.variables[:of])
+            errors = self._once(form, self._standard_errors)[start : start + self.variables[of].size]
+            return reshaped(errors, self.variables[of].shape)
         if form in ("jvp", "hvp"):
             series = self._once("tangents", self._along_tangents)
             return series.derivative((self.outputs if form == "jvp" else self._gradients())[of])
@@ -164,6 +171,13 @@ class _Case:
             return pull_back([last], [x], [ones_like(x)])[0]
         # Mixed partial derivatives commute, so the gradient of a gradient's sum is its derivative along ones.
         return self._once(x, lambda: Series([(x, ones_like(x))])).derivative(self._gradients()[of], order - 1)
+
+    def _standard_errors(self) -> Array:
+        count = sum(x.size for x in self.variables)
+        columns = joined(np.concatenate, [self._line("jacobian", (None, column)) for column in range(count)])
+        height = sum(y.size * (2 if y.kind == "c" else 1) for y in self.outputs)
+        covariance = inv(real(columns @ conjugate_transpose(columns))) * self._whole("squares", 0, 1) / (height - count)
+        return sqrt(rearranged(covariance, np.diagonal))
 
     def _seed(self, name: str, value: Value, owner: Array, axis: int) -> Array:
         seed = self.reference.whole(name, value)

@@ -13,7 +13,7 @@ from gradcli.check.shown import label
 
 _LISTED = 12  # sampled positions, in `_meta`
 _EXCUSES = {
-    NOISE: "rounding noise around an exact zero",
+    NOISE: "rounding noise around zero",
     SENSITIVE: "off by no more than moving the inputs a few ulp would change",
     UNDEFINED: "undefined at this point",
 }
@@ -44,17 +44,19 @@ def verdict_of(
     if not wrong and not open_questions and not any(finding.places(RIGHT, NOISE, SENSITIVE) for finding in findings):
         open_questions.append("the results hold no number to compare")
     errors = [error for finding in findings for error in _relative_errors(finding)]
-    details = {
+    details: dict[str, Any] = {
         "status": "failed" if wrong else "unchecked" if open_questions else "passed",
         "method": _method(findings, digits),
         "entries": sum(finding.entries.size for finding in findings),
         "max_error": min(float(max(errors, default=0)), 1e308),
+        "excused": {},
         "results": {finding.name: _coverage(finding) for finding in findings},
     }
     summary = f"{details['method']}; largest relative error {details['max_error']:.2g}"
     for state, excuse in _EXCUSES.items():
         excused = [(finding, place) for finding in findings for place in finding.places(state)]
         if excused:
+            details["excused"][state] = len(excused)
             finding, place = max(excused, key=lambda pair: pair[0].error(pair[1]))
             others = f" (and {len(excused) - 1:,} more)" * (len(excused) > 1)
             comparison = _where(finding, place) if state == UNDEFINED else _beside_truth(finding, place)

@@ -20,11 +20,11 @@ from gradcli.check.reference import Move, Reference, narrowest
 from gradcli.check.report import Verdict, verdict_of
 from gradcli.check.sampling import WrongShape, recompute, sample
 from gradcli.check.shown import Numeric
+from gradcli.limits import CHECK_WORK
 from gradcli.progress import Report, progress
 from gradcli.results import Digits
 
 DIGITS = 50
-WORK = 80_000_000  # for a first look at a job, in the units of `evaluation`; a second look may take twice that
 _MORE_DIGITS = 350  # past the whole range of a float, so that no cancellation can hide from it
 _SAMPLING_SHARE = 0.4  # of the budget; the rest is for results whose first entry costs more than their share
 _SMALL = 400_000  # work under which agreement too is confirmed with more digits
@@ -33,7 +33,7 @@ _ULPS = Decimal(4)
 Places = dict[Finding, list[int]]
 
 
-def verify(problem: Problem, results: Mapping[str, Numeric], work: float = WORK) -> Verdict:
+def verify(problem: Problem, results: Mapping[str, Numeric], work: float = CHECK_WORK) -> Verdict:
     digits = max(DIGITS, (problem.digits or 0) + 30)
     with progress("checking", work) as report, localcontext(context_of(digits)), _no_collection():
         study = _Study(problem, digits, work, report)
@@ -91,7 +91,7 @@ class _Study:
             except Exception as error:  # the engine took this program, so whatever is raised is a limit of the check
                 left[name] = str(error) if isinstance(error, Unsupported) else f"this program ({error!r})"
             else:
-                self.eps = max(self.eps, evaluation.narrowest_eps)
+                self.eps = max(self.eps, evaluation.eps)
                 self.findings.append(Finding(name, result, batches, true, self._accuracy(result)))
         _release(reference)
         return left
@@ -131,6 +131,8 @@ class _Study:
             places = {finding: list(range(len(finding.true))) for finding in findings}
         for finding, values in self._again(places, Evaluation(self.budget, deep)).items():
             finding.deepen(places[finding], values, deep)
+            if self.problem.claims[finding.name].vanishes:
+                finding.zeros.update(places[finding])
         self._try_limits(findings, deep)
         self._try_moves(findings, lambda: Evaluation(self.budget, deep))
         places = _doubted(findings, lambda finding, place: finding.error(place).is_finite())

@@ -2,30 +2,96 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gradcli.check.expect import compare
 from gradcli.check.problem import Claim, Problem, Value
+from gradcli.commands import numeric
 from gradcli.commands.derivatives import gradient_name, matrix_selection, numbered
 from gradcli.commands.inputs import BINDING, Input, Reader
 from gradcli.commands.job import Job
 from gradcli.commands.options import MATRICES
-from gradcli.errors import UsageError, did_you_mean
+from gradcli.errors import ComputeError, UsageError, did_you_mean
 from gradcli.lower.program import source_of
 from gradcli.results import Outcome
+
+
+class _Subject(NamedTuple):
+    """Numbers to check, what they claim to be, and how they stand for what the user was given."""
+
+    problem: Problem
+    results: Mapping[str, Any]
+    remark: str = ""
 
 
 def check(job: Job, outcome: Outcome) -> None:
     from gradcli.check.verify import verify
 
-    problem = _problem(job)
-    results: Any = {name: result for name, result in outcome.results.items() if name in problem.claims}
-    details, summary, reasons = verify(problem, results)
-    outcome.extra["check"] = details
+    gather = {"formula": _formulas, "minimize": _point_found}.get(job.request.command)
+    try:
+        problem, results, remark = gather(job, outcome) if gather else _Subject(_problem(job), outcome.results)
+    except ComputeError as error:
+        outcome.extra["check"] = {"status": "unchecked", "method": "nothing was compared", "entries": 0, "max_error": 0}
+        outcome.fail(3, f"unchecked: there are no numbers to check at these inputs: {error.message}")
+        return
+    details, summary, reasons = verify(problem, {name: results[name] for name in results if name in problem.claims})
+    outcome.extra["check"] = details | {"method": remark + details["method"]}
     if details["entries"]:
-        outcome.notes.append(f"check passed: {summary}" if details["status"] == "passed" else f"checked: {summary}")
+        outcome.notes.append(f"{'check passed' if details['status'] == 'passed' else 'checked'}: {remark}{summary}")
     for reason in reasons:
         outcome.fail(3, f"{'check failed' if details['status'] == 'failed' else 'unchecked'}: {reason}")
+
+
+def _computed(job: Job, names: Sequence[str]) -> dict[str, Any]:
+    scratch = Outcome(job.request.command)
+    numeric.compute(job, names, scratch)
+    return scratch.results
+
+
+def _formulas(job: Job, outcome: Outcome) -> _Subject:
+    """The numbers that the formulas give when they are run as programs."""
+    from gradcli.commands.formula import write_formulas
+
+    request, written, numbers = job.request, outcome, {}
+    if request.notation != "text":
+        as_text = Job(request.replace(notation="text"), job.source, job.given, {}, job.seed)
+        write_formulas(as_text, written := Outcome("formula"), False)
+    for name, text in written.results.items():
+        source = source_of(str(text))
+        inputs = {read: given for read, given in job.inputs.items() if read in source.names.reads}
+        run = Job(request.replace(command="eval", wrt=None, dtype=None, order=1), source, inputs, {}, job.seed)
+        numbers[name] = _computed(run, ["value"])["value"]
+    derived = Job(
+        request.replace(command="hessian" if request.hessian else "grad"), job.source, job.given, {}, job.seed
+    )
+    return _Subject(_problem(derived), numbers, "the formulas in their text form, run at these inputs, against ")
+
+
+def _point_found(job: Job, outcome: Outcome) -> _Subject:
+    """What a fit reports of its last point, and the derivative that told it to stop there."""
+    from gradcli.commands import minimize
+
+    found, fits_squares = outcome, job.request.method == "lsq"
+    if not outcome.results.keys() >= set(job.wrt):  # --only has dropped the point
+        minimize.compute(job, minimize.result_names(job), found := Outcome("minimize"))
+    point: Any = {name: found.results[name] for name in job.wrt}
+    inputs = job.inputs | {name: Input(np.asarray(x), job.inputs[name].weak) for name, x in point.items()}
+    command = "jacobian" if fits_squares else "grad"
+    there = Job(job.request.replace(command=command, wrt=tuple(job.wrt), dtype=None), job.source, inputs, {}, job.seed)
+    names = [command] if fits_squares else [gradient_name(1, name) for name in job.wrt]
+    results, problem = _computed(there, names), _problem(there)
+    claims = {name: problem.claims[name]._replace(vanishes=not fits_squares) for name in names}
+    reported: Any = {name: result for name, result in outcome.results.items() if name not in job.wrt}
+    if "value" in reported:
+        claims["value"] = Claim("squares" if fits_squares else "value")
+        results["value"] = reported["value"].reshape(() if fits_squares else job.outputs[0].shape)
+    for place, name in enumerate(f"stderr_{variable}" for variable in job.wrt):
+        if name in reported and np.isfinite(reported[name]).all():
+            claims[name], results[name] = Claim("stderr", place), reported[name]
+    return _Subject(problem._replace(claims=claims), results, "at the point found (not the steps to it), ")
 
 
 def _claims(job: Job) -> dict[str, Claim]:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from gradcli.check import matrices
-from gradcli.check.arrays import Array, Choice, Given, Implicit, conjugate_transpose, real, reshaped
+from gradcli.check.arrays import Array, Choice, Given, Implicit, conj, conjugate_transpose, real, reshaped
 from gradcli.check.demand import floats_of
 from gradcli.check.evaluation import active
 from gradcli.check.library import elementwise
 from gradcli.check.library.elementwise import abs_, log, power, root_of_squares, sign, squared_modulus
 from gradcli.check.library.products import trace
-from gradcli.check.library.reduce import largest, prod_, smallest
+from gradcli.check.library.reduce import largest, prod_, smallest, sort
 from gradcli.check.library.table import LIBRARY, define, defines
 from gradcli.check.operations import (
     array_of,
@@ -44,6 +44,7 @@ Slogdet = namedtuple("Slogdet", "sign logabsdet")
 Svd = namedtuple("Svd", "U S Vh")
 adjoint = conjugate_transpose
 _POLYNOMIAL_DETERMINANT = 8  # the largest size
+_NEGLIGIBLE = 1e-5  # an element of a unit vector that is too small to fix its phase
 
 
 def _identity(like: Array) -> Array:
@@ -194,16 +195,20 @@ def _spectrum(x: Array, start: np.ndarray) -> Eigh:
         frozen(vectors),
     )
     values = real(_diagonal(rotated))
-    return Eigh(values, vectors)
+    phases: Any = 1
+    if x.kind == "c":  # each vector's first element stays real
+        first = start[..., :1, :].real
+        phases = where(abs(first) > _NEGLIGIBLE, sign(conj(vectors[..., :1, :])) * np.sign(first), 1)
+    return Eigh(sort(values), vectors * phases)
 
 
 @defines()
-def eigh(a: Any, UPLO: Any = "L") -> Eigh:
+def eigh(a: Any) -> Eigh:
     x = _hermitian(a)
     return _spectrum(x, np.linalg.eigh(floats_of(x))[1])
 
 
-define("eigvalsh", lambda a, UPLO="L": eigh(a).eigenvalues)
+define("eigvalsh", lambda a: eigh(a).eigenvalues)
 
 
 @defines()
@@ -229,13 +234,13 @@ svdvals = define("svdvals", lambda x: svd(x, compute_uv=False))
 @defines()
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) -> Array:
     """From a factorisation of full rank, whose factors are the matrix's own leading directions."""
-    x = at_least("f", a)
+    x = _hermitian(a) if known(hermitian) else at_least("f", a)
     if x.ndim > 2:
         stack = reshaped(x, (prod(x.shape[:-2]), *x.shape[-2:]))
         each = [pinv(stack[n], rcond, hermitian, rtol) for n in range(stack.shape[0])]
         return reshaped(array_of(each), swapped(x).shape)
     u, s, vh = np.linalg.svd(floats_of(x), full_matrices=False)
-    cut = next((known(given) for given in (rcond, rtol) if given is not None), 1e-15)
+    cut = next((known(given) for given in (rcond, rtol) if given is not None), max(*x.shape, 5) * active().eps)
     rank = int((s > cut * s.max(initial=0)).sum())
     columns, rows = x @ Given(vh[:rank].conj().T), Given(u[:, :rank].conj().T) @ x
     return adjoint(rows) @ inv(adjoint(columns) @ x @ adjoint(rows)) @ adjoint(columns)
@@ -245,20 +250,20 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) ->
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
     x, order = at_least("f", x), known(ord)
     axes = axes_of(x, axis)
-    if order in (None, "fro", "f") or (order == 2 and len(axes) != 2):
+    if order in (None, "fro", "f") or (ord == 2 and len(axes) != 2):
         return root_of_squares(total(squared_modulus(x), axes, keepdims))
     if len(axes) != 2:
         return _vector_norm(abs_(x), ord, order, axes, keepdims)
     matrix = rearranged(x, np.moveaxis, axes, (-2, -1))
     sizes = svdvals(matrix) if order in (2, -2, "nuc") else total(abs_(matrix), -2 if order in (1, -1) else -1)
-    reduction = total if order == "nuc" else largest if order > 0 else smallest
+    reduction = total if order == "nuc" or not sizes.shape[-1] else largest if order > 0 else smallest
     return reshaped(reduction(sizes, -1), reduced_shape(x, axes, keepdims))
 
 
 def _vector_norm(sizes: Array, ord: Any, order: float, axes: tuple[int, ...], keepdims: Any) -> Array:
-    if abs(order) == np.inf:
+    if abs(order) == np.inf and sizes.size:
         return (largest if order > 0 else smallest)(sizes, axes, keepdims)
-    if order == 0:
+    if order in (0, np.inf):
         return at_least("f", total(truth(sizes), axes, keepdims))
     powers = total(where(equal(sizes, 0), 0.0 if order > 0 else np.inf, power(sizes, ord)), axes, keepdims)
     return where(equal(powers, 0), 0.0, power(powers, 1 / array_of(ord)))

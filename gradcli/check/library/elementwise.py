@@ -144,7 +144,7 @@ def trunc(x: Any) -> Array:
     return where(array_of(x) < 0, ceil(x), floor(x))
 
 
-@defines("around")
+@defines()
 def round_(x: Any, decimals: Any = 0) -> Array:
     x = array_of(x)
     if x.kind == "c":
@@ -231,7 +231,7 @@ def converted(value: Any, dtype: Any) -> Array:
     x, evaluation = at_least(dtype.kind, x), active()
     if np.finfo(dtype).bits == 64:
         return x
-    evaluation.narrowest_eps = max(evaluation.narrowest_eps, float(np.finfo(dtype).eps))
+    evaluation.eps = max(evaluation.eps, float(np.finfo(dtype).eps))
 
     def rounding(evaluation: Any, values: np.ndarray) -> np.ndarray:
         values = evaluation.solid(values)

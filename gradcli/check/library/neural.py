@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.check.arrays import Array, Given, reshaped
-from gradcli.check.library.elementwise import exp, expm1, isinf, log, logaddexp, real
+from gradcli.check.library.elementwise import exp, expm1, isinf, log, logaddexp, pi, real, sqrt
 from gradcli.check.library.reduce import extreme_value
 from gradcli.check.library.special import ndtr
 from gradcli.check.library.table import define, defines
@@ -16,7 +16,6 @@ from gradcli.check.operations import allocate, array_of, axes_of, equal, known, 
 define("softplus", lambda x: logaddexp(x, 0.0))
 define("log_sigmoid log_expit", lambda x: -logaddexp(-array_of(x), 0.0))
 define("silu", lambda x: sigmoid(x) * x)
-define("gelu", lambda x: ndtr(x) * x)
 define("relu", lambda x: where((array_of(x) < 0) + equal(x, 0), 0, x))
 define("leaky_relu", lambda x, negative_slope=0.01: where(array_of(x) > 0, x, array_of(x) * negative_slope))
 define("elu", lambda x, alpha=1: where(array_of(x) > 0, x, expm1(x) * alpha))
@@ -30,6 +29,14 @@ def sigmoid(x: Any) -> Array:
     negative = real(x) < 0
     decay = exp(where(negative, x, -x))
     return where(negative, decay, 1) / (1 + decay)
+
+
+@defines()
+def gelu(x: Any, approximate: Any = "none") -> Array:
+    x = array_of(x)
+    if approximate == "tanh":
+        return x * sigmoid(2 * sqrt(2 / pi()) * (x + x * x * x * 44715 / 1000000))
+    return x * ndtr(x)
 
 
 def _lowered(x: Array, axis: Any) -> tuple[Array, Array]:
@@ -54,10 +61,10 @@ def log_softmax(x: Any, axis: Any = -1) -> Array:
 
 
 @defines()
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Array:
+def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Array:
     x = array_of(a)
     low, shift = _lowered(x, axis)
-    mass = total(exp(low) if b is None else exp(low) * b, axis, True)
+    mass = total(exp(low), axis, True)
     result = where(equal(mass, 0), -np.inf, log(mass) + shift)
     return reshaped(result, reduced_shape(result, axes_of(result, axis), keepdims))
 

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Gather, Joined, Scatter, positions, reshaped
-from gradcli.check.library.elementwise import converted
+from gradcli.check.arrays import Array, Gather, Joined, Same, Scatter, positions, reshaped
+from gradcli.check.library.elementwise import converted, round_
+from gradcli.check.library.reduce import largest, mean, median, smallest
 from gradcli.check.library.table import define, defines
 from gradcli.check.operations import array_of, joined, known, plain_key, stretched, whole
+
+
+_STATISTICS = {"maximum": largest, "minimum": smallest, "mean": mean, "median": median}
 
 
 def _on_positions(arrange: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,7 +30,7 @@ def _on_positions(arrange: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-_REARRANGING = """reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to split array_split tile
+_REARRANGING = """reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to split tile
     repeat flip roll diagonal"""
 for _name in _REARRANGING.split():
     define(_name, _on_positions(getattr(np, _name)))
@@ -65,8 +69,14 @@ triu = define("triu", partial(_among_zeros, np.triu))
 
 
 @defines()
-def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Array:
-    x, fill = array_of(array), array_of(constant_values)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = None) -> Array:
+    x, fill = array_of(array), array_of(False if constant_values is None else constant_values)
+    if mode in _STATISTICS:
+        for axis, (before, after) in enumerate(np.broadcast_to(whole(pad_width), (x.ndim, 2))):
+            edge = _STATISTICS[mode](x, axis, keepdims=True)
+            edge = edge if x.kind in "fc" else Same(round_(edge), kind=x.kind)
+            x = joined(np.concatenate, [edge] * before + [x] + [edge] * after, axis=axis)
+        return x
     fills: dict[str, Any] = {"constant_values": positions(fill.shape) + x.size} if mode == "constant" else {}
     return Gather(Joined([x, fill]), np.pad(positions(x.shape), known(pad_width), mode, **fills))
 

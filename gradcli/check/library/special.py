@@ -33,7 +33,7 @@ def log_ndtr(x: Any) -> Array:
     return where(x > 0, log1p(-ndtr(-x)), log(ndtr(x)))
 
 
-@defines()
+@defines("lgamma")
 def gammaln(x: Any) -> Array:
     """log|gamma(x)|, by reflection to the left of 0."""
     x = array_of(x)
@@ -48,5 +48,5 @@ def _times_log(x: Any, y: Any, logarithm: Any, pole: int) -> Array:
     return x * where(equal(x, 0) * equal((y > pole) + isnan(y), 0), 0.0, logarithm(y))
 
 
-define("xlogy", lambda x, y: _times_log(x, y, log, 0))
-define("xlog1py", lambda x, y: _times_log(x, y, log1p, -1))
+define("xlogy", lambda x1, x2: _times_log(x1, x2, log, 0))
+define("xlog1py", lambda x1, x2: _times_log(x1, x2, log1p, -1))
