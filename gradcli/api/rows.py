@@ -8,9 +8,9 @@ import numpy as np
 
 from gradcli.api.operation import kind_of
 from gradcli.api.tensor import Tensor, as_tensor, call, make
+from gradcli.api.updates import summed_rows
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
-from gradcli.ops.reductions import accumulator
 
 
 class RowSparse(Tensor):
@@ -62,11 +62,9 @@ class RowSparse(Tensor):
 
 def row_sparse(table: Tensor, ids: Any, updates: Any) -> RowSparse:
     """A gradient for the table: the updates, added up in order at their ids."""
-    rows, places = np.unique(np.ravel(ids).astype(np.int64), return_inverse=True)
-    values = np.zeros((len(rows), *table.shape[1:]), accumulator(table.dtype))
-    np.add.at(values, places, np.reshape(updates, (len(places), *table.shape[1:])))
-    made = make(values, kind_of(table), cls=RowSparse)
-    made._rows, made._values = rows, values.astype(table.dtype, copy=False)
+    made = make(updates, kind_of(table), cls=RowSparse)
+    ids = np.ravel(ids).astype(np.int64)
+    made._rows, made._values = summed_rows(ids, np.reshape(updates, (len(ids), *table.shape[1:])))
     return made
 
 

@@ -1,4 +1,4 @@
-"""The update rules of SGD and Adam, in operators alone, so that they serve arrays on any device."""
+"""The update rules of SGD and Adam, written to serve arrays on any device."""
 
 from __future__ import annotations
 
@@ -6,13 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.ops.reductions import accumulator
+
 
 def sgd_step(x: Any, gradient: Any, rate: float) -> Any:
     return x - rate * gradient
 
 
+def summed_rows(ids: Any, updates: Any) -> tuple[Any, Any]:
+    """The distinct ids, rising, and the sum of the rows of `updates` at each, in the order of a dense gradient's."""
+    rows, places = np.unique(ids, return_inverse=True)
+    values = np.zeros_like(updates, accumulator(updates.dtype), shape=(len(rows), *updates.shape[1:]))
+    np.add.at(values, places, updates)
+    return rows, values.astype(updates.dtype, copy=False)
+
+
 class Moments:
-    """Adam's running averages for one array (Kingma and Ba, 2015). Real and imaginary parts count as two variables."""
+    """Adam's running averages for one array. Real and imaginary parts count as two variables."""
 
     def __init__(self, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> None:
         self.betas, self.eps = betas, eps

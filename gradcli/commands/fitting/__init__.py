@@ -1,0 +1,1 @@
+"""The methods of `minimize`, and what they share."""
