@@ -13,12 +13,14 @@ from gradcli.errors import ComputeError
 
 PROGRAM_CHARACTERS = 5_000_000
 NESTING = 1_000
+EXPRESSIONS = 2_000_000  # in a program, once every call is written out
 GRAPH_NODES = 1_000_000
 ORDER = 100
 LOOP_STEPS = 1_000_000_000
 AXES = 32
 DIGITS = 1_000
 PRECISE_OPERATIONS = 500_000
+CHECK_WORK = 80_000_000  # steps of --check, each a multiply-add at 50 digits
 
 _budget: ContextVar[int | None] = ContextVar("memory budget", default=None)
 
@@ -46,12 +48,14 @@ def stated() -> dict[str, int]:
     return {
         "program_characters": PROGRAM_CHARACTERS,
         "nesting": NESTING,
+        "expressions": EXPRESSIONS,
         "graph_nodes": GRAPH_NODES,
         "order": ORDER,
         "loop_steps": LOOP_STEPS,
         "axes": AXES,
         "digits": DIGITS,
         "precise_operations": PRECISE_OPERATIONS,
+        "check_work": CHECK_WORK,
         "memory_bytes": memory_budget(),
     }
 

@@ -40,7 +40,7 @@ def refusal(*words):
         (["eval", nested(limits.NESTING + 1), "x=1"], f"{limits.NESTING:,}"),
         (["eval", nested(5 * limits.NESTING, "-(", ")"), "x=1"], f"{limits.NESTING:,}"),
         (["eval", "x", "x=" + nested(5 * limits.NESTING, "[", "]")], f"{limits.NESTING:,}"),
-        (["grad", DOUBLING, "x=1"], f"{limits.GRAPH_NODES:,}"),
+        (["grad", DOUBLING, "x=1"], f"{limits.EXPRESSIONS:,}"),
         (["grad", "sin(x)", "x=1", "--order", str(limits.ORDER + 1)], f"{limits.ORDER:,}"),
         (["eval", f"f(a) = sin(a); iterate(f, x, {limits.LOOP_STEPS + 1})", "x=1"], f"{limits.LOOP_STEPS:,}"),
         (["eval", f"x.reshape({'1,' * (limits.AXES + 1)})", "x=1"], f"{limits.AXES:,}"),
@@ -56,6 +56,11 @@ def refusal(*words):
 )
 def test_past_a_limit(words, message):
     assert message in refusal(*words)
+
+
+def test_a_graph_that_grows_too_large(monkeypatch):
+    monkeypatch.setattr(limits, "GRAPH_NODES", 2000)
+    assert "2,000" in refusal("grad", "exp(sin(x))/(1 + x*x*x)", "x=1", "--order", "60")
 
 
 def test_up_to_the_limits():

@@ -181,7 +181,11 @@ def test_a_fault_far_down_is_found(read, late):
 
 def test_a_tidy_table_is_read_in_one_pass(read, monkeypatch):
     monkeypatch.delattr(Table, "_cell_by_cell")
-    for text in ("Title\n\nn,x\na b,1.5\n\nc,2.5\n", "x;n\r\n1,5;a\r\n2,5;b\r\n;\r\n", "# x y\n1.5 0\n# c\n2.5 0\n"):
+    for text in (
+        "Title\n\nn,x\na b,1.5\n\nc,2.5\n",
+        "x;n\r\n1,5;a\r\n;\r\n2,5;b\r\n;\r\n",
+        "# x y\n1.5 0\n# c\n2.5 0\n",
+    ):
         assert_array_equal(read(text, "x", "t.csv"), [1.5, 2.5])
 
 

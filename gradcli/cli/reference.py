@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from gradcli import limits
-from gradcli.cli.terminal import show
+from gradcli.cli.terminal import laid_out
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.destination import opened
@@ -29,6 +29,11 @@ _NAME = "bold cyan"
 def _write_json(document: Mapping[str, Any]) -> None:
     with opened(None) as sink:
         sink.write(json.dumps(document) + "\n")
+
+
+def _show(*parts: RenderableType) -> None:
+    with laid_out() as console:
+        console.print(Group(*parts))
 
 
 def _labelled(rows: Mapping[str, str], style: str) -> Table:
@@ -76,13 +81,13 @@ def show_functions(request: Request) -> None:
         fields = ("signature", "family", "summary", "aliases", "examples")
         _write_json({function.name: {field: getattr(function, field) for field in fields} for function in functions})
     elif request.inputs:
-        show(*(part for function in functions for part in _entry(function)))
+        _show(*(part for function in functions for part in _entry(function)))
     else:
         rows = {
             family: " ".join(name for function in members for name in (function.name, *function.aliases))
             for family, members in _families().items()
         }
-        show(_labelled(rows, _NAME), Text("\n`gradcli functions NAME` describes a function or a family.", "dim"))
+        _show(_labelled(rows, _NAME), Text("\n`gradcli functions NAME` describes a function or a family.", "dim"))
 
 
 def _installed(package: str) -> str | None:
@@ -119,6 +124,12 @@ def show_info(request: Request) -> None:
     parts: list[RenderableType] = []
     for title, section in sections.items():
         rows = section if isinstance(section, Mapping) else {title: section}
-        table = _labelled({key.replace("_", " "): _in_words(key, value) for key, value in rows.items()}, "cyan")
+        table = _labelled(
+            {
+                key.removesuffix("_bytes").replace("bytes", "size").replace("_", " "): _in_words(key, value)
+                for key, value in rows.items()
+            },
+            "cyan",
+        )
         parts += [Text(title.capitalize(), "bold"), Padding(table, (0, 0, 1, 2), expand=False)]
-    show(*parts)
+    _show(*parts)

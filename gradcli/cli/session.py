@@ -9,17 +9,24 @@ from contextlib import AbstractContextManager
 from gradcli import limits
 from gradcli.cli.messages import report
 from gradcli.cli.signals import CLOSED_PIPE, interruptible, unwinding_on_termination
-from gradcli.cli.terminal import console_for, is_terminal, wants_colour
-from gradcli.commands.deliver import deliver, output_format, output_path, require_deliverable
+from gradcli.cli.terminal import is_terminal, laid_out, wants_colour
+from gradcli.commands.deliver import deliver, output_format, output_path, reads_standard_input, require_deliverable
 from gradcli.commands.execute import execute
 from gradcli.commands.request import Request
+from gradcli.files.destination import is_stream, opened
 from gradcli.progress import progress, showing_progress
 from gradcli.results import Outcome
 
 
+def _shares_the_line(request: Request) -> bool:
+    """Whether a progress bar would be drawn over what is being typed, or over results as they come."""
+    if request.command != "batch":
+        return is_terminal(sys.stdin) and reads_standard_input(request)
+    return (request.output is None and is_terminal(sys.stdout)) or (not request.inputs and is_terminal(sys.stdin))
+
+
 def showing_progress_for(request: Request) -> AbstractContextManager[None]:
-    streams_to_terminal = request.command == "batch" and request.output is None and is_terminal(sys.stdout)
-    if request.quiet or streams_to_terminal or not is_terminal(sys.stderr) or os.environ.get("TERM") == "dumb":
+    if request.quiet or not is_terminal(sys.stderr) or os.environ.get("TERM") == "dumb" or _shares_the_line(request):
         return showing_progress(None)
     from gradcli.cli.progress_bar import ProgressBar
 
@@ -46,12 +53,17 @@ def _show(outcome: Outcome, request: Request) -> None:
     if on_terminal and form == "text" and request.command != "formula":
         from gradcli.cli.tables import show_results
 
-        show_results(console_for(sys.stdout), outcome)
+        with laid_out() as console:
+            show_results(console, outcome)
     elif on_terminal and form == "plot":
         from gradcli.files.pictures import terminal_picture
 
-        print(terminal_picture(outcome, wants_colour()), flush=True)
-    else:
+        with opened(None) as sink:
+            sink.write(terminal_picture(outcome, wants_colour()) + "\n")
+    elif path is None or is_stream(path):
         deliver(outcome, request)
-        if path is not None and is_terminal(sys.stderr):
+    else:
+        with showing_progress_for(request), progress(f"writing {path}"):
+            deliver(outcome, request)
+        if is_terminal(sys.stderr):
             outcome.notes.append(f"wrote {path}")

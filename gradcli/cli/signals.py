@@ -28,6 +28,8 @@ def interruptible() -> Iterator[None]:
         while signals := os.read(reading, 64):
             if signal.SIGINT in signals:
                 time.sleep(_GRACE)
+                if os.isatty(2):
+                    os.write(2, b"\n")  # off the line of a progress bar
                 os._exit(INTERRUPTED)
         os.close(reading)
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
+from gradcli.files.destination import opened
+
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from rich.console import Console
 
 
 def is_terminal(stream: IO[Any] | None) -> bool:
@@ -33,15 +37,13 @@ def console_for(stream: IO[str]) -> Console:
     )
 
 
-def show(*parts: RenderableType) -> None:
-    """Lay these out for standard output."""
-    from gradcli.files.destination import opened
-
-    console = console_for(sys.stdout)
+@contextmanager
+def laid_out() -> Iterator[Console]:
+    """A console whose text goes to standard output at the end, failing as any other output does."""
     with opened(None) as sink:
+        console = console_for(sys.stdout)
         with console.capture() as captured:
-            for part in parts:
-                console.print(part)
+            yield console
         sink.write("\n".join(line.rstrip() for line in captured.get().rstrip().splitlines()) + "\n")
 
 

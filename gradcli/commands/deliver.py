@@ -20,6 +20,8 @@ _FORMAT_OF_ENDING = {f".{name}": name for name in ("json", "csv", "tsv", "npy", 
 _PLAIN_ENDINGS = (".txt", ".dat", "")  # text, unless --format says otherwise
 _FORMULA_ENDINGS = (".tex", ".py", ".grad")
 _VARIETY_OF = {"tsv": "csv", "png": "plot", "svg": "plot"}
+_PICTURE_LIBRARIES = {"plot": "plotext", "png": "matplotlib", "svg": "matplotlib"}
+_STDIN = "/dev/stdin"
 
 
 def output_path(request: Request) -> str | None:
@@ -46,37 +48,36 @@ def output_format(request: Request) -> str:
 
 def require_deliverable(request: Request) -> None:
     """Refuse what can be refused before anything is computed."""
-    form, path = output_format(request), output_path(request)
+    if (path := output_path(request)) is not None:
+        require_writable(path)
+        if not request.force and os.path.isfile(path):
+            for source in _files_read(request):
+                if os.path.exists(source) and os.path.samefile(source, path):
+                    raise UsageError(f"-o {path} would write over an input", hint="add --force if you mean it")
+    form = output_format(request)
     if request.command == "formula" and form not in ("text", "json"):
         raise UsageError(f"formulas are text, which {form} cannot hold", hint="write text or JSON")
     if form in ("npy", "mtx") and len(set(request.only or ())) > 1:
-        raise UsageError(f"{form} holds one array, and --only names several", hint="name one, or write a .npz file")
-    if _VARIETY_OF.get(form, form) == "plot":
-        import_module("gradcli.files.pictures").require_library("plotext" if form == "plot" else "matplotlib")
-    if path is None:
-        if form in ("npy", "npz") and sys.stdout is not None and sys.stdout.isatty():
-            raise UsageError(f"{form} is binary, and standard output is a terminal", hint=f"add -o FILE.{form}")
-        return
-    require_writable(path)
-    if not request.force and os.path.isfile(path):
-        for source in _files_read(request):
-            if os.path.exists(source) and os.path.samefile(source, path):
-                raise UsageError(f"-o {path} would write over an input", hint="add --force if you mean it")
+        named = ", ".join(request.only or ())
+        raise UsageError(f"{form} holds one array, and --only names {named}", hint="name one, or write a .npz file")
+    if form in _PICTURE_LIBRARIES:
+        import_module("gradcli.files.pictures").require_library(_PICTURE_LIBRARIES[form])
+    if path is None and form in ("npy", "npz") and sys.stdout is not None and sys.stdout.isatty():
+        raise UsageError(f"{form} is binary, and standard output is a terminal", hint=f"add -o FILE.{form}")
+
+
+def reads_standard_input(request: Request) -> bool:
+    return _STDIN in _files_read(request)
 
 
 def _files_read(request: Request) -> Iterator[str]:
     if request.file:
-        yield "/dev/stdin" if request.file == STANDARD_STREAM else request.file
+        yield _STDIN if request.file == STANDARD_STREAM else request.file
     for word in (*request.inputs, *request.cotangent, *request.tangent, *request.expect):
         if isinstance(word, str):
             binding = BINDING.fullmatch(word)
             if location := locate(binding[2].strip() if binding else word):
-                yield "/dev/stdin" if location.is_standard_input else location.path
-
-
-def formula_document(outcome: Outcome, request: Request) -> str:
-    text = import_module("gradcli.commands.formula").document(outcome, request.notation)
-    return text.removesuffix("\n") + "\n"
+                yield _STDIN if location.is_standard_input else location.path
 
 
 def deliver(outcome: Outcome, request: Request) -> None:
@@ -88,8 +89,9 @@ def deliver(outcome: Outcome, request: Request) -> None:
 
             sink.write(to_json(outcome) + "\n")
         elif request.command == "formula":
-            sink.write(formula_document(outcome, request))
-        elif _VARIETY_OF.get(form, form) == "plot":
+            text = import_module("gradcli.commands.formula").document(outcome, request.notation)
+            sink.write(text.removesuffix("\n") + "\n")
+        elif form in _PICTURE_LIBRARIES:
             from gradcli.files.pictures import write_picture
 
             write_picture(sink, outcome, form)

@@ -68,8 +68,8 @@ class Reader:
         location = locate(text) or Location(text)
         if location.is_standard_input:
             if self.stdin_taken:
-                hint = "put one of them in a file; a lone - binds every column of a table by its heading"
-                raise UsageError("standard input is used twice, and can be read only once", hint=hint)
+                hint = "put this input in a file, or give it as @PATH"
+                raise UsageError("standard input is already in use, and can be read only once", hint=hint)
             self.stdin_taken = True
         return location
 
@@ -157,7 +157,7 @@ def _not_an_input(word: str) -> UsageError:
         hint = did_you_mean("-" + word.partition("=")[0], BY_FLAG) or "a short option takes its value after a space"
         return UsageError(f"there is no option {word}", hint=hint)
     hint = "write NAME=VALUE or name a data file; put a program that has spaces in quotes"
-    if "\0" not in word and os.path.exists(word):
+    if os.path.exists(word):
         hint = f"a data file ends in one of {' '.join(ENDINGS)}; give any other as NAME=@{word}, and a program with -f"
     return UsageError(f"{word!r} is not an input", hint=hint)
 

@@ -26,6 +26,8 @@ def require_command(word: str) -> str:
 
 def parse_words(words: Sequence[str]) -> Request:
     command = require_command(words[0] if words else "")
+    if "\0" in "".join(words):  # a shell cannot pass one, but a batch job can
+        raise UsageError("an argument holds a NUL character")
     fields: dict[str, Any] = {}
     positional: list[str] = []
     remaining = iter(words[1:])
@@ -88,8 +90,8 @@ def _read_program(location: Location) -> str:
             text = file.read(limits.PROGRAM_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise UsageError(f"{location.label} is not UTF-8 text", hint="save it as UTF-8") from None
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read {location.label}: {getattr(error, 'strerror', error)}") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {location.label}: {error.strerror}") from None
     if len(text) > limits.PROGRAM_CHARACTERS:
         raise UsageError(
             f"{location.label} is past the limit of {limits.PROGRAM_CHARACTERS:,} characters for a program"

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 import numpy as np
 
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.files.naming import Location, TableOptions, ending_of, locate
+from gradcli.files.naming import Location, TableOptions, ending_of
 from gradcli.files.npy import MAGIC_LENGTH, NPY_MAGIC, ZIP_MAGIC, bytes_left, npz_members, read_npy
 from gradcli.files.streams import reading, rest_of
 
@@ -96,7 +96,7 @@ def _contents(stream: BinaryIO, location: Location, options: TableOptions) -> _C
         from gradcli.files.json_input import json_members
 
         return _Members(json_members(text, where, stem), where, stem)
-    if "# " in text and not options.skip_rows:
+    if "#" in text and not options.skip_rows:
         from gradcli.files.declared_text import declared_members
 
         if loaders := declared_members(text, where):
@@ -122,7 +122,3 @@ def read_named(location: Location, wanted: Collection[str], options: TableOption
             return contents.named(wanted)
         arrays = {location.key: contents.one(location.key)} if location.key in wanted else {}
         return Named(arrays, f"{location.label}:{location.key} binds {location.key}")
-
-
-def names_a_file(text: str) -> bool:
-    return locate(text) is not None

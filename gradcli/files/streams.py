@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -14,15 +13,14 @@ from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.naming import STANDARD_STREAM, Location
 
 _CHUNK = 1 << 24
-_MEMORY_PER_BYTE = 4  # of text, while it is parsed
+_MEMORY_PER_BYTE = 3  # at the least: the chunks, their join, and what is made of it
+AS_NPY_HINT = "save it as .npy, which takes less memory to read, or raise --max-memory"
 
 
 @contextmanager
 def reading(location: Location) -> Iterator[BinaryIO]:
     try:
         if location.path != STANDARD_STREAM:
-            if "\0" in location.path:
-                raise OSError(errno.ENOENT, "No such file")
             with open(location.path, "rb") as stream:
                 yield stream
         elif sys.stdin is None:
@@ -38,7 +36,7 @@ def _neighbour(path: str) -> str | None:
     folder, name = os.path.split(path)
     try:
         return did_you_mean(name, os.listdir(folder or ".")[:2000])
-    except (OSError, ValueError):
+    except OSError:
         return None
 
 
@@ -48,9 +46,7 @@ def rest_of(stream: BinaryIO, start: bytes, label: str, is_text: bool) -> bytes:
     while True:
         if is_text and b"\0" in chunks[-1]:
             raise UsageError(f"{label} is neither UTF-8 text nor a NumPy file", hint="save it as CSV in UTF-8, or .npy")
-        if size * (_MEMORY_PER_BYTE if is_text else 2) > limits.memory_budget():
-            hint = "save it as .npy, which takes less memory, or raise --max-memory"
-            limits.require_memory(size * _MEMORY_PER_BYTE, f"reading {label}", hint)
+        limits.require_memory(size * _MEMORY_PER_BYTE, f"reading {label}", AS_NPY_HINT)
         if not (chunk := stream.read(_CHUNK)):
             return b"".join(chunks)
         chunks.append(chunk)

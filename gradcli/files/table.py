@@ -8,16 +8,29 @@ from itertools import islice
 
 import numpy as np
 
+from gradcli import limits
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.naming import TableOptions
 from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
+from gradcli.files.streams import AS_NPY_HINT
 from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, find_layout, is_comment, rows_of
 
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
+_BYTES_PER_OBJECT = 60  # what Python spends on each line, cell or number that it holds
 _MARK_NAMES = {".": "point", ",": "comma"}
+
+
+def _loaded(lines: list[str], fields: np.dtype, delimiter: str) -> np.ndarray | None:
+    try:
+        rows = np.loadtxt(
+            lines, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=1 + (not fields.names)
+        )
+    except ValueError:
+        return None
+    return rows if len(rows) == len(lines) or len(rows) == len(lines) - lines.count("") else None  # else a quote ran on
 
 
 class Table:
@@ -25,6 +38,7 @@ class Table:
 
     def __init__(self, text: str, options: TableOptions, names: Collection[str], where: str) -> None:
         self.text, self.options, self.where = text, options, where
+        limits.require_memory(3 * len(text) + _BYTES_PER_OBJECT * text.count("\n"), f"reading {where}", AS_NPY_HINT)
         self.lines = text.split("\n")
         self.layout = find_layout(self.lines, options, {name.casefold() for name in names}, where)
         self.headings = self.layout.headings
@@ -70,7 +84,7 @@ class Table:
             raise UsageError(f"{self.where}: column {positions[0] + 1} has no heading, and the others do", hint=hint)
         matrix = self._tidy(positions)
         matrix = np.column_stack(self._cell_by_cell(positions, True)) if matrix is None else matrix
-        if matrix.size == 1 and not self.headings:
+        if matrix.size == 1 and (not self.headings or is_comment(self.lines[self.layout.start - 1])):
             return matrix.reshape(())
         return matrix.reshape(-1) if 1 in matrix.shape else matrix
 
@@ -107,11 +121,10 @@ class Table:
             width = max(width, body[0].count(delimiter) + 1)
         every = list(positions) == list(range(width))
         fields = np.dtype(float if every else [(str(at), float if at in positions else "U1") for at in range(width)])
-        try:
-            rows = np.loadtxt(body, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=1 + every)
-        except ValueError:
-            return None
-        if len(rows) != len(body) and len(rows) != len(body) - body.count(""):  # a quote swallowed some lines
+        rows = _loaded(body, fields, delimiter)
+        if rows is None and len(filled := [line for line in body if line.strip(delimiter + " \t")]) < len(body):
+            rows = _loaded(filled, fields, delimiter)
+        if rows is None:
             return None
         if every:
             return rows if rows.shape[1] == width else None
@@ -138,6 +151,8 @@ class Table:
         return rows_of(self.lines, self.layout.start, self.layout.delimiter, self.where)
 
     def _checked_rows(self) -> list[Row]:
+        size = 3 * len(self.text) + _BYTES_PER_OBJECT * len(self.lines) * (2 * self.layout.width + 4)
+        limits.require_memory(size, f"reading {self.where} cell by cell", AS_NPY_HINT)
         rows, layout = list(self._rows()), self.layout
         while len(rows) > 1 and self._is_footnote(rows[-1], rows):
             rows.pop()

@@ -63,7 +63,7 @@ def large(runs):
         return
     save_inputs(1024)
     ours = [*THIRD_ORDER, "x.npy", "y.npy", "z.npy", "--only", "grad3_x", "-o", "ours.npy"]
-    (first,) = best_times(runs, ours, before=lambda: shutil.rmtree(os.environ["GRADCLI_CACHE"], ignore_errors=True))
+    (first,) = best_times(runs, ours, before=lambda: shutil.rmtree(os.environ["GRADCLI_CACHE_DIR"], ignore_errors=True))
     cached, pytorch = best_times(runs, ours, [sys.executable, "-c", PYTORCH_SCRIPT])
     np.testing.assert_allclose(np.load("ours.npy"), np.load("theirs.npy"), rtol=1e-7, atol=1e-9)
     yield "Third gradient, 1024×1024, first run", first, "a PyTorch script", pytorch
@@ -99,7 +99,7 @@ def main():
     print("| Job | gradcli | Yardstick | Its time | gradcli ÷ yardstick |\n| --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ["GRADCLI_CACHE"] = os.path.join(folder, "cache")
+        os.environ["GRADCLI_CACHE_DIR"] = os.path.join(folder, "cache")
         for benchmark in chosen:
             for job, ours, yardstick, theirs in benchmark(options.runs):
                 print(f"| {job} | {ours:.3f} s | {yardstick} | {theirs:.3f} s | {ours / theirs:.2f} |", flush=True)
