@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cmath import isfinite
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan
+
+_BLOCK = 1 << 17  # elements tested at once, so that the test needs no large array of its own
 
 
 def reporting(run: Callable[[], list[Any]]) -> tuple[list[Any], int]:
@@ -26,7 +29,14 @@ def reporting(run: Callable[[], list[Any]]) -> tuple[list[Any], int]:
 
 
 def all_finite(array: Any) -> bool:
-    return array.dtype.kind not in "fc" or bool(np.isfinite(array).all())
+    if array.dtype.kind not in "fc":
+        return True
+    if not array.ndim:
+        return isfinite(array)
+    if array.size <= _BLOCK or not (array.flags.c_contiguous or array.flags.f_contiguous):
+        return bool(np.isfinite(array).all())
+    flat = array.ravel("K")
+    return all(np.isfinite(flat[start : start + _BLOCK]).all() for start in range(0, flat.size, _BLOCK))
 
 
 class NumpyRunner:

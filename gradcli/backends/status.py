@@ -11,17 +11,15 @@ from gradcli.backends.threads import default_threads
 
 
 def describe() -> dict[str, Any]:
-    """`unavailable` gives the reason for each back end that is missing from `backends`."""
     obstacles = {
         "numpy": None,
         "native": native_obstacle(),
         "cuda": None if find_spec("cupy") else "CuPy is not installed",
     }
     entries = cache.entries()
+    states = {name: f"not available: {obstacle}" if obstacle else "available" for name, obstacle in obstacles.items()}
     return {
-        "backends": [name for name, obstacle in obstacles.items() if not obstacle],
-        "unavailable": {name: obstacle for name, obstacle in obstacles.items() if obstacle},
-        "threads": default_threads(),
+        "backends": {**states, "threads": default_threads()},
         "cache": {
             "directory": cache.directory(),
             "entries": len(entries),

@@ -176,7 +176,7 @@ def in_torch(workload, arrays):
 def measure(run, seconds):
     """The result, and the best time of at least three calls after the first."""
     time.sleep(0.2)  # the last library's threads stop spinning
-    result, times, deadline = np.array(run()), [], time.perf_counter() + seconds
+    result, times, deadline = np.asarray(run()), [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         run()

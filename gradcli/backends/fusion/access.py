@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -28,6 +28,7 @@ _MOST_PARTS = 8  # each element of a concatenation costs that of every part
 VIEWS = frozenset(["reshape", "transpose", "broadcast", "slice"])
 COMBINING = {"sum": "add", "max": "maximum", "min": "minimum", "any": "or", "all": "and", "scatter": "add"}
 Element = tuple[Node, Index]
+Functions = Container[str] | Callable[[Node], bool]
 
 
 class Piece(NamedTuple):
@@ -47,22 +48,32 @@ def function_name(node: Node) -> str:
 
 
 def _has_machine_type(node: Node) -> bool:
-    return node.dtype.isnative and node.size > 0 and (node.dtype.kind in "biu" or node.dtype.char in "fd")
+    return node.dtype.isnative and (node.dtype.kind in "biu" or node.dtype.char in "fd")
 
 
-def can_compile(node: Node, functions: Container[str]) -> bool:
+def has_plain_layout(node: Node) -> bool:
+    """Whether its indices are affine, whatever its dtype."""
     name = node.op.name
-    if not _has_machine_type(node) or not all(map(_has_machine_type, node.args)):
+    if not node.size or not all(arg.size for arg in node.args):
         return False
-    if name in COMBINING:
-        return node.dtype.kind == ("b" if name in ("any", "all") else "f")
     if name == "reshape":
         return _split_axes(node) is not None
     if name == "embed":
         return all(abs(along.step) == 1 or len(along) == 1 for along in node.params["ranges"])
-    if name == "concatenate":
-        return len(node.args) <= _MOST_PARTS
-    if name in VIEWS or name in ("gather", "iota", "copy") or is_scalar_constant(node):
+    return name != "concatenate" or len(node.args) <= _MOST_PARTS
+
+
+def can_compile(node: Node, functions: Functions) -> bool:
+    name = node.op.name
+    if not has_plain_layout(node):
+        return False
+    if callable(functions):
+        return functions(node)
+    if not _has_machine_type(node) or not all(map(_has_machine_type, node.args)):
+        return False
+    if name in COMBINING:
+        return node.dtype.kind == ("b" if name in ("any", "all") else "f")
+    if name in VIEWS or name in ("embed", "concatenate", "gather", "iota", "copy") or is_scalar_constant(node):
         return True
     if not node.op.elementwise or can_wrap(node) or all(map(is_scalar_constant, node.args)):
         return False  # an operation on constants is left in a graph only if it warns, and a compiler would fold it

@@ -7,10 +7,11 @@ it likes; for a scan it may call `fuse` on the body. Their results, and the inpu
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gradcli import limits
+from gradcli.backends.fusion.access import Functions
 from gradcli.backends.fusion.grouping import Grouping
 from gradcli.backends.fusion.ir import Kernel
 from gradcli.backends.fusion.lowering import lower
@@ -45,13 +46,14 @@ class Fusion(NamedTuple):
 
 def fuse(
     outputs: Sequence[Node],
-    functions: Container[str],
+    functions: Functions,
     separate: bool = False,
     check: bool = True,
     small_product: int = 0,
 ) -> Fusion:
     """`functions` names the elementwise primitives on floats, beyond `ir.BASIC`, that the back end can print.
-    A primitive's parameters are part of its name, as in "polygamma_2".
+    A primitive's parameters are part of its name, as in "polygamma_2". A back end that prints more dtypes
+    than these gives a predicate instead, which decides for every node that `has_plain_layout`.
 
     With `separate`, each operation is a kernel of its own. With `check`, kernels test the outputs that they store.
     Contractions of up to `small_product` terms are fused as sums of products.

@@ -6,7 +6,7 @@ so the choice between computing it again in each and storing it once is made on 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import product
 from math import prod
@@ -17,6 +17,7 @@ from gradcli.backends.fusion.access import (
     SHORT_AXIS,
     VIEWS,
     Element,
+    Functions,
     can_compile,
     is_combining,
     is_scalar_constant,
@@ -93,7 +94,7 @@ def _job(node: Node, unroll: bool) -> Job:
 class Grouping:
     """With `separate`, each operation has a kernel of its own."""
 
-    def __init__(self, outputs: Sequence[Node], functions: Container[str], separate: bool) -> None:
+    def __init__(self, outputs: Sequence[Node], functions: Functions, separate: bool) -> None:
         nodes = ordered(outputs)
         self.separate = separate
         self.compiled = {node for node in nodes if can_compile(node, functions)}

@@ -64,6 +64,7 @@ class Store(NamedTuple):
     how: str | None = None
     over: tuple[int, ...] = ()  # with `how`: iterations meet at one address only if they differ in just these loops
     checked: bool = False
+    scattered: bool = False  # its address depends on data
 
 
 class Code(NamedTuple):
@@ -89,7 +90,7 @@ def code_of(dtype: np.dtype) -> str:
 
 def number(value: Value) -> Any:
     """The Python number of a `const`."""
-    return float(value.attr) if value.dtype[0] == "f" else int(value.attr)
+    return {"f": float, "c": complex}.get(value.dtype[0], int)(value.attr)
 
 
 def identity(how: str, dtype: str) -> Any:

@@ -87,7 +87,8 @@ class _Lowering:
             over = tuple(self._count(k) for k in range(len(job.loops)) if k not in kept and k not in self.merged)
             value = self._combined(node, [self._element(node.args[0], term) for term in terms])
             depth = self._count(len(job.loops))
-            self.stores.append(Store(buffer, self._place(place), value, depth, COMBINING[node.op.name], over))
+            how, scattered = COMBINING[node.op.name], node.op.name == "scatter"
+            self.stores.append(Store(buffer, self._place(place), value, depth, how, over, scattered=scattered))
 
     def _terms(self, job: Job) -> dict[Index, list[Index]]:
         """The elements of a combining node's argument, by where they go."""

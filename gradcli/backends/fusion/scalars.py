@@ -27,9 +27,11 @@ class Scalars:
     def constant(self, value: Any, dtype: str) -> int:
         with np.errstate(all="ignore"):
             rounded = np.array(value, dtype).item()
-        return self.add("const", dtype, attr=repr(rounded if dtype[0] == "f" else int(rounded)))
+        return self.add("const", dtype, attr=repr(rounded if dtype[0] in "fc" else int(rounded)))
 
     def apply(self, op: str, dtype: str, *args: int) -> int:
+        if dtype not in ("f4", "f8"):
+            return self.add(op, dtype, *args)
         first, last = self.values[args[0]], self.values[args[-1]]
         if op == "div" and last.op == "const" and abs(frexp(number(last))[0]) == 0.5 and 1e-9 < abs(number(last)) < 1e9:
             return self.add("mul", dtype, args[0], self.constant(1 / number(last), dtype))

@@ -48,7 +48,7 @@ def vector_widths(code: Code, machine: Machine, extent: int | None = None) -> tu
     """The lanes of the interior body, and of the edge one. `extent` is the innermost loop's, if it is fixed."""
     edge = machine.vector_bytes // _itemsize(code)
     # Several registers side by side hide the latency of long chains, at a price in compile time.
-    interior = edge * (4 if len(code.values) <= 100 else 2 if len(code.values) <= 400 else 1)
+    interior = edge * int(__import__("os").environ.get("MULT", 2))
     while extent is not None and interior > max(extent, 1):
         interior //= 2
     return interior, min(edge, interior)

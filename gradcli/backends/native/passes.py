@@ -38,6 +38,9 @@ def plan_passes(code: Code) -> list[Pass]:
                 pending += () if place in stop else code.values[place].args
         return found
 
+    def cost_again(place: int) -> int:
+        return sum(cost_of(code.values[part].op) for part in cone([place], rows) if part not in rows)
+
     def stage_of(store: Store) -> int:
         return max(stages[store.value], stages[store.address])
 
@@ -50,11 +53,10 @@ def plan_passes(code: Code) -> list[Pass]:
         stores = [store for store in inner if stage_of(store) == stage]
         roots = [code.values[place].args[0] for place in own] + [at for s in stores for at in (s.address, s.value)]
         roots += [place for place in positions if stages[place] == stage]
-        for place in sorted(cone(roots, computed_by) & computed_by.keys(), reverse=True):
+        for place in sorted(cone(roots, computed_by) & computed_by.keys()):
             can_keep = code.loops == code.rows + 1 and code.values[place].dtype[0] == "f" and len(rows) < MOST_KEPT_ROWS
-            if can_keep and place not in rows:
-                if sum(cost_of(code.values[part].op) for part in cone([place], rows)) > _WORTH_KEEPING:
-                    rows[place] = computed_by[place].kept[place] = len(rows)
+            if can_keep and place not in rows and cost_again(place) > _WORTH_KEEPING:
+                rows[place] = computed_by[place].kept[place] = len(rows)
         needed = cone(roots, rows)
         recalled = {place: row for place, row in rows.items() if place in needed}
         passes.append(Pass(sorted(needed), own, stores, recalled, {}))

@@ -53,9 +53,9 @@ class NativeRunner:
         if node.op is not SCAN:
             return host_kernel(node)
         body = node.params["body"]
-        if not self.separate and len(ordered(body.outputs)) <= _MANY_NODES:
-            if loop := describe_loop(node, self.functions):
-                return NativeLoop(node, loop, self.session)
+        whole = not self.separate and len(ordered(body.outputs)) <= _MANY_NODES
+        if whole and (loop := describe_loop(node, self.functions)):
+            return NativeLoop(node, loop, self.session)
         step = Plan(body.params, self._fused(body.outputs, False, node.params["length"]).outputs, self._bind)
         return loop_kernel(node, step, lambda shape, dtype: self.session.empty(shape, dtype))
 
