@@ -61,6 +61,7 @@ def _namespace():
         "i0": special.i0,
         "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
         "log_sigmoid": special.log_expit,
+        "logaddexp": lambda a, b: np.log(np.exp(a) + np.exp(b)),
         "softplus": lambda x: np.logaddexp(0, x),
         "relu": lambda x: np.maximum(x, 0),
         "leaky_relu": lambda x, negative_slope=0.01: np.where(x > 0, x, negative_slope * x),

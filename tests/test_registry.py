@@ -1,10 +1,12 @@
 """Every function of the registry, on each of its own examples."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-import gradcli.functions  # noqa: F401
 from gradcli.errors import UsageError
+from gradcli.functions.reference import markdown
 from gradcli.functions.registry import FUNCTIONS
 from tests.derivative_laws import Subject, assert_close
 from tests.numpy_reference import INPUTS, evaluate
@@ -72,3 +74,10 @@ def test_narrow_floats(example, dtype, tolerance):
     assert_close(*gradients, tolerance)
     if subject.arrays and not any(maker in example for maker in MAKE_FLOAT64):
         assert all(x.dtype.name in (dtype, "float32", "complex64") for x in subject.values())
+
+
+def test_reference_page_is_current():
+    page = Path(__file__).parent.parent / "docs" / "functions.md"
+    assert page.read_text("utf-8") == markdown() + "\n", (
+        "run: python -m gradcli.functions.reference > docs/functions.md"
+    )

@@ -6,6 +6,8 @@ derivative within the shared subspace: that part is left out, under a mark that 
 
 from __future__ import annotations
 
+import numpy as np
+
 from gradcli.functions.ranking import beside, shared_among_ties
 from gradcli.functions.stacks import as_column, as_row, on_diagonal
 from gradcli.functions.transcendental import sqrt
@@ -74,8 +76,9 @@ def shared_tangent(tangent: Node, values: Node, what: str) -> Node:
 
 
 def guarded_reciprocal(divisors: Node, vanishing: Node, doubtful: Node, what: str) -> Node:
-    """1/divisors, discarded where they are `vanishing`, and marked where they are `doubtful`."""
-    result = discard(vanishing, 1 / where(vanishing, 1, divisors))
+    """1/divisors, but 0 where they are `vanishing`, and marked where they are `doubtful`."""
+    # A marked zero must not be a discarded one, or its mark would be discarded with it.
+    result = discard(vanishing & ~doubtful, 1 / where(vanishing, np.inf, divisors))
     return met_kink(result, broadcast(doubtful, result.shape), what, DEGENERATE)
 
 

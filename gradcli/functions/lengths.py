@@ -15,6 +15,7 @@ from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, isinf, 
 from gradcli.ops.elementwise import Elementwise, cast, real_dtype
 from gradcli.ops.markers import held, kink, met_kink
 from gradcli.ops.reductions import MAX, MIN, SUM, Reduction, keepdims
+from gradcli.ops.shapes import filled
 
 
 class Euclidean(Reduction):
@@ -50,7 +51,7 @@ def _size_power(x: Node, p: float, signed: bool) -> Node:
 
 def _size_power_tangent(t: Node, y: Node, x: Node, p: float, signed: bool) -> Node | None:
     if p == 0:
-        return t * met_kink(discard(equal(x, x), x), equal(x, 0), AT_KINK) if signed else None
+        return t * met_kink(filled(0, x.shape, x.dtype), equal(x, 0), AT_KINK) if signed else None
     slope = p * SIZE_POWER(x, p=p - 1, signed=not signed)
     return t * (met_kink(slope, equal(x, 0), AT_KINK) if p <= 1 and not signed else slope)
 

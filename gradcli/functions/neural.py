@@ -28,14 +28,25 @@ from gradcli.functions.special import ndtr
 from gradcli.functions.transcendental import exp, expm1, log1p, sigmoid, sqrt
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
-from gradcli.ops.arithmetic import absolute, discard, equal, isinf, maximum, where
+from gradcli.ops.arithmetic import absolute, discard, equal, isinf, maximum, minimum, where
 from gradcli.ops.constants import FLOAT, PI, Exact, iota
 from gradcli.ops.elementwise import Elementwise, cast, promoted
 from gradcli.ops.indexing import GATHER, gather_along
+from gradcli.ops.markers import kinked_by_rule, met_kink
 from gradcli.ops.reductions import SUM
 from gradcli.ops.shapes import filled, reshape
 
 RELU = Elementwise("relu", None, lambda t, y, x: discard(x <= 0, t), takes="iuf", expand=lambda x: maximum(x, 0))
+# With alpha = 1, elu has a kink only in its slope.
+UNIT_ELU = Elementwise(
+    "elu", None, lambda t, y, x: t * ELU_SLOPE(x), expand=lambda x: where(x > 0, x, expm1(minimum(x, 0)))
+)
+ELU_SLOPE = Elementwise(
+    "elu_slope",
+    None,
+    lambda t, y, x: discard(x > 0, t * met_kink(y, equal(x, 0), AT_KINK)),
+    expand=lambda x: exp(minimum(x, 0)),
+)
 
 softplus = pointwise(
     "softplus",
@@ -72,6 +83,8 @@ def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Node:
 def elu(x: Any, alpha: Any = 1) -> Node:
     """x where it is positive, else alpha*expm1(x)."""
     x = as_real_float(x, "elu")
+    if isinstance(alpha, int | float) and alpha == 1:
+        return kinked_by_rule(UNIT_ELU(x))
     below = expm1(where(x > 0, 0, x)) * as_operand(alpha)
     return unsmooth(where(x > 0, x, below), equal(x, 0), AT_KINK)
 

@@ -65,7 +65,7 @@ def _matrix_norm(x: Node, order: Any, rows: int, columns: int) -> Node:
     "norm(T, axis=1)",
     *(f"norm(x, {order})" for order in ("1", "3", "0.5", "-2", "inf", "-inf")),
     "norm(x, 1 + a)",
-    *(f"norm(R + x, {order})" for order in ("'fro'", "'nuc'", "1", "-1", "2", "-2", "-inf")),
+    *(f"norm(T[0], {order})" for order in ("'fro'", "'nuc'", "1", "-1", "2", "-2", "-inf")),
     "norm(T, inf, axis=(2, 0), keepdims=True)",
 )
 @widened

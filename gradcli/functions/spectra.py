@@ -30,8 +30,8 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Type, items
 from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, keep, real, times_i, where
 from gradcli.ops.constants import epsilon
-from gradcli.ops.elementwise import real_dtype
-from gradcli.ops.markers import kink, met_kink, tangent_kink
+from gradcli.ops.elementwise import cast, real_dtype
+from gradcli.ops.markers import kink, kinked_by_rule, met_kink, tangent_kink
 from gradcli.ops.reductions import ANY, MAX, SUM
 from gradcli.ops.shapes import broadcast, concatenate, embed_axis, filled, slice_axis
 
@@ -149,7 +149,9 @@ class Svd(Factorisation):
             drift = _phase_drift(v, dv)
             du, dv = du - u * drift, dv - v * drift
         vanishing = s <= rounding(s) / 4 * top
-        ds = degeneracy.shared_tangent(discard(vanishing, _column_products(u, moved)), s, REPEATED_SINGULAR_VALUES)
+        ds = degeneracy.shared_tangent(
+            _column_products(u, moved) * cast(~vanishing, s.dtype), s, REPEATED_SINGULAR_VALUES
+        )
         ds = tangent_kink(ds, vanishing, "has a singular value of 0", "kink", degeneracy.weighted)
         return [_with_complement(left, du), ds, adjoint(dv)]
 
@@ -255,8 +257,8 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     """(U, S, Vh) with a = (U*S)@Vh, S descending. U and Vh are square unless full_matrices is False."""
     x, vectors = as_matrices(a, "svd", square=False), as_flag(compute_uv, "compute_uv")
     full = as_flag(full_matrices, "full_matrices") and vectors and x.shape[-1] != x.shape[-2]
-    result = SVDResult(*items(SVD(x, full=full)))
-    return result if vectors else result.S
+    u, s, vh = items(SVD(x, full=full))
+    return SVDResult(u, kinked_by_rule(s), vh) if vectors else kinked_by_rule(s)
 
 
 @function("linear algebra", "svdvals(A)", "svdvals(T)")

@@ -55,8 +55,6 @@ class OnMatrices(Primitive):
         return node.with_args(all_batched(args, mapped, size))
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
-        if node.parts is not None:
-            return super().influence(node, marks, values)
         return _padded(reduce(np.maximum, [mark.max((-2, -1), initial=0) for mark in marks]), node.ndim)
 
 

@@ -7,6 +7,7 @@ form would not, the derivative is a primitive of its own.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ def _lorentzian(x: Any) -> Any:
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
+    if a.is_complex:
+        larger, smaller = where(real(a) < real(b), b, a), where(real(a) < real(b), a, b)
+        return larger + log1p(exp(_gap(smaller, larger)))
     return maximum(a, b) + log1p(exp(-absolute(_gap(a, b))))
 
 
@@ -62,8 +66,15 @@ def _logaddexp_share(t: Node, y: Node, own: Node, other: Node) -> Node:
     return discard(equal(y, -np.inf), t * sigmoid(_gap(own, other)))
 
 
-def _hypot_share(t: Node, y: Node, own: Node) -> Node:
-    return discard(equal(y, 0), t * (own / nonzero_or_one(y)))
+def _over_radius(top: Node, a: Node, b: Node) -> Node:
+    radius = HYPOT(a, b)
+    return discard(equal(radius, 0), top / nonzero_or_one(radius))
+
+
+def _turning(t: Node, y: Node, a: Node, b: Node, first: bool, along_first: bool) -> Node:
+    """Written with the other cosine, as 1 - y*y would cancel."""
+    other = DIRECTION(a, b, first=not first)
+    return t * _over_radius(other * other if first == along_first else -(y * other), a, b)
 
 
 def _over_radius_squared(t: Node, top: Node, a: Node, b: Node) -> Node:
@@ -83,11 +94,19 @@ sigmoid_slope = Elementwise(
 lorentzian = Elementwise(
     "lorentzian", _lorentzian, lambda t, y, x: t * (-2 * (x * y) * y), precise=lambda mp, x: 1 / (1 + x * x)
 )
+# a/hypot(a, b) if `first`, else b/hypot(a, b)
+DIRECTION = Elementwise(
+    "direction",
+    None,
+    partial(_turning, along_first=True),
+    partial(_turning, along_first=False),
+    expand=lambda a, b, first: _over_radius(a if first else b, a, b),
+)
 HYPOT = Elementwise(
     "hypot",
     np.hypot,
-    lambda t, y, a, b: _hypot_share(t, y, a),
-    lambda t, y, a, b: _hypot_share(t, y, b),
+    lambda t, y, a, b: t * DIRECTION(a, b, first=True),
+    lambda t, y, a, b: t * DIRECTION(a, b, first=False),
     takes="f",
     precise="hypot",
 )
@@ -114,7 +133,7 @@ log10 = pointwise("log10", np.log10, lambda t, y, x: t / _ln(10, x) / _positive(
                   example="p")
 log1p = pointwise("log1p", np.log1p, lambda t, y, x: t / _positive(1 + x), summary="log(1 + x), accurate near 0.")
 logaddexp = pointwise("logaddexp", None, lambda t, y, a, b: _logaddexp_share(t, y, a, b),
-                      lambda t, y, a, b: _logaddexp_share(t, y, b, a), takes="f", expand=_logaddexp,
+                      lambda t, y, a, b: _logaddexp_share(t, y, b, a), expand=_logaddexp,
                       summary="log(exp(x1) + exp(x2)), without overflow.", example="x, y")
 sqrt = pointwise("sqrt", np.sqrt, lambda t, y, x: t / (2 * y), summary="The square root.", example="p")
 cbrt = pointwise("cbrt", np.cbrt, lambda t, y, x: t / (3 * (y * y)), takes="f", summary="The real cube root.",

@@ -48,6 +48,14 @@ def matmul_kernel(a_shape: Shape, b_shape: Shape, labels: Labels) -> Kernel:
     return run
 
 
+def _largest_onto(array: Any, labels: Shape, target: Shape) -> Any:
+    """The maximum over the labels that `target` lacks, shaped to broadcast against an array with its labels."""
+    shared = [labels.index(label) for label in target if label in labels]
+    others = [axis for axis in range(len(labels)) if axis not in shared]
+    largest = array.transpose(others + shared).max(tuple(range(len(others))), initial=0)
+    return largest.reshape([array.shape[labels.index(label)] if label in labels else 1 for label in target])
+
+
 class Contract(Primitive):
     """`labels` name the axes of the two operands and the result. Each is in two or three of them, once."""
 
@@ -86,13 +94,7 @@ class Contract(Primitive):
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         *operands, out = node.params["labels"]
-        spread = []
-        for mark, labels in zip(marks, operands):
-            order = sorted(range(len(labels)), key=lambda i: out.index(labels[i]) if labels[i] in out else len(out))
-            kept = sum(label in out for label in labels)
-            worst = mark.transpose(order).max(tuple(range(kept, len(labels))), initial=0)
-            spread.append(worst.reshape([size if label in labels else 1 for label, size in zip(out, node.shape)]))
-        return np.maximum(*spread)
+        return np.maximum(*[_largest_onto(mark, labels, out) for mark, labels in zip(marks, operands)])
 
 
 class LiveContract(Contract):
@@ -120,6 +122,11 @@ class LiveContract(Contract):
             return np.where(broken > 0, limit.astype(result.dtype), result)
 
         return run
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        left, right, _ = node.params["labels"]
+        heeded = [marks[0] * _largest_onto(values[3], right, left), marks[1] * _largest_onto(values[2], left, right)]
+        return super().influence(node, heeded, values)
 
 
 CONTRACT, LIVE_CONTRACT = Contract("contract"), LiveContract("live_contract")

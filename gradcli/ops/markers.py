@@ -11,6 +11,7 @@ from gradcli.errors import Error
 from gradcli.graph.node import Node, serials
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import equal, where
+from gradcli.ops.constants import scalar
 from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.shapes import all_batched
 
@@ -110,6 +111,11 @@ def kink(value: Node, at: Node, what: str, code: str = "kink") -> Node:
 def met_kink(factor: Node, at: Node, what: str, code: str = "kink") -> Node:
     """`kink`, for a factor that a rule puts into a derivative: it warns only at the orders that hold that factor."""
     return KINK(factor, at, what=what, code=code, active=True)
+
+
+def kinked_by_rule(value: Node) -> Node:
+    """For a value whose rules use `met_kink` with the code "kink". Only a marked program is probed for lasting ties."""
+    return kink(value, scalar(False), "")
 
 
 def tangent_kink(tangent: Node, at: Node, what: str, code: str, harm: Callable[..., Node], *context: Node) -> Node:
