@@ -74,3 +74,14 @@ def test_a_nan_in_an_input_is_blamed_on_it():
 def test_strict_fails_but_keeps_the_results():
     outcome = run("grad", "abs(x)", "x=0", "--strict")
     assert (outcome.status, outcome.results["grad_x"]) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "underlined"),
+    [("h + sqrt(70000 - r)", "nonfinite", "sqrt(70000 - r)"), ("h + abs(70001 - r)", "kink", "abs(70001 - r)")],
+)
+def test_a_long_loop_names_the_step(step, code, underlined):
+    outcome = run("grad", LOOP.format(step), "x=arange(100000)", "--only", "grad_x" if code == "kink" else "value")
+    (warning,) = outcome.warnings
+    assert (warning.code, warning.span.text) == (code, underlined)
+    assert "in step 70001" in warning.message

@@ -11,7 +11,7 @@ from gradcli.commands.derivatives import kept_names, result_names
 from gradcli.commands.inputs import BINDING, Input, Reader
 from gradcli.commands.job import Job
 from gradcli.commands.job_cache import JobCache
-from gradcli.commands.options import NUMERIC
+from gradcli.commands.options import DERIVATIVES, NUMERIC
 from gradcli.commands.request import Request
 from gradcli.errors import ComputeError, UsageError
 from gradcli.lower.program import source_of
@@ -74,6 +74,10 @@ def _compute(job: Job, outcome: Outcome, invented: bool) -> None:
     results = outcome.results | examples
     outcome.results = {name: results[name] for name in kept}
     if invented:
+        if request.command in DERIVATIVES and not (
+            request.json or request.output or request.format not in (None, "text")
+        ):
+            outcome.formulas = _module("formula").short_formulas(job, wanted)
         outcome.notes.append(f"no inputs were given, so these results use example values for {', '.join(job.inputs)}")
 
 

@@ -31,7 +31,6 @@ CONSTANTS: dict[str, Any] = {
     **{"newaxis": None, "None": None, "True": True, "False": False},
     **{name: name for name in DTYPES},
 }
-_EXPANDED_EXPRESSIONS = 2 * limits.GRAPH_NODES
 
 
 class Source:
@@ -41,7 +40,7 @@ class Source:
         self.tree = parse(text)
         with limits.room_to_nest():
             self.names: Names = names_of(self.tree)
-        if self.names.expanded_size > _EXPANDED_EXPRESSIONS:
+        if self.names.expanded_size > limits.EXPRESSIONS:
             raise _too_large()
         # Inputs may shadow built-in names, so these are the reads that only an input can satisfy.
         self.required = [
@@ -75,7 +74,7 @@ source_of = lru_cache(maxsize=256)(Source)
 
 def _too_large() -> ComputeError:
     return ComputeError(
-        f"the program's calls expand past the limit of {_EXPANDED_EXPRESSIONS:,} expressions",
+        f"the program's calls expand past the limit of {limits.EXPRESSIONS:,} expressions",
         hint="write repetition with iterate or scan, which are not unrolled",
     )
 
@@ -153,7 +152,7 @@ class _Lowering:
     def value(self, node: tree.Expression, scope: Scope) -> Any:
         self.depth += 1
         self.steps += 1
-        if self.steps > _EXPANDED_EXPRESSIONS:
+        if self.steps > limits.EXPRESSIONS:
             raise _too_large()
         if self.depth > 2 * limits.NESTING:
             raise UsageError(f"calls nest deeper than the limit of {limits.NESTING:,} levels", node.span)

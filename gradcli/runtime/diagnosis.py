@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from gradcli import limits
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.errors import Error, Notice
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
-from gradcli.runtime.tracing import NONFINITE, OVERFLOW, Event, Tracer
+from gradcli.runtime.marks import NONFINITE, OVERFLOW, Origin
+from gradcli.runtime.tracing import Tracer
 
 _MOST_ORIGINS = 3  # for each result and concern
 _PRECISE_HINT = "on small inputs, --precise computes in arbitrary precision and takes the limit"
@@ -37,13 +36,13 @@ def diagnose(
     found: dict[Any, tuple[int, list[str]]] = {}
     for name, traced in zip(outputs, tracer.run(plan, inputs, arrays)):
         for concern, marks in traced.marks.items():
-            for mark in _first_of_each_event(tracer, marks):
-                node = tracer.origin(mark)[0].node
+            for mark in tracer.ledger.first_of_each_event(marks, _MOST_ORIGINS):
+                node = tracer.ledger.origin(mark).node
                 key = (concern, node if node.op is LEAF else node.span)
                 earliest, reached = found.get(key, (0, []))
                 found[key] = max(earliest, mark), reached if name in reached else [*reached, name]
     notices = [
-        _notice(concern, *tracer.origin(mark), reached)
+        _notice(concern, tracer.ledger.origin(mark), reached)
         for (concern, _), (mark, reached) in sorted(found.items(), key=lambda item: -item[1][0])
     ]
     if broken and all(notice.code != NONFINITE for notice in notices):
@@ -51,23 +50,15 @@ def diagnose(
     return notices
 
 
-def _first_of_each_event(tracer: Tracer, marks: np.ndarray) -> list[int]:
-    firsts: list[int] = []
-    while len(firsts) < _MOST_ORIGINS and (mark := int(marks.max(initial=0))):
-        firsts.append(mark)
-        marks = marks[marks < tracer.last_mark_of(mark)]
-    return firsts
-
-
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
 
 
-def _notice(concern: Any, event: Event, element: tuple[int, ...], reached: list[str]) -> Notice:
-    node = event.node
+def _notice(concern: Any, origin: Origin, reached: list[str]) -> Notice:
+    node, element, step, value = origin
     text = f"the input {node.params['name']}" if node.op is LEAF else node.span.text if node.span else "the program"
     span = None if node.op is LEAF else node.span
-    place = f" at element {list(element)}" * bool(element) + f" in step {event.step}" * (event.step is not None)
+    place = f" at element {list(element)}" * bool(element) + f" in step {step}" * (step is not None)
     if concern not in (NONFINITE, OVERFLOW):
         code, _, what = concern
         verdict = "rests on a convention" if code == "kink" else "may not be defined"
@@ -78,5 +69,5 @@ def _notice(concern: Any, event: Event, element: tuple[int, ...], reached: list[
         return Notice(
             OVERFLOW, f"{subject} overflows {node.dtype}{place}, which affects {_listed(reached)}", span, hint
         )
-    message = f"{subject} is {event.values[element]}{place}, which reaches {_listed(reached)}"
+    message = f"{subject} is {value}{place}, which reaches {_listed(reached)}"
     return Notice(NONFINITE, message, span, _PRECISE_HINT if node.derived else None)

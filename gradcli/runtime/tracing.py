@@ -1,40 +1,23 @@
-"""A slow run that follows each suspect element to the results that it reaches.
-
-Beside its array a value carries marks: for each concern, an integer array that is 0 where the element is innocent, and
-otherwise identifies the event and the element where the trouble began. Earlier events have larger marks.
-"""
+"""A slow run that follows each suspect element to the results that it reaches."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gradcli.derive.scan import SCAN, sections
+from gradcli.derive.scan import SCAN
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import ITEM, Kernel
 from gradcli.ops.integers import can_wrap, wrapped
 from gradcli.ops.markers import KINK, PROBE, WATCHING
+from gradcli.runtime.marks import NONFINITE, OVERFLOW, Ledger, Traced
+from gradcli.runtime.traced_loops import traced_loop
 
-NONFINITE, OVERFLOW = "nonfinite", "overflow"  # concerns; a kink's is (code, span, what)
 _MOST_KINKS = 8  # each costs an array for each value
-_TOP = 1 << 62
-
-
-class Traced(NamedTuple):
-    array: Any
-    marks: dict[Any, np.ndarray]
-
-
-class Event(NamedTuple):
-    node: Node
-    shape: tuple[int, ...]
-    values: Any
-    step: int | None
 
 
 class Tracer:
@@ -43,12 +26,10 @@ class Tracer:
     def __init__(self, nudge: bool = False, persistent: dict[Any, Any] | None = None) -> None:
         self.nudges = np.random.default_rng(0) if nudge else None
         self.persistent = {} if persistent is None else persistent
-        self.events: list[Event] = []
-        self.starts = [0]
+        self.ledger = Ledger()
         self.visits: Counter[Node] = Counter()
         self.kinks: set[Any] = set()
         self.overflowed = False
-        self.step: int | None = None
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
         return Plan(inputs, outputs, self._bind)
@@ -60,25 +41,9 @@ class Tracer:
         with np.errstate(all="ignore", over="call", call=note):
             return plan([self._settled(node, array, {}, False) for node, array in zip(inputs, arrays)])
 
-    def origin(self, mark: int) -> tuple[Event, tuple[int, ...]]:
-        """The event and the element that a mark stands for."""
-        place = bisect_right(self.starts, _TOP - mark) - 1
-        event = self.events[place]
-        return event, tuple(map(int, np.unravel_index(_TOP - mark - self.starts[place], event.shape)))
-
-    def last_mark_of(self, mark: int) -> int:
-        """The smallest mark of the same event."""
-        return _TOP - self.starts[bisect_right(self.starts, _TOP - mark)] + 1
-
-    def _new_marks(self, node: Node, at: Any, values: Any = None) -> np.ndarray:
-        first = self.starts[-1]
-        self.starts.append(first + at.size)
-        self.events.append(Event(node, at.shape, values, self.step))
-        return np.where(at, _TOP - first - np.arange(at.size).reshape(at.shape), 0)
-
     def _bind(self, node: Node) -> Kernel:
         if node.op is SCAN:
-            return self._loop(node)
+            return traced_loop(node, self.plan, self.ledger)
         if node.op is ITEM:
             return host_kernel(node)
         run = host_kernel(node)
@@ -111,7 +76,7 @@ class Tracer:
 
     def _add_own_marks(self, node: Node, run: Any, arrays: list[Any], result: Any, marks: dict[Any, Any]) -> None:
         if can_wrap(node) and self.overflowed:
-            own = self._new_marks(node, np.asarray(wrapped(node, run.unwatched, arrays, result)))
+            own = self.ledger.new_marks(node, np.asarray(wrapped(node, run.unwatched, arrays, result)))
             marks[OVERFLOW] = np.maximum(marks.get(OVERFLOW, 0), own)
         elif node.op is KINK and node.params["active"]:
             self.visits[node] += 1
@@ -120,7 +85,7 @@ class Tracer:
             concern = (node.params["code"], node.span, node.params["what"])
             if at.any() and (concern in self.kinks or len(self.kinks) < _MOST_KINKS):
                 self.kinks.add(concern)
-                own = self._new_marks(node, at).reshape(at.shape + (1,) * (node.ndim - at.ndim))
+                own = self.ledger.new_marks(node, at).reshape(at.shape + (1,) * (node.ndim - at.ndim))
                 marks[concern] = np.maximum(marks.get(concern, 0), own)
 
     def _settled(self, node: Node, result: Any, marks: dict[Any, Any], overflowed: Any) -> Traced:
@@ -129,7 +94,7 @@ class Tracer:
         if result.dtype.kind in "fc" and (broken := ~np.isfinite(result)).any():
             inherited = np.where(broken, inherited, 0)
             fresh = np.asarray(broken & (inherited == 0))
-            own = self._new_marks(node, fresh, result) if fresh.any() else 0
+            own = self.ledger.new_marks(node, fresh, result) if fresh.any() else 0
             marks[NONFINITE] = np.maximum(inherited, own)
             if np.any(overflowed):
                 marks[OVERFLOW] = np.maximum(marks.get(OVERFLOW, 0), np.where(np.isinf(result) & overflowed, own, 0))
@@ -146,30 +111,6 @@ class Tracer:
             if arrays[1].any():
                 self.persistent[node, self.visits[node]] = arrays[1]
         return Traced(result, {}) if node.parts is None else [Traced(part, {}) for part in result]
-
-    def _loop(self, node: Node) -> Kernel:
-        body = self.plan(*node.params["body"])
-        count, length = node.params["sizes"][1], node.params["length"]
-
-        def run(*args: Traced) -> list[Traced]:
-            constants, carry, xs = sections(node, args)
-            stacks = [Traced(np.empty(shape, dtype), {}) for shape, dtype in (node.parts or ())[count:]]
-            outer = self.step
-            for index in range(length)[:: -1 if node.params["reverse"] else 1]:
-                self.step = index
-                rows = [Traced(x.array[index], {key: m[index] for key, m in x.marks.items()}) for x in xs]
-                results = body([*constants, *carry, *rows])
-                carry = results[:count]
-                for stack, row in zip(stacks, results[count:]):
-                    stack.array[index] = row.array
-                    for concern, mark in row.marks.items():
-                        if concern not in stack.marks:
-                            stack.marks[concern] = np.zeros(stack.array.shape, np.int64)
-                        stack.marks[concern][index] = mark
-            self.step = outer
-            return carry + stacks
-
-        return run
 
 
 def _padded(marks: dict[Any, Any], ndim: int) -> dict[Any, Any]:

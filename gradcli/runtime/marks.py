@@ -1,0 +1,67 @@
+"""Marks, which say where a suspect element's trouble began.
+
+Beside its array a traced value carries, for each concern, an integer array that is 0 where the element is innocent,
+and otherwise identifies an event and an element of it. Earlier events have larger marks.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradcli.graph.node import Node, Shape
+
+NONFINITE, OVERFLOW = "nonfinite", "overflow"  # concerns; a kink's is (code, span, what)
+_TOP = 1 << 62
+
+
+class Traced(NamedTuple):
+    array: Any
+    marks: dict[Any, np.ndarray]
+
+
+class Origin(NamedTuple):
+    node: Node
+    element: Shape
+    step: int | None
+    value: Any
+
+
+class _Event(NamedTuple):
+    node: Node
+    shape: Shape
+    values: Any
+    step: int | None
+    step_axes: int
+
+
+class Ledger:
+    """Hands out marks, and reads them back."""
+
+    def __init__(self) -> None:
+        self.step: int | None = None  # of the innermost loop being traced step by step
+        self.step_axes = 0  # how many leading axes count the steps of loops that are traced all at once
+        self._events: list[_Event] = []
+        self._starts = [0]
+
+    def new_marks(self, node: Node, at: Any, values: Any = None) -> np.ndarray:
+        first = self._starts[-1]
+        self._starts.append(first + at.size)
+        self._events.append(_Event(node, at.shape, values, self.step, self.step_axes))
+        return np.where(at, _TOP - first - np.arange(at.size).reshape(at.shape), 0)
+
+    def origin(self, mark: int) -> Origin:
+        place = bisect_right(self._starts, _TOP - mark) - 1
+        event = self._events[place]
+        index = tuple(map(int, np.unravel_index(_TOP - mark - self._starts[place], event.shape)))
+        step = index[0] if event.step_axes and index else event.step
+        return Origin(event.node, index[event.step_axes :], step, None if event.values is None else event.values[index])
+
+    def first_of_each_event(self, marks: np.ndarray, most: int) -> list[int]:
+        firsts: list[int] = []
+        while len(firsts) < most and (mark := int(marks.max(initial=0))):
+            firsts.append(mark)
+            marks = marks[marks <= _TOP - self._starts[bisect_right(self._starts, _TOP - mark)]]
+        return firsts
