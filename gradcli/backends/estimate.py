@@ -10,10 +10,9 @@ from gradcli.graph.walk import ordered
 
 _CALL = 1e-6  # seconds for one NumPy call on a small array
 _LAUNCH = 8e-6  # and for one compiled kernel
-_BYTE_IN_CACHE, _BYTE_IN_MEMORY = 0.03e-9, 0.2e-9  # what fusing saves for each byte that an operation writes
-_CACHE = 1 << 19
-_FUNCTION = 4e-9  # what a vector form saves on each element
-_CHEAP = frozenset("add sub mul div neg abs less less_equal equal and or not cast sum any all".split())  # noqa: SIM905
+_BYTE_IN_CHAIN, _BYTE_MOVED = 0.05e-9, 0.2e-9  # what fusing saves for each byte: elementwise, and otherwise
+_FUNCTION, _SPECIAL_FUNCTION = 2.5e-9, 12e-9  # what a vector form saves on each element
+_CHEAP = frozenset("add sub mul div neg abs less less_equal equal and or not cast sqrt".split())  # noqa: SIM905
 _MOVING = frozenset("sum max min any all embed concatenate gather scatter".split())  # noqa: SIM905
 
 
@@ -29,8 +28,9 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
             saved += node.params["length"] * (_CALL + seconds_saved(node.params["body"].outputs, in_loop=True))
         elif _fuses(node) and node.args:
             largest = max(node, node.args[0], key=lambda array: array.size) if node.op.name != "gather" else node
-            saved += _CALL + largest.nbytes * (_BYTE_IN_MEMORY if largest.nbytes > _CACHE else _BYTE_IN_CACHE)
-            saved += 0 if node.op.name in _CHEAP else _FUNCTION * largest.size
+            saved += _CALL + largest.nbytes * (_BYTE_IN_CHAIN if node.op.elementwise else _BYTE_MOVED)
+            if node.op.elementwise and node.op.name not in _CHEAP:
+                saved += node.size * (_FUNCTION if getattr(node.op, "signals", True) else _SPECIAL_FUNCTION)
         elif node.op.name == "contract" and in_loop and node.args[0].size * node.args[1].size < 1 << 20:
             saved += 3 * _CALL
         elif node.args and not is_view(node) and any(map(_fuses, node.args)):

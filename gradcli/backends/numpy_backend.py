@@ -12,6 +12,7 @@ from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINI
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan
 
+LARGE = 1 << 18  # elements; from here on, elementwise chains run in blocks
 _BLOCK = 1 << 17  # elements tested at once, so that the test needs no large array of its own
 
 
@@ -44,6 +45,10 @@ class NumpyRunner:
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], threads: int | None = None) -> None:
         self.plan, self.threads = Plan(inputs, outputs), threads
+        if any(node.op.elementwise and node.size >= LARGE for node in self.plan.nodes):
+            from gradcli.backends.blocks import in_blocks
+
+            self.plan = Plan(inputs, in_blocks(outputs, LARGE, threads))
         self.peak_bytes = self.plan.peak_bytes
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:

@@ -23,6 +23,7 @@ from gradcli.ops.integers import can_wrap
 
 SHORT_AXIS = 4  # an axis this short is written out, beside a longer one
 MOST_UNROLLED = 16
+_MANY_ROWS = 2048  # with this many, rows of up to MOST_UNROLLED are written out too
 _MOST_PARTS = 8  # each element of a concatenation costs that of every part
 
 VIEWS = frozenset(["reshape", "transpose", "broadcast", "slice"])
@@ -99,10 +100,19 @@ def _split_axes(node: Node) -> list[tuple[int, int]] | None:
     return spans
 
 
+def short_row(node: Node) -> int | None:
+    """For a reduction along many short rows, their length. Those go faster side by side than one after another."""
+    if node.op.name not in COMBINING or node.size < _MANY_ROWS or node.params.get("axes") != (node.ndim,):
+        return None
+    return node.args[0].shape[-1] if node.args[0].shape[-1] <= MOST_UNROLLED else None
+
+
 def is_unrolled(node: Node) -> bool:
     """Whether a reduction is written out term by term, like an elementwise operation."""
     if "axes" not in node.params:
         return False
+    if short_row(node):
+        return True
     reduced = [node.args[0].shape[axis] for axis in node.params["axes"]]
     short = max(reduced) <= SHORT_AXIS and prod(reduced) <= MOST_UNROLLED
     return short and (prod(reduced) == 1 or max(node.shape, default=0) > SHORT_AXIS)

@@ -22,6 +22,7 @@ from gradcli.backends.fusion.access import (
     is_combining,
     is_scalar_constant,
     operands,
+    short_row,
     target_of,
 )
 from gradcli.backends.fusion.costs import cone_costs, storing_pays
@@ -66,16 +67,17 @@ class Step:
                 pending += step.sources
 
 
-def _job(node: Node, unroll: bool) -> Job:
+def _job(node: Node, unroll: bool, short_rows: set[int | None]) -> Job:
     shape = node.args[0].shape if is_combining(node) else node.shape
     loops: list[int] = []
     choices: list[list[Affine]] = []
     short: set[int] = set()
-    for axis in reversed(range(len(shape))):
+    for axis in reversed(range(len(shape)) if unroll else ()):
+        is_short = shape[axis] <= SHORT_AXIS or (axis == len(shape) - 1 and shape[axis] in short_rows)
         if (
-            shape[axis] <= SHORT_AXIS < max(shape)
-            and unroll
-            and prod(shape[a] for a in [axis, *short]) <= MOST_UNROLLED
+            is_short
+            and max(shape) > max(SHORT_AXIS, shape[axis])
+            and prod(shape[a] for a in {axis, *short}) <= MOST_UNROLLED
         ):
             short.add(axis)
     reduced = []
@@ -98,6 +100,7 @@ class Grouping:
         nodes = ordered(outputs)
         self.separate = separate
         self.compiled = {node for node in nodes if can_compile(node, functions)}
+        self.short_rows = set(map(short_row, self.compiled))
         self.steps: list[Step] = []
         self.by_loops: dict[Shape, list[Step]] = {}
         self.wanted: dict[Node, dict[Step, dict[Index, None]]] = {}  # the elements that kernels use
@@ -172,7 +175,7 @@ class Grouping:
         unroll = (node.args[0] if is_combining(node) else node) not in self.flat
         if is_combining(node) and node.shape:
             unroll = True
-        jobs = [_job(node, unroll), _job(node, not unroll)]
+        jobs = [_job(node, choice, self.short_rows) for choice in (unroll, not unroll)]
         readers = [*wanted, *self.whole.get(node, [])]
         homes = ((step, job) for step, job in self._candidates(jobs, wanted) if self._admit(step, job, wanted, readers))
         home, job = next(homes, (None, jobs[0]))

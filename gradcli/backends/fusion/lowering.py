@@ -38,6 +38,7 @@ class _Lowering:
     def __init__(self, step: Step, checked: Container[Node], merged: set[int]) -> None:
         self.step, self.merged, self.loops = step, merged, step.loops or ()
         self.rows = len(self.loops) if step.rows is None else step.rows
+        self.unrolled = max(SHORT_AXIS, *(len(job.elements) for job in step.jobs))  # strides that the code fixes anyway
         self.scalars = Scalars()
         self.sizes: list[int] = []
         extent = 1
@@ -103,8 +104,8 @@ class _Lowering:
     def _combined(self, node: Node, terms: list[int]) -> int:
         return reduce(partial(self.scalars.add, COMBINING[node.op.name], code_of(node.dtype)), terms)
 
-    def _integer(self, number: int) -> int:
-        if abs(number) <= SHORT_AXIS:
+    def _integer(self, number: int, literal_up_to: int = SHORT_AXIS) -> int:
+        if abs(number) <= literal_up_to:
             return self.scalars.constant(number, "i8")
         self.sizes.append(number)
         return self.scalars.add("size", "i8", attr=len(self.sizes) - 1)
@@ -114,12 +115,12 @@ class _Lowering:
             self.affines.append(place)
             terms = [term for term in place.terms if not (isinstance(term[0], Counter) and term[0].loop in self.merged)]
             if not terms:
-                made = self._integer(place.offset)
+                made = self._integer(place.offset, self.unrolled)
             elif place.offset == 0 and len(terms) == 1 and terms[0][1] == 1:
                 made = self._atom(terms[0][0])
             else:
-                args = [arg for atom, step in terms for arg in (self._atom(atom), self._integer(step))]
-                made = self.scalars.add("index", "i8", self._integer(place.offset), *args)
+                args = [arg for atom, step in terms for arg in (self._atom(atom), self._integer(step, self.unrolled))]
+                made = self.scalars.add("index", "i8", self._integer(place.offset, self.unrolled), *args)
             self.places[place] = made
         return self.places[place]
 

@@ -8,12 +8,13 @@ from math import prod
 from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
-from gradcli.ops.constants import FLOAT
+from gradcli.ops.arithmetic import equal, where
+from gradcli.ops.constants import FLOAT, IOTA
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.indexing import SCATTER
+from gradcli.ops.indexing import POSITIONS, SCATTER, axis_positions
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import TRANSPOSE, reshape, transpose
+from gradcli.ops.shapes import RESHAPE, TRANSPOSE, broadcast, reshape, transpose
 
 
 def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
@@ -22,7 +23,7 @@ def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
     def rewrite(node: Node) -> Node:
         if node.op is CONTRACT and node.dtype.char in "fd" and all(arg.size for arg in node.args):
             return _as_sum(node, small_product) or node
-        return _widened(node)
+        return (node.op is SCATTER and node.dtype.kind == "f" and _as_choice(node)) or _widened(node)
 
     return rebuild(outputs, rewrite)
 
@@ -32,6 +33,30 @@ def _widened(node: Node) -> Node:
     if node.op not in (SUM, SCATTER) or node.dtype.char != "f" or not is_combining(node):
         return node
     return cast(node.with_args([cast(node.args[0], FLOAT), *node.args[1:]]), node.dtype)
+
+
+def _counted_axis(index: Node, size: int) -> int | None:
+    """The axis, from the last, along which an array of positions just counts to `size`."""
+    source = index
+    while source.op in (RESHAPE, POSITIONS):
+        source = source.args[0]
+    counts = source.op is IOTA and source.size == size and size in index.shape
+    return index.shape.index(size) - index.ndim if counts else None
+
+
+def _as_choice(node: Node) -> Node | None:
+    """A scatter of one element to each row, as for class labels, is a comparison with the row's positions."""
+    updates, *indices = node.args
+    axes = list(map(_counted_axis, indices, node.shape))
+    if len(indices) != node.ndim or axes.count(None) != 1 or not node.size:
+        return None
+    free = axes.index(None)
+    counted = [axis for axis in axes if axis is not None]
+    if counted != sorted(set(counted)) or updates.size * node.shape[free] != node.size:
+        return None
+    column = [1 if axis == free else size for axis, size in enumerate(node.shape)]
+    chosen = reshape(broadcast(indices[free], updates.shape), column)
+    return where(equal(chosen, axis_positions(node.shape, free)), reshape(updates, column), 0)
 
 
 def _as_sum(node: Node, small_product: int) -> Node | None:

@@ -31,7 +31,10 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[[Term, Any], Ter
         a, b = (self.like(other), self) if reflected else (self, self.like(other))
         op = "f" + name if self.is_float else name
         texts = sorted([a.text, b.text]) if op in _COMMUTATIVE else [a.text, b.text]
-        return self.builder.pure(f"{op} {self.type} {texts[0]}, {texts[1]}", self.dtype, self.width)
+        result = self.builder.pure(f"{op} {self.type} {texts[0]}, {texts[1]}", self.dtype, self.width)
+        if op == "fmul" and (a.number or b.number):
+            self.builder.multiples[result.text] = (a.number, b) if a.number else (b.number, a)
+        return result
 
     return operator
 
@@ -39,11 +42,12 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[[Term, Any], Ter
 class Term:
     """A scalar or a vector of `width` lanes. `dtype` is NumPy's code for it, or "ptr"."""
 
-    __slots__ = ("builder", "text", "dtype", "width", "type")
+    __slots__ = ("builder", "text", "dtype", "width", "type", "number")
 
     def __init__(self, builder: Builder, text: str, dtype: str, width: int = 1) -> None:
         self.builder, self.text, self.dtype, self.width = builder, text, dtype, width
         self.type = type_text(dtype, width)
+        self.number: Any = None  # if it is a constant
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -149,7 +153,9 @@ class Term:
         if self.width == width:
             return self
         if self.text[0] != "%":
-            return Term(self.builder, f"splat ({self})", self.dtype, width)
+            vector = Term(self.builder, f"splat ({self})", self.dtype, width)
+            vector.number = self.number
+            return vector
         first = f"insertelement {type_text(self.dtype, width)} poison, {self}, i32 0"
         return self.builder.pure(first, self.dtype, width).shuffled([0] * width)
 
@@ -174,6 +180,10 @@ class Term:
 
     def store(self, value: Term) -> None:
         self.builder.line(f"store {value.cast('u1') if value.dtype == 'b1' else value}, {self}, align 1")
+
+    def stream(self, value: Term, alignment: int) -> None:
+        """Store past the caches."""
+        self.builder.line(f"store {value}, {self}, align {alignment}, !nontemporal !1")
 
 
 class Variable:
@@ -200,6 +210,7 @@ class Builder:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self.known: dict[str, Term] = {}
+        self.multiples: dict[str, tuple[float, Term]] = {}  # products with a constant, as their factors
         self.names = count()
 
     def line(self, text: str) -> None:
@@ -217,7 +228,9 @@ class Builder:
         return term if term.dtype == dtype else Term(self, term.text, dtype, width)
 
     def constant(self, number: Any, dtype: str = "i8", width: int = 1) -> Term:
-        return Term(self, _literal(number, dtype), dtype).splat(width)
+        scalar = Term(self, _literal(number, dtype), dtype)
+        scalar.number = number
+        return scalar.splat(width)
 
     def listed(self, numbers: Sequence[int], dtype: str) -> Term:
         element = type_text(dtype)
@@ -259,9 +272,11 @@ class Builder:
         while len(self.known) > outer:
             self.known.popitem()
 
-    def branch(self, condition: Term, usually: Callable[[], Any], rarely: Callable[[], Any]) -> None:
+    def branch(
+        self, condition: Term, usually: Callable[[], Any], rarely: Callable[[], Any], even: bool = False
+    ) -> None:
         label = f"b{next(self.names)}"
-        self.line(f"br {condition}, label %{label}.yes, label %{label}.no, !prof !0")
+        self.line(f"br {condition}, label %{label}.yes, label %{label}.no" + ("" if even else ", !prof !0"))
         for suffix, write in (("yes", usually), ("no", rarely)):
             with self._block(f"{label}.{suffix}", label):
                 write()
@@ -290,4 +305,4 @@ class Builder:
         attributes = 'attributes #0 = { "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
         weights = '!0 = !{!"branch_weights", i32 200, i32 1}'
         body = [head, *self.allocations, *self.lines, f"ret {result}", "}"]
-        return "\n".join([*self.declarations, *body, attributes, weights])
+        return "\n".join([*self.declarations, *body, attributes, weights, "!1 = !{i32 1}"])

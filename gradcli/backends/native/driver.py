@@ -38,6 +38,8 @@ def driver_module(machine: Machine) -> str:
         task = tasks.element("i8", number.get() * length)
         call = f"call i32 {kernel.text}({shared.element('i8', 1)}, {sizes}, {task}, {scratch})"
         report.set(report.get() | builder.effect(call, "i4"))
+    if machine.is_x86:
+        builder.run("llvm.x86.sse.sfence")  # for streaming stores
     flags = _take_flags(builder, machine)
     invalid, by_zero, overflow = (1, 4, 8) if machine.is_x86 else (1, 2, 4)
     for raised, bit in ((invalid | by_zero | overflow, MET_NONFINITE), (overflow, MAY_HIDE_OVERFLOW)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from math import inf, log, pi, sqrt
+from math import log, pi, sqrt
 
 from gradcli.backends.native.builder import Term
 from gradcli.backends.native.vector_math import format_of, guarded, inline, polynomial, with_sign_of
@@ -66,7 +66,8 @@ def expm1(x: Term) -> Term:
 @inline
 def tanh(x: Term) -> Term:
     # The same exponential as its derivative's, which a kernel then computes once.
-    p, s, t = _exponential_parts(-2.0 * abs(x))
+    factor, base = x.builder.multiples.get(x.text, (1.0, x))
+    p, s, t = _exponential_parts(-abs(base) if abs(factor) == 0.5 else -2.0 * abs(x))
     scale = s * t
     less_one = p.fma(scale, scale - 1.0)
     return with_sign_of(less_one / (less_one + 2.0), x)
@@ -306,6 +307,6 @@ def hypot(a: Term, b: Term) -> Term:
 
 @inline
 def lorentzian(x: Term) -> Term:
-    ordinary = ~(abs(x) > 4 * sqrt(format_of(x).huge))
-    small = ordinary.choose(x, inf)  # an infinity raises no flag, where an overflow would
-    return 1.0 / small.fma(small, 1.0)
+    scale = _can_square(x).choose(x.like(1.0), 2.0 ** -(format_of(x).bias // 2 + 3))  # so that nothing overflows
+    scaled = x * scale
+    return scale / scaled.fma(scaled, scale * scale) * scale

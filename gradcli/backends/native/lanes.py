@@ -177,6 +177,13 @@ class Lanes:
             for lane, at in enumerate(self._addresses(buffer, term.dtype, store.address)):
                 write(at, term.lane(lane))
 
-        self._either(
-            store.address, (1,), lambda: write(buffer.element(term.dtype, self.lane(store.address, 0)), term), each
-        )
+        def whole() -> None:
+            at, streaming = buffer.element(term.dtype, self.lane(store.address, 0)), self.nest.frame.streaming
+            if streaming is None or store.how or not self.interior or not term.is_float:
+                write(at, term)
+                return
+            alignment = min(self.nest.machine.vector_bytes, 32)
+            cached = ~streaming | (at.convert("ptrtoint", "u8") & alignment - 1).cast("b1")
+            self.builder.branch(cached, lambda: write(at, term), lambda: at.stream(term, alignment), even=True)
+
+        self._either(store.address, (1,), whole, each)

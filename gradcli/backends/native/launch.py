@@ -21,6 +21,7 @@ from gradcli.backends.threads import together
 from gradcli.graph.node import Node
 
 _COST_FOR_A_THREAD = 1_000_000  # less is done before another thread wakes
+_LARGER_THAN_CACHES = 12 << 20  # bytes written
 _UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum, "or": np.logical_or, "and": np.logical_and}
 
 
@@ -38,14 +39,16 @@ def kernel_module(code: Code, machine: Machine) -> str:
     builder = Builder(*KERNEL_PARAMETERS)
     pointers, size_list, task, scratch = builder.parameters
     count = max([code.loops, *(value.attr + 1 for value in code.values if value.op == "size")])
-    sizes = [size_list.element("i8", place).load("i8") for place in range(count)]
+    streaming, *sizes = (size_list.element("i8", place).load("i8") for place in range(1 + count))
     combined = combined_buffers(code)
     fields = [task.element("i8", place).load("i8") for place in range(2 * code.rows + len(combined))]
     box = [(fields[2 * loop], fields[2 * loop + 1]) for loop in range(code.rows)]
     box += [(builder.constant(0), extent) for extent in sizes[code.rows : code.loops]]
     buffers = [pointers.element("i8", place).load("ptr") for place in range(len(code.buffers))]
     report = Variable(builder.constant(0, "i4"))
-    frame = Frame(buffers, sizes, box, dict(zip(combined, fields[2 * code.rows :])), scratch, report)
+    frame = Frame(
+        buffers, sizes, box, dict(zip(combined, fields[2 * code.rows :])), scratch, report, streaming.cast("b1")
+    )
     Nest(builder, code, frame, machine).write()
     return builder.module(report.get())
 
@@ -70,13 +73,14 @@ class Launch:
         session.functions.append((self.function, total_cost(Kernel(code, (1,) * code.loops))))
         self.tasks = plan_tasks(self.kernel, {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)})
         self.threads = min(session.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
+        self.streaming = node.nbytes >= _LARGER_THAN_CACHES
         self.scratch_bytes = scratch_bytes(self.kernel)
         hows = {buffer: how for buffer, (how, _) in combined_buffers(code).items()}
         self.combined = {buffer - first: (hows[buffer], copies) for buffer, copies in self.tasks.copies.items()}
 
     @cached_property
     def job(self) -> Job:
-        return Job(self.function, self.kernel.sizes, self.tasks.table)
+        return Job(self.function, [self.streaming, *self.kernel.sizes], self.tasks.table)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         session, results = self.session, []

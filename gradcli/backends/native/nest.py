@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import BAD_INDEX, Code, Store, Value, identity, number, placement
 from gradcli.backends.interface import NONFINITE_RESULT
 from gradcli.backends.native.builder import Builder, Term, Variable
@@ -25,6 +26,7 @@ class Frame(NamedTuple):
     offsets: Mapping[int, Term]  # for a buffer that is combined into: where this task's copy of it starts
     scratch: Term  # room for the rows kept between passes
     report: Variable
+    streaming: Term | None = None  # whether results should bypass the caches, which saves reading what they replace
 
 
 class Total:
@@ -48,7 +50,8 @@ def vector_widths(code: Code, machine: Machine, extent: int | None = None) -> tu
     """The lanes of the interior body, and of the edge one. `extent` is the innermost loop's, if it is fixed."""
     edge = machine.vector_bytes // _itemsize(code)
     # Several registers side by side hide the latency of long chains, at a price in compile time.
-    interior = edge * int(__import__("os").environ.get("MULT", 2))
+    cost = sum(cost_of(value.op) for value in code.values)
+    interior = edge * (4 if cost <= 200 else 2 if cost <= 1000 else 1)
     while extent is not None and interior > max(extent, 1):
         interior //= 2
     return interior, min(edge, interior)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, wraps
-from math import comb, factorial, inf, log, nan, pi, sqrt
+from math import comb, factorial, log, pi, sqrt
 
 from gradcli.backends.native.builder import Term
 from gradcli.backends.native.elementary import exact_product, exp, is_plain, log1p, log_, plain_log, scaled_exp, tan
@@ -127,7 +127,9 @@ def _reflected(x: Term, n: int, positive: Callable[[Term], Term]) -> Term:
         for coefficient in reversed(coefficients):
             total = total.fma(_cotangent(z), coefficient)
         at_pole = z.test("eq", z.intrinsic("rint"))
-        return left.choose(at_pole.choose(inf if n % 2 else nan, (-usual if n % 2 else usual) - total), usual)
+        away = at_pole.choose(0.0, z)
+        pole = (1.0 if n % 2 else away) / abs(away)  # by dividing, which raises the flag
+        return left.choose(at_pole.choose(pole, (-usual if n % 2 else usual) - total), usual)
 
     return unless(~left, usual, everywhere)
 
