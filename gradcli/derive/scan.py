@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,14 +23,15 @@ from gradcli.derive.horizon import ordered_from
 from gradcli.derive.liveness import masked
 from gradcli.derive.reverse import transpose_linear
 from gradcli.graph.body import Body, close
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, Workspace, workspace
 from gradcli.graph.plan import Plan
-from gradcli.graph.primitive import LEAF, PACK, Kernel, Maybe, Primitive, Type, items, placeholder
-from gradcli.graph.walk import dependents
+from gradcli.graph.primitive import LEAF, PACK, Kernel, Maybe, Primitive, Type, items, leaf, placeholder
+from gradcli.graph.walk import dependents, substitute
 from gradcli.ops.shapes import all_batched, full_mask, move_axis, voids_like
 
 T = TypeVar("T")
 Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+_TANGENT_RULES: WeakKeyDictionary[Workspace, dict[Any, list[Node | None]]] = WeakKeyDictionary()
 
 
 def scan(
@@ -125,6 +127,33 @@ def _spreading(node: Node, flags: Sequence[Any], reaches: Callable[[list[bool]],
     return carry
 
 
+def _tangent_loop(node: Node, known: Sequence[Node], tangents: Maybe) -> list[Node | None]:
+    """The tangents of a scan's results. `known` holds its arguments, with each carry's history for its first value."""
+    body, count = node.params["body"], node.params["sizes"][1]
+    constants, history, xs = sections(node, known)
+    d_constants, d_init, d_xs = sections(node, tangents)
+    directions = [leaf(("tangent", place), p.shape, p.dtype) for place, p in enumerate(body.params)]
+
+    def pushed(flags: Sequence[Any]) -> tuple[list[Node], list[Node | None]]:
+        # On the body's own parameters, since two of the arguments may be one node.
+        seeds = {p: direction for p, direction, flag in zip(body.params, directions, flags) if flag}
+        return list(seeds.values()), push_forward(body.outputs, seeds)
+
+    active = _spreading(node, tangents, lambda flags: pushed(flags)[1])
+    seeds, found = pushed([*d_constants, *active, *d_xs])
+    linear = Body((*body.params, *seeds), tuple(_given(found)))
+    voids = list(map(voids_like, body.outputs[:count]))
+
+    def step(d_carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+        primal, d_rows = rows[: count + len(xs)], rows[count + len(xs) :]
+        outputs = _fill(found, iter(linear([*constants, *primal, *_given(d_constants), *d_carry, *d_rows])))
+        return [d or zero for d, zero, flag in zip(outputs, voids, active) if flag], _given(outputs[count:])
+
+    start = [d or zero for d, zero, flag in zip(d_init, voids, active) if flag]
+    final, stacks = scan(step, start, history + xs + _given(d_xs), node.params["length"], node.params["reverse"])
+    return _fill(active, iter(final)) + _fill(found[count:], iter(stacks))
+
+
 class Scan(Primitive):
     def infer(self, *args: Node, body: Body, sizes: tuple[int, int], length: int, reverse: bool) -> list[Type]:
         carry, rows = body.outputs[: sizes[1]], body.outputs[sizes[1] :]
@@ -134,33 +163,18 @@ class Scan(Primitive):
         return loop_kernel(node, Plan(*node.params["body"]))
 
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
-        body, count = node.params["body"], node.params["sizes"][1]
-        constants, init, xs = sections(node, node.args)
-        d_constants, d_init, d_xs = sections(node, tangents)
-
-        def reaches(flags: list[bool]) -> Maybe:
-            seeds = {p: placeholder(p.shape, p.dtype) for p, flag in zip(body.params, flags) if flag}
-            return push_forward(body.outputs[:count], seeds)
-
-        active = _spreading(node, tangents, reaches)
-        results = items(node)
+        body, count, results = node.params["body"], node.params["sizes"][1], items(node)
+        constants, _, xs = sections(node, node.args)
         history = [results[body.outputs.index(param, count)] for param in sections(node, body.params)[1]]
-        produced: list[Node | None] = []
-
-        def step(d_carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-            # Differentiated on the body's own parameters, since two of the arguments may be one node.
-            given = [*d_constants, *_fill(active, iter(d_carry)), *_fill(d_xs, iter(rows[count + len(xs) :]))]
-            seeds = {p: placeholder(p.shape, p.dtype) for p, tangent in zip(body.params, given) if tangent}
-            outputs = push_forward(body.outputs, seeds)
-            linear = Body((*body.params, *seeds.values()), tuple(_given(outputs)))
-            outputs = _fill(outputs, iter(linear([*constants, *rows[: count + len(xs)], *_given(given)])))
-            produced.extend(outputs[count:])
-            carried = [d or voids_like(x) for d, x, flag in zip(outputs, init, active) if flag]
-            return carried, _given(produced)
-
-        start = [d or voids_like(x) for d, x, flag in zip(d_init, init, active) if flag]
-        final, stacks = scan(step, start, history + xs + _given(d_xs), node.params["length"], node.params["reverse"])
-        return _fill(active, iter(final)) + _fill(produced, iter(stacks))
+        # An inner loop recurs in every order's outer body, so its rule is written once, for stand-in arguments.
+        given = [*constants, *history, *xs, *tangents]
+        distinct = list(dict.fromkeys(_given(given)))
+        stand_ins = {x: leaf(("stand-in", i), x.shape, x.dtype, x.weak) for i, x in enumerate(distinct)}
+        args = tuple(x and stand_ins[x] for x in given)
+        rules, key = _TANGENT_RULES.setdefault(workspace(), {}), (args, *node.params.values())
+        if key not in rules:
+            rules[key] = _tangent_loop(node, _given(args[: len(node.args)]), args[len(node.args) :])
+        return _fill(rules[key], iter(substitute(_given(rules[key]), dict(zip(stand_ins.values(), distinct)))))
 
     def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
         body, count = node.params["body"], node.params["sizes"][1]

@@ -7,11 +7,12 @@ from math import prod
 from operator import mul, truediv
 
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.walk import dependents, keeping_origin, ordered, substitute
+from gradcli.graph.walk import dependents, keeping_origin, ordered
+from gradcli.jacobians.differences import self_overlap
 from gradcli.jacobians.independence import SOLVES, counted_axis
 from gradcli.jacobians.positions import Position, as_factor, new_run, raveled, read, whole_run, within
 from gradcli.jacobians.terms import Equation, Join, Term, constrained, summed_alike, without
-from gradcli.ops.arithmetic import discard, equal
+from gradcli.ops.arithmetic import discard, equal, keep
 from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import broadcast, reshape
@@ -41,7 +42,7 @@ class Algebra:
 
     def of(self, image: Node) -> list[Term]:
         nodes = ordered([image], self.terms)
-        linear = dependents(nodes, self.terms)
+        linear = dependents(nodes, [node for node in nodes if node in self.terms])
         with keeping_origin() as space:
             for node in nodes:
                 if node in linear and node not in self.terms:
@@ -116,40 +117,20 @@ def _negated(terms: Iterable[Term]) -> list[Term]:
     return [term._replace(scale=-term.scale) for term in terms]
 
 
-@_rule("add")
-def _add(algebra: Algebra, node: Node) -> list[Term]:
-    return algebra.widened(node, 0) + algebra.widened(node, 1)
-
-
 @_rule("neg")
 def _negate(algebra: Algebra, node: Node) -> list[Term]:
     return _negated(algebra.operand(node))
 
 
-@_rule("sub")
-def _subtract(algebra: Algebra, node: Node) -> list[Term]:
-    terms = algebra.widened(node, 0) + _negated(algebra.widened(node, 1))
-    # In p[:, None] - p[None, :] an element meets itself. The two terms would cancel only after each had been weighted
-    # and summed, and a large weight (1/r at r = 0, softened) would take the other digits with it.
-    if same := _same_element(*node.args):
-        terms = [term.applying(read(cast(~same, node.dtype), term.rows), mul) for term in terms]
-    return terms
-
-
-def _same_element(a: Node, b: Node) -> Node | None:
-    """Where two rearrangements of one array hold the same element. None for other operands, and for shifts."""
-    trails = []
-    for node in (a, b):
-        trails.append([node])
-        while node.op.name in ("reshape", "slice", "broadcast", "transpose", "gather"):
-            trails[-1].append(node := node.args[0])
-    origin = next((node for node in trails[0] if node in trails[1]), None)
-    if origin is None:
-        return None
-    moves = {node.op.name for trail in trails for node in trail[: trail.index(origin)]}
-    if a.shape == b.shape and moves <= {"reshape", "slice"}:
-        return None
-    return equal(*substitute([a, b], {origin: reshape(iota(origin.size), origin.shape)}))
+@_rule("add", "sub")
+def _add(algebra: Algebra, node: Node) -> list[Term]:
+    second = algebra.widened(node, 1)
+    terms = algebra.widened(node, 0) + (second if node.op.name == "add" else _negated(second))
+    if not (overlap := self_overlap(node, algebra.terms)):
+        return terms
+    same, weight, element = overlap
+    terms = [term.applying(read(cast(~same, node.dtype), term.rows), mul) for term in terms]
+    return terms + algebra.of(keep(same, weight) * element) if weight else terms
 
 
 @_rule("mul", "div")

@@ -1,16 +1,17 @@
-"""Moving out of a loop what does not wait for its carry, to be done for all steps at once."""
+"""Moving out of a loop what its carry need not wait for, to be done for all steps at once."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gradcli.derive.accumulation import spare_bytes
 from gradcli.derive.batching import batch
+from gradcli.derive.horizon import ordered_from
 from gradcli.derive.scan import close_scan, sections
 from gradcli.graph.node import Node
 from gradcli.graph.plan import is_view
 from gradcli.graph.primitive import PACK, placeholder
-from gradcli.graph.walk import dependents, ordered, substitute
+from gradcli.graph.walk import dependents, substitute
 from gradcli.simplify.loops import replacing_loops
 
 _SHORTEST_LOOP = 4
@@ -19,38 +20,68 @@ _WIDEST_ROW = 1 << 10  # elements; wider rows gain nothing from longer arrays, e
 
 def hoist(outputs: Sequence[Node], rounding: bool) -> list[Node]:
     """Sums and contractions move only with `rounding`: for all steps at once they add in another order."""
-    return replacing_loops(outputs, lambda loop, args: _hoisted(loop.with_args(args), rounding))
+    return replacing_loops(outputs, lambda loop, args: _Loop(loop.with_args(args), rounding).shortened())
 
 
-def _can_move(node: Node, rounding: bool) -> bool:
-    if node.op.name == "contract":
-        return rounding
-    small = all(part.size <= _WIDEST_ROW for part in (node, *node.args[:1])) or is_view(node)
-    return small and (node.op.elementwise or node.op.moves_data or (rounding and node.op.name == "sum"))
+class _Loop:
+    def __init__(self, loop: Node, rounding: bool) -> None:
+        self.rounding, self.length, self.reverse = rounding, loop.params["length"], loop.params["reverse"]
+        self.room = spare_bytes() if self.length >= _SHORTEST_LOOP else -1
+        constants, self.init, xs = sections(loop, loop.args)
+        self.carry = [placeholder(x.shape, x.dtype) for x in self.init]
+        self.rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs}
+        body = loop.params["body"]
+        body = body._replace(outputs=tuple(hoist(body.outputs, rounding)))
+        self.outputs = body([*constants, *self.carry, *map(self.rows.get, xs)])
 
+    def varying(self, outputs: Sequence[Node]) -> list[Node]:
+        """What each step computes for these outputs, in order."""
+        sources = [*self.carry, *self.rows.values()]
+        nodes = ordered_from(sources, outputs)
+        reached = dependents(nodes, sources)
+        return [node for node in nodes if node in reached]
 
-def _hoisted(loop: Node, rounding: bool) -> Node:
-    length, body = loop.params["length"], loop.params["body"]
-    constants, init, xs = sections(loop, loop.args)
-    carry = [placeholder(x.shape, x.dtype) for x in init]
-    rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs}
-    outputs = body._replace(outputs=tuple(hoist(body.outputs, rounding)))([*constants, *carry, *map(rows.get, xs)])
-    nodes = ordered(outputs, set(constants))
-    varying = dependents(nodes, [*carry, *rows.values()])
-    movable = set(rows.values())
-    room = spare_bytes() if length >= _SHORTEST_LOOP else -1
-    for node in nodes:
-        if node in varying and node.args and all(arg in movable or arg not in varying for arg in node.args):
-            size = 0 if is_view(node) else length * node.nbytes
-            if size <= room and _can_move(node, rounding):
-                movable.add(node)
-                room -= size
-    read = [arg for node in nodes if node not in movable for arg in node.args] + outputs
-    moved = [node for node in dict.fromkeys(read) if node in movable and node.args]
-    stacks = batch(moved, {row: x for x, row in rows.items()}, length)
-    for stack in stacks:
-        rows.setdefault(stack, placeholder(stack.shape[1:], stack.dtype))
-    outputs = substitute(outputs, {node: rows[stack] for node, stack in zip(moved, stacks)} | {c: c for c in constants})
-    count, reverse = len(carry), loop.params["reverse"]
-    final, stacked = close_scan(carry, outputs[:count], init, rows, outputs[count:], length, reverse, history=False)
-    return PACK(*final, *stacked)
+    def can_move(self, node: Node) -> bool:
+        if node.op.name == "contract":
+            return self.rounding
+        simple = node.op.elementwise or node.op.moves_data or (self.rounding and node.op.name == "sum")
+        return simple and (node.size <= _WIDEST_ROW or is_view(node))
+
+    def reserve(self, nodes: Iterable[Node]) -> bool:
+        """Whether there is room for all steps' values of these nodes; if so, it is taken."""
+        size = self.length * sum(node.nbytes for node in nodes if not is_view(node))
+        if fits := size <= self.room:
+            self.room -= size
+        return fits
+
+    def move_before(self) -> None:
+        """What reads only the rows becomes further rows."""
+        nodes = self.varying(self.outputs)
+        staying = set(nodes).difference(self.rows.values())
+        for node in nodes:
+            if node.args and staying.isdisjoint(node.args) and self.can_move(node) and self.reserve([node]):
+                staying.remove(node)
+        read = {*self.outputs, *(arg for node in staying for arg in node.args)}
+        moved = [node for node in nodes if node in read and node.args and node not in staying]
+        stacks = batch(moved, {row: x for x, row in self.rows.items()}, self.length)
+        for stack in stacks:
+            self.rows.setdefault(stack, placeholder(stack.shape[1:], stack.dtype))
+        fixed = {arg for node in nodes for arg in node.args}.union(self.outputs).difference(nodes)
+        replaced = {node: self.rows[stack] for node, stack in zip(moved, stacks)} | {node: node for node in fixed}
+        self.outputs = substitute(self.outputs, replaced)
+
+    def enough_to_stack(self, ys: Sequence[Node]) -> list[Node] | None:
+        """What the carry computes anyway, from which the stacked rows can be made after the loop."""
+        inside = {*self.varying(self.outputs[: len(self.carry)]), *self.carry, *self.rows.values()}
+        after = [node for node in self.varying(ys) if node not in inside]
+        kept = [x for x in dict.fromkeys([*ys, *(arg for node in after for arg in node.args)]) if x in inside]
+        return kept if all(map(self.can_move, after)) and self.reserve(after + kept) else None
+
+    def shortened(self) -> Node:
+        self.move_before()
+        next_carry, ys = self.outputs[: len(self.carry)], self.outputs[len(self.carry) :]
+        kept = self.enough_to_stack(ys)
+        final, stacks = close_scan(
+            self.carry, next_carry, self.init, self.rows, kept or ys, self.length, self.reverse, history=False
+        )
+        return PACK(*final, *(batch(ys, dict(zip(kept, stacks)), self.length) if kept else stacks))

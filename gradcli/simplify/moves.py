@@ -61,7 +61,7 @@ def slice_of_joined(node: Node) -> Node | None:
 @rule("slice", "transpose", exact=True)
 def move_before_broadcast(node: Node) -> Node | None:
     (inner,) = node.args
-    if inner.op is not BROADCAST or not node.size:
+    if inner.op is not BROADCAST or not node.size or not inner.args[0].shape:
         return None
     small = reshape(inner.args[0], (1,) * (node.ndim - inner.args[0].ndim) + inner.args[0].shape)
     if node.op is not SLICE:

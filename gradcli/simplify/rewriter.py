@@ -35,13 +35,14 @@ def rule(*operations: str, exact: bool) -> Callable[[Rewrite], Rewrite]:
 
 def _throughout(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
     """Rewrite bottom-up, inside loops too, and then whatever the rewrites themselves made."""
-    settled: dict[Node, Node] = {}
+    settled: dict[Node, Node] = {}  # shared by the loops' bodies, whose parameters are named alike
 
     def settle(node: Node) -> Node:
         if node in settled:
             return settled[node]
+        settled[node] = node  # should rules ever lead back to it, they stop here
         if node.op is SCAN:
-            result = with_body(node, _throughout(node.params["body"].outputs, rewrite))
+            result = with_body(node, rebuild(node.params["body"].outputs, settle))
         else:
             result = rewrite(node) or node
             if result is not node:

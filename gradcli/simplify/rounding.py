@@ -23,7 +23,7 @@ from gradcli.simplify.factors import Factor, Label, labels_of, new_label, produc
 from gradcli.simplify.rewriter import rule
 
 _WORTH_REORDERING = 1 << 14  # elements of work
-_GAIN = 4  # asked of a new order, since the old operands may be needed anyway
+_GAIN = 2  # asked of a new order, since the old operands may be needed anyway
 
 
 def _multiple(node: Node) -> tuple[float, Node]:
