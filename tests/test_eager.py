@@ -26,8 +26,9 @@ EXPRESSIONS = [
     for example in function.examples
     if "rand" not in example
 ]
-OPERATORS = """x+y; x-2; 3-x; x*y; x/y; 2/x; x//y; x%y; p**y; 2**x; x**2; R@x; -x; +x; abs(x); x*(x>y); x*((x<=0)|(y>=0.7));
-    x*~(x==y); x*((x!=y)&(0<x)); R.T; T.mT; z.real*z.imag; R.sum(axis=0); R.reshape(2,-1); R.max(1); T.transpose(2,0,1);
+OPERATORS = """x+y; x-2; 3-x; x*y; x/y; 2/x; x//y; x%y; p**y; 2**x; x**2; R@x; -x; +x; abs(x); x*(x>y);
+    x*((x<=0)|(y>=0.7)); x*~(x==y); x*((x!=y)&(0<x));
+    R.T; T.mT; z.real*z.imag; R.sum(axis=0); R.reshape(2,-1); R.max(1); T.transpose(2,0,1);
     R[1]; R[::-1,1:3]; T[...,None,2]; R[i]; R[i,[0,1,3]]; x[x>0]; R.at[i].add(x); x.at[1:3].set(a); x.astype('float32');
     x*len(R)*R.shape[1]*R.ndim*R.size""".split(";")  # noqa: SIM905
 
@@ -186,7 +187,7 @@ def test_detach_and_no_grad_make_constants():
     with gradcli.no_grad():
         constant = x * x
     assert not (constant.requires_grad or x.detach().requires_grad or (x > 0).requires_grad)
-    assert not gradcli.no_grad()(lambda: x * x)().requires_grad
+    assert not any(decorate(lambda: x * x)().requires_grad for decorate in (gradcli.no_grad, gradcli.no_grad()))
     assert grad(x * constant * x.detach() * tensor(x), x)[0].item() == 81
 
 
@@ -208,6 +209,11 @@ def test_later_changes_to_arrays_do_not_reach_the_tape():
     y = (x * x * weights)[ids]
     source[:], weights[:], ids[:], x.numpy()[:], np.asarray(x)[:] = 9, 9, 1, 9, 9
     assert grad(y, x)[0].tolist() == [12, 0]
+
+
+def test_a_loop_over_many_rows():
+    x = leaf(np.arange(100.0))
+    assert_array_equal(grad(sum(row * row for row in x) + x[-100] + x[-1], x)[0], [1, *range(2, 198, 2), 199])
 
 
 def test_a_mask_of_another_count_is_traced_again():

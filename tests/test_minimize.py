@@ -37,6 +37,8 @@ def test_lbfgs_gives_the_variables_the_value_and_a_falling_history():
         ("1e-14*(x-2)**2", "0", 2),
         ("1e14*(x-2)**2 + 5", "0", 2),
         ("(x-1e9)**2", "0", 1e9),
+        ("(x-1e20)**2", "0", 1e20),  # a step of 1 does not change the value
+        ("x - 2*log(cholesky([[x]])[0, 0])", "50", 1),  # the line search meets an error
         ("x - log(x)", "50", 1),  # the line search leaves the domain
         ("x*log(x)", "5", 1 / np.e),
         ("(x**2-1)**2", "0", 1),  # starts on a summit

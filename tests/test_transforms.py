@@ -111,6 +111,13 @@ def test_parts_are_differentiable_each_time_they_are_read():
         assert_allclose([*gx, gw], [0, 48 * V[1], 0, 0, 12 * V[1] ** 2])
 
 
+def test_a_constant_derivative_is_differentiable_too():
+    x = leaf(V)
+    for constant in (Hessian(lambda x: x @ x, x)[:], vjp(lambda x: 2 * x, x)[1], gradcli.jacobian(x * 2, x)):
+        constant.backward()
+    assert not x.grad.numpy().any()
+
+
 def test_complex_matrices_are_complex_derivatives():
     z = V + 1j * B[0]
     assert_allclose(Jacobian(lambda z: z**3, z)[1], np.diag(3 * z * z)[1])

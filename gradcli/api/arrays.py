@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.backends.buffers import Lease
 from gradcli.errors import Notice, UsageError, describe
 from gradcli.functions.arguments import DTYPES, NUMBERS
 from gradcli.ops.constants import python_dtype
@@ -83,4 +84,5 @@ def _fills_its_memory(array: Any) -> bool:
     flags, base = array.flags, array.base
     if not (flags.c_contiguous or flags.f_contiguous) or not getattr(flags, "writeable", True):
         return False
-    return base is None or (type(base) is type(array) and base.base is None and 2 * array.nbytes >= base.nbytes)
+    owner = base if type(base) is type(array) else array
+    return (owner.base is None or type(owner.base) is Lease) and 2 * array.nbytes >= owner.nbytes

@@ -90,7 +90,13 @@ def join(
     kinds = [x._kind for x in params], [x._kind for x in others]
     if len(steps) > _LONGEST_KEPT or any(value.size > 64 for _, value in guards):
         return _operation(*kinds, steps, results, guards, settings), others
-    key = (*map(tuple, (*kinds, steps, results)), settings, *[(place, value.tobytes()) for place, value in guards])
+    key = (
+        *map(tuple, kinds),
+        tuple(steps),
+        tuple(results),
+        settings,
+        *[(place, value.tobytes()) for place, value in guards],
+    )
     if found := _joined.get(key):
         return found[0], others
     op = _operation(*kinds, steps, results, guards, settings)

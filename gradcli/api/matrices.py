@@ -10,15 +10,16 @@ import numpy as np
 from gradcli.api.backward import Route, require_variables, tensors_of
 from gradcli.api.capture import as_recorded, join
 from gradcli.api.tensor import Tensor, apply, as_tensor, known_data, record
-from gradcli.api.transforms import at_point
+from gradcli.api.transforms import as_derivatives, at_point
 from gradcli.derive.products import Differentiable
 from gradcli.errors import UsageError
 from gradcli.functions.indexing import index
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
+from gradcli.jacobians.methods import joined
 from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows
-from gradcli.ops.elementwise import cast
+from gradcli.ops.elementwise import cast, promoted
 
 _ALL = slice(None)
 
@@ -102,7 +103,7 @@ class Jacobian:
             function = Differentiable(outputs, params[: self._count])
             ys, variables = self._differentiated(function), function.variables
             if extra:
-                ys = [index(dense.joined(ys, np.result_type(*[y.dtype for y in ys]), batched), (..., extra[0]))]
+                ys = [index(joined(promoted(*ys), batched), (..., extra[0]))]
             matrix = cast(dense.jacobian(ys, variables, None, columns, batched), self.dtype)
             if batched:
                 matrix = require_independent_rows(matrix, function.outputs, variables)
@@ -112,10 +113,11 @@ class Jacobian:
         inputs = [as_recorded(x, array) for x, array in self._point] + picks
         key = (None if rows is None else rows.tobytes(), columns)
         if key in self._blocks:
-            return record(op, inputs, list(map(known_data, inputs)), [self._blocks[key]])[0]
-        (block,) = apply(op, inputs)
-        self._blocks[key] = known_data(block)
-        return block
+            results = record(op, inputs, list(map(known_data, inputs)), [self._blocks[key]])
+        else:
+            results = apply(op, inputs)
+            self._blocks[key] = known_data(results[0])
+        return as_derivatives(results, inputs)[0]
 
 
 def _checked(part: Any, size: int) -> Any:
@@ -154,7 +156,7 @@ def _from_tape(name: str, y: Tensor, x: Tensor) -> Tensor:
     require_variables([x])
     op, others = join([entry for entry, _ in reversed(Route([y], [x]).steps)], [x], [y])
     whole = op.derived(name, [], lambda params, outputs, _: [FUNCTIONS[name](outputs[0], params[0])])
-    return apply(whole, [x, *others])[0]
+    return as_derivatives(apply(whole, [x, *others]), [x])[0]
 
 
 def jacobian(y: Tensor, x: Tensor) -> Tensor:

@@ -15,13 +15,14 @@ import numpy as np
 from gradcli import limits
 from gradcli.api.arrays import handed_over
 from gradcli.api.caches import remember
+from gradcli.api.direct import Getter, all_outputs, one_output
 from gradcli.backends.interface import Settings
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.reverse import pull_back
 from gradcli.errors import Notice
 from gradcli.graph.node import Node, Shape, Workspace, workspace
-from gradcli.graph.plan import Plan, host_kernel
-from gradcli.graph.primitive import placeholder
+from gradcli.graph.plan import Plan
+from gradcli.graph.primitive import leaf
 from gradcli.graph.walk import keeping_origin, ordered, substitute
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING
 from gradcli.runtime.executable import Executable
@@ -36,6 +37,13 @@ _watchful.run(np.seterr, all="ignore", over="raise")
 watchful = _watchful.copy
 
 
+class _Unnamed:
+    """The name of a leaf that stands for a tensor. Each is unlike any other; a warning says "the input tensor"."""
+
+    def __str__(self) -> str:
+        return "tensor"
+
+
 class Kind:
     """An array's type. Equal kinds are one object, so they hash quickly."""
 
@@ -45,7 +53,7 @@ class Kind:
         self.shape, self.dtype, self.weak = shape, dtype, weak
 
     def placeholder(self) -> Node:
-        return placeholder(self.shape, self.dtype, self.weak)
+        return leaf(_Unnamed(), self.shape, self.dtype, self.weak)
 
 
 _kinds: WeakValueDictionary[Any, Kind] = WeakValueDictionary()
@@ -111,19 +119,20 @@ class Operation:
             return all(np.array_equal(*pair, equal_nan=True) for pair in zip(plan(arrays), self.guards.values()))
 
     @cached_property
-    def plan(self) -> Plan:
+    def _simplified(self) -> list[Node]:
         with self._lock, self.space:
-            plan = Plan(self.params, simplify(strip_markers(self.outputs)[0], rounding=False))
+            return simplify(strip_markers(self.outputs)[0], rounding=False)
+
+    @cached_property
+    def plan(self) -> Plan:
+        plan = Plan(self.params, self._simplified)
         limits.require_memory(max(plan.peak_bytes, *[y.nbytes for y in self.outputs], 0), "the result")
         return plan
 
     @cached_property
-    def kernel(self) -> Callable[..., Any]:
-        """The only output, as a function of the arrays."""
-        plan = self.plan
-        if len(plan.nodes) == 1 and list(plan.nodes[0].args) == self.params:
-            return host_kernel(plan.nodes[0])
-        return lambda *arrays: plan(arrays)[0]
+    def kernel(self) -> Getter:
+        """The only output, as a function of the list of arrays."""
+        return one_output(self.plan, self.params, self._simplified[0])
 
     @cached_property
     def _executable(self) -> Executable:
@@ -144,7 +153,7 @@ class Operation:
         if found := self._derived.get(key):
             return found[0]
         with Workspace():
-            params = [placeholder(x.shape, x.dtype, x.weak) for x in self.params]
+            params = [kind_of(x, x.weak).placeholder() for x in self.params]
             more = [kind.placeholder() for kind in extra]
             made = Operation(params + more, build(params, self.inline(params), more), self.settings)
         remember(self._derived, key, made)
@@ -180,9 +189,9 @@ class Operation:
         if self.settings:
             return lambda arrays: vjp.run_carefully(arrays[:count] + arrays[saved:], explain=False)[0]
         with Workspace():
-            params = [placeholder(x.shape, x.dtype, x.weak) for x in vjp.params]
+            params = [kind_of(x, x.weak).placeholder() for x in vjp.params]
             stand_ins = [kind.placeholder() for kind in self.kinds]
             nodes = strip_markers(self.inline(params[:count]) + vjp.inline(params))[0]
             known = {y: stand_in for y, stand_in in zip(nodes, stand_ins) if y.args}
             shares = simplify(substitute(nodes[len(stand_ins) :], known), rounding=False)
-            return Plan(params[:count] + stand_ins + params[count:], shares)
+            return all_outputs(params[:count] + stand_ins + params[count:], shares)

@@ -48,6 +48,25 @@ def plain(value: Any) -> Plain:
     return Plain(value, repr(value) if isinstance(value, float | complex) else type(value))
 
 
+def spelling(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """A quick key for the commonest plain arguments, such as axes and slices. None if there is any other."""
+    parts: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or kind is str or value is None or value is ...:
+            parts.append(value)
+        elif kind is float or kind is bool:
+            parts.append((kind, repr(value)))
+        elif kind is tuple or kind is slice:
+            inner = spelling(value if kind is tuple else (value.start, value.stop, value.step))
+            if inner is None:
+                return None
+            parts.append((kind, inner))
+        else:
+            return None
+    return tuple(parts)
+
+
 class Traced(NamedTuple):
     """An operation, and how its outputs are arranged: `leaves` has a Kind for each, among any plain results."""
 
@@ -73,7 +92,8 @@ def traced(
     for variant in _cache.get(key, ()):
         if variant.op.fits(arrays):
             return variant, not variant.op.guards
-    with _Space() as space:
+    space = _Space()
+    with space:
         space.span = Span(name, 0, len(name))
         params = [leaf.placeholder() for leaf in leaves if isinstance(leaf, Kind)]
         space.values = {param: array for param, array in zip(params, arrays) if array is not None}

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from gradcli.errors import UsageError
 
@@ -52,7 +50,7 @@ class Trace:
         self.name, self.outer = name, outer
         self.start = next_serial()
         self.entries: list[Entry] = []
-        self.reads: list[tuple[Tensor, np.ndarray]] = []
+        self.reads: list[tuple[Any, Any]] = []  # (a tensor, its value)
         self.outside_variables: list[Tensor] = []  # what `grad` was asked to differentiate by, from before the trace
         self.overflowed = False
 
@@ -76,10 +74,16 @@ def in_mode(recording: bool, trace: Trace | None) -> Iterator[None]:
 
 
 @contextmanager
-def no_grad() -> Iterator[None]:
-    """A block, or a decorated function, whose results are constants to every derivative."""
+def _not_recording() -> Iterator[None]:
     with in_mode(False, current_mode().trace):
         yield
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A block, or a decorated function, whose results are constants to every derivative."""
+    if function is not None and not callable(function):
+        raise UsageError(f"no_grad takes nothing, or a function to decorate, not {type(function).__name__}")
+    return _not_recording() if function is None else _not_recording()(function)
 
 
 def refuse_in_trace(what: str, hint: str) -> None:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradcli.api.arrays import host_array, is_python_number, warn
 from gradcli.api.operation import Kind, Operation, kind_of, watchful
-from gradcli.api.signatures import KEPT_CALLS, Plain, plain, traced
-from gradcli.api.tape import Entry, current_mode, next_serial, refuse_in_trace
+from gradcli.api.signatures import KEPT_CALLS, Plain, plain, spelling, traced
+from gradcli.api.tape import Entry, current_mode, in_mode, next_serial, refuse_in_trace
 from gradcli.api.trees import flatten
+from gradcli.api.value import Value
 from gradcli.errors import UsageError
 from gradcli.functions.indexing import add_at, index, set_at
 from gradcli.functions.registry import FUNCTIONS
-from gradcli.graph.node import Shape
 from gradcli.lower import operators
 from gradcli.lower.attributes import METHODS, PROPERTIES
 
 Build = Callable[..., Any]
 Binary = Callable[["Tensor", Any], "Tensor"]
+_LONG_AXIS = 64
+_ARRAY_LIKE = (Value, np.ndarray, np.generic, list, tuple, range, int, float, complex)
 _new = object.__new__
+_quick: dict[Any, Operation] = {}
 _WEAK_FLOAT = kind_of(np.float64(0), weak=True)
 
 
@@ -35,13 +37,14 @@ def _operators(symbol: str) -> tuple[Binary, Binary]:
 
     def operate(a: Any, b: Any) -> Any:
         if type(a) is Tensor is type(b):
-            return call_on(symbol, build, a, b)
+            result = _quickly((build, a._kind, b._kind), (a, b))
+            return call_on(symbol, build, a, b) if result is None else result
         own, other = (a, b) if isinstance(a, Tensor) else (b, a)
         if type(other) is float or (type(other) is int and abs(other) < 1 << 53):
             if takes_numbers and own._kind.dtype.kind in "fc" and current_mode().trace is None:
                 other = make(np.float64(other), _WEAK_FLOAT)
                 return call_on(symbol, build, a, other) if own is a else call_on(symbol, build, other, b)
-        elif symbol in ("==", "!=") and (other is None or isinstance(other, str)):
+        elif symbol in ("==", "!=") and not isinstance(other, _ARRAY_LIKE):
             return NotImplemented
         return call(symbol, build, a, b)
 
@@ -69,36 +72,16 @@ def _updating(operate: Binary) -> Binary:
     return update
 
 
-class Tensor:
+class Tensor(Value):
     """An array that records what is computed from it. Make one with `gradcli.tensor`."""
 
-    __slots__ = ("_data", "_kind", "_entry", "_serial", "_requires", "_keeps_grad", "_grad", "__weakref__")
-    _data: Any  # shared with other tensors and the tape, so never written to
-    _kind: Kind
+    __slots__ = ("_entry", "_keeps_grad", "_grad", "__weakref__")
     _entry: Entry | None
-    _serial: int
-    _requires: bool
     _keeps_grad: bool
     _grad: Tensor | None
 
     def __new__(cls, data: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
         return tensor(data, dtype, requires_grad)
-
-    @property
-    def shape(self) -> Shape:
-        return self._kind.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._kind.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self._kind.shape)
-
-    @property
-    def size(self) -> int:
-        return prod(self._kind.shape)
 
     @property
     def is_sparse(self) -> bool:
@@ -159,33 +142,6 @@ class Tensor:
         """The same values, as a constant to every derivative."""
         return call_on("detach", FUNCTIONS["stop_gradient"], self)
 
-    def _read(self) -> Any:
-        """The value, for Python code. A graph being traced then holds only while the value stays."""
-        data = self._data
-        if trace := current_mode().trace:
-            trace.reads.append((self, data))
-        return data
-
-    def numpy(self) -> np.ndarray:
-        """The values, as a new array."""
-        return np.array(self._read(), order="C")
-
-    def tolist(self) -> Any:
-        return self._read().tolist()
-
-    def item(self) -> Any:
-        """The only element, as a Python number."""
-        if self.size != 1:
-            raise UsageError(f"a tensor of shape {self.shape} is not one number", hint="use any, all, sum or an index")
-        return self._read().item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self._requires and current_mode().recording:
-            refuse_in_trace("a tensor's conversion to NumPy", "use gradcli's functions; .numpy() drops the gradient")
-        if copy is False:
-            raise UsageError("a tensor does not share its memory")
-        return np.asarray(self.numpy(), dtype)
-
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **keywords: Any) -> Any:
         from gradcli.api.library import numpy_ufunc
 
@@ -196,44 +152,16 @@ class Tensor:
 
         return numpy_function(function, args, keywords)
 
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.shape:
-            raise TypeError(f"a tensor of {self.dtype}{self.shape} is not an integer")
-        return int(self)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a scalar tensor has no length")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Tensor:
+        if type(key) is int and self.shape and _LONG_AXIS < len(self) > abs(key) and current_mode().trace is None:
+            key = as_tensor(np.int64(key), "an index")  # so that a loop over the rows does not trace each
         return call("indexing", index, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise UsageError("a tensor's elements cannot be assigned to", hint="write x = x.at[key].set(value)")
-
-    def __repr__(self) -> str:
-        details = [f"dtype={self.dtype}"] * (self.dtype != np.float64) + ["requires_grad=True"] * self._requires
-        values = np.array2string(np.asarray(self._data), separator=", ", prefix="tensor(")
-        return f"tensor({', '.join([values, *details])})"
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._entry and self._requires:
@@ -328,10 +256,10 @@ def tensor(data: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     made = as_tensor(data, "the data of a tensor")
     if dtype is None and requires_grad and made.dtype.kind in "iu":
         dtype = "float64"
-    if dtype is not None or made._kind.weak:
-        made = call("tensor", FUNCTIONS["array"], made, dtype)
-    if made is data or made._requires:
-        made = made.detach()
+    computed = made is data or made._entry is not None
+    with in_mode(False, current_mode().trace if computed else None):
+        if computed or dtype is not None or made._kind.weak:
+            made = call("tensor", FUNCTIONS["array"], made, dtype)
     made.requires_grad = requires_grad
     return made
 
@@ -369,7 +297,7 @@ def apply(op: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
     return record(op, inputs, arrays, results)
 
 
-def described(leaves: Sequence[Any], tensors: list[Tensor], what: str) -> tuple[Kind | Plain, ...]:
+def _described(leaves: Sequence[Any], tensors: list[Tensor], what: str) -> tuple[Kind | Plain, ...]:
     """A signature for a library function's arguments. The arrays among them are added to `tensors`."""
     signature: list[Kind | Plain] = []
     for leaf in leaves:
@@ -385,50 +313,68 @@ def described(leaves: Sequence[Any], tensors: list[Tensor], what: str) -> tuple[
     return tuple(signature)
 
 
-_quick: dict[Any, Operation] = {}
-
-
-def call(name: str, build: Build, /, *args: Any, **keywords: Any) -> Any:
-    """A function of nodes, applied to tensors and plain values."""
+def _traced_call(name: str, build: Build, args: Any, keywords: Any, key: Any) -> Any:
+    """A call by its full signature. A `key` will find its operation again, if that holds for any values."""
     outline, leaves = flatten((args, keywords))
     inputs: list[Tensor] = []
-    signature = described(leaves, inputs, name)
+    signature = _described(leaves, inputs, name)
     found, lasting = traced(name, build, outline, signature, list(map(known_data, inputs)))
-    op = found.op
-    simple = lasting and found.outline is None and op.kinds and not keywords
-    if simple and len(inputs) == len(args) and all(isinstance(arg, Tensor) for arg in args):
+    if key and lasting and found.outline is None and found.op.kinds:
         if len(_quick) >= KEPT_CALLS:
             _quick.clear()
-        _quick[build, *signature] = op
-    return found.arranged(apply(op, inputs))
+        _quick[key] = found.op
+    return found.arranged(apply(found.op, inputs))
 
 
-def call_on(name: str, build: Build, a: Tensor, b: Tensor | None = None) -> Any:
-    """`call` for one or two tensors. Most operations come this way, so it repeats `apply` without its loops."""
-    inputs = (a,) if b is None else (a, b)
-    op = _quick.get((build, a._kind) if b is None else (build, a._kind, b._kind))
+def _quickly(key: Any, inputs: tuple[Tensor, ...]) -> Tensor | None:
+    """`apply` for one or two tensors, without its loops, since most operations come this way. None if it cannot."""
+    op = _quick.get(key)
     recording, trace = current_mode()
     if op is None or trace:
-        return call(name, build, *inputs)
-    arrays = [a._data] if b is None else [a._data, b._data]
+        return None
+    if len(inputs) == 1:
+        (a,) = inputs
+        arrays, needs = [a._data], (a._requires and op.flows[0],)
+    else:
+        (a, b), flows = inputs, op.flows
+        arrays, needs = [a._data, b._data], (a._requires and flows[0], b._requires and flows[1])  # type: ignore[assignment]
     try:
-        result = watchful().run(op.kernel, *arrays)
+        result = watchful().run(op.kernel, arrays)
     except FloatingPointError:
-        return call(name, build, *inputs)
-    flows = op.flows
-    needs = (a._requires and flows[0],) if b is None else (a._requires and flows[0], b._requires and flows[1])
+        return None
     if recording and True in needs:
         arrays.append(result)
         return make(result, op.kinds[0], Entry(op, inputs, arrays, needs), True)
     return make(result, op.kinds[0])
 
 
+def call(name: str, build: Build, /, *args: Any, **keywords: Any) -> Any:
+    """A function of nodes, applied to tensors and plain values."""
+    key = None
+    if args and type(first := args[0]) is Tensor:
+        inputs = args[:2] if len(args) > 1 and type(args[1]) is Tensor else args[:1]
+        rest = (args[len(inputs) :], *keywords, *keywords.values())
+        if (spelled := spelling(rest)) is not None:
+            key = (build, first._kind, inputs[-1]._kind, len(inputs), len(keywords), spelled)
+            if (result := _quickly(key, inputs)) is not None:
+                return result
+    return _traced_call(name, build, args, keywords, key)
+
+
+def call_on(name: str, build: Build, *inputs: Tensor) -> Any:
+    """`call` for one or two tensors and nothing else."""
+    key = (build, inputs[0]._kind, inputs[1]._kind) if len(inputs) == 2 else (build, inputs[0]._kind)
+    result = _quickly(key, inputs)
+    return _traced_call(name, build, inputs, {}, key) if result is None else result
+
+
 def eager(name: str, build: Build) -> Build:
     """A function of nodes as a function of tensors."""
 
     def function(*args: Any, **keywords: Any) -> Any:
-        if not keywords and 0 < len(args) < 3 and type(args[0]) is Tensor is type(args[-1]):
-            return call_on(name, build, *args)
+        if len(args) == 1 and type(args[0]) is Tensor and not keywords:
+            result = _quickly((build, args[0]._kind), args)
+            return call_on(name, build, *args) if result is None else result
         return call(name, build, *args, **keywords)
 
     function.__name__ = function.__qualname__ = name

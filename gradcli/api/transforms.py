@@ -47,6 +47,14 @@ def at_point(name: str, f: Any, xs: Any) -> tuple[Captured, list[Tensor], Any]:
     return captured, variables, outline
 
 
+def as_derivatives(results: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """A derivative can be differentiated again even if it is constant, as the Hessian of a quadratic is."""
+    if current_mode().recording and any(x._requires for x in inputs):
+        for y in results:
+            y._requires = y.dtype.kind in "fc"
+    return results
+
+
 def _seeds(v: Any, count: int, what: str) -> list[Tensor | None]:
     if v is None:
         return [None] * count
@@ -69,8 +77,9 @@ def _with_product(name: str, f: Any, xs: Any, v: Any) -> tuple[Any, Any]:
         return function.outputs + (function.vjp(nodes) if name == "vjp" else function.jvp(nodes))
 
     key = (name, len(variables), *[seed is None for seed in seeds])
-    results = apply(op.derived(key, [seed._kind for seed in given], build), variables + captured.closure + given)
-    values, products = results[: len(op.outputs)], results[len(op.outputs) :]
+    inputs = variables + captured.closure + given
+    results = apply(op.derived(key, [seed._kind for seed in given], build), inputs)
+    values, products = results[: len(op.outputs)], as_derivatives(results[len(op.outputs) :], inputs)
     arrange = captured.traced.arranged
     return arrange(values), unflatten(outline, products) if name == "vjp" else arrange(products)
 

@@ -49,7 +49,8 @@ class Lbfgs(Search):
         self.warnings = [warning for warning in found if self.failure or warning.code != "kink"]
 
     def _sample(self, x: np.ndarray) -> Sample:
-        value, *gradients = self.objective(self.packing.point(x))[0]
+        point = self.packing.point(x)
+        value, *gradients = self.objective.trial(point) if self.best else self.objective(point)[0]
         return Sample(x.copy(), float(value), self.packing.vector(gradients))
 
     def _slope(self, x: np.ndarray) -> tuple[float, np.ndarray]:

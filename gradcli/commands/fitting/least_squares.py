@@ -62,7 +62,8 @@ class LeastSquares(Search):
         self.warnings = self.residuals(self.best[1], explain=True)[1] or self.jacobian(self.best[1], explain=True)[1]
 
     def _at(self, objective: Objective, x: np.ndarray) -> np.ndarray:
-        return np.array(to_host(objective(self.packing.point(x))[0][0]))
+        run = objective.trial if self.best else lambda point: objective(point)[0]
+        return np.array(to_host(run(self.packing.point(x))[0]))
 
     def _slope(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         residuals = self._at(self.residuals, x)
@@ -116,7 +117,11 @@ class LeastSquares(Search):
 
     def _descend(self, start: np.ndarray, rescaled: bool) -> None:
         """SciPy sizes its first step by the starting point. `rescaled` sizes it by the Jacobian instead."""
-        origin = start * rescaled
+        origin, scales = start * rescaled, np.ones_like(start)
+        if rescaled:
+            scales = np.linalg.norm(self._at(self.residuals, start)) / _column_scales(self._at(self.jacobian, start))
+            if not (np.isfinite(scales) & (scales > 0)).all():
+                return
         accepted: list[float] = []
         latest = np.empty(0)
 
@@ -146,7 +151,7 @@ class LeastSquares(Search):
             ftol=tolerance,
             xtol=tolerance,
             gtol=None,
-            x_scale="jac" if rescaled else 1.0,
+            x_scale=scales,
             max_nfev=10 * self.limit + 100,
         )
 

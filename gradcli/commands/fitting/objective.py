@@ -10,7 +10,7 @@ import numpy as np
 
 from gradcli.commands.job import Job
 from gradcli.derive.products import Differentiable
-from gradcli.errors import Notice
+from gradcli.errors import ComputeError, Notice
 from gradcli.graph.node import Node
 from gradcli.ops.shapes import reshape
 from gradcli.progress import Report
@@ -70,6 +70,13 @@ class Objective:
             self.settings = self.settings._replace(repeats=1)  # the next point may need yet another graph
             self.executable = self._compiled(Job(job.request, job.source, job.given | moved, {}, job.seed))
         return self.executable(arrays, explain)
+
+    def trial(self, point: Point) -> list[Any]:
+        """The results at a point that a solver tries. A singular matrix there is NaN, from which it backs away."""
+        try:
+            return self(point)[0]
+        except ComputeError:
+            return [np.full(y.shape, np.nan, y.dtype) for y in self.executable.outputs.values()]
 
 
 class Packing:

@@ -43,7 +43,12 @@ def is_enclosed(slope: Slope, x: np.ndarray, gradient: np.ndarray, eps: float) -
 
 
 def way_down(slope: Slope, x: np.ndarray, value: float, gradient: np.ndarray, eps: float) -> np.ndarray | None:
-    """A lower point, if `x` sits exactly on a ridge or a summit, where no gradient would ever lead away."""
+    """A lower point that a solver would miss: beside a summit or a ridge, or along a slope too gentle for its steps."""
+    if gradient.any():
+        promised, direction = eps**0.5 * abs(value), gradient / np.abs(gradient).max()
+        further = x - direction * (promised / (gradient @ direction))
+        if promised / 2 < value - slope(further)[0] < 2 * promised:
+            return further
     level = gradient == 0
     if not level.any():
         return None
