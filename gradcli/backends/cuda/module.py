@@ -1,0 +1,57 @@
+"""One translation unit, to which a program's kernels are added, and which is compiled when the first is launched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from gradcli.backends import interface
+from gradcli.backends.cache import key_of
+from gradcli.backends.cuda import device
+from gradcli.backends.cuda.printing import Printed, block
+from gradcli.backends.cuda.stages import MOST_THREADS
+from gradcli.backends.fusion.ir import BAD_INDEX
+
+ASK_HOST = BAD_INDEX  # also for the few other cases that the host must decide
+SUSPECT = 2 * BAD_INDEX  # see `watching`
+ALARM = interface.MET_NONFINITE | interface.MAY_HIDE_OVERFLOW
+
+
+@cache
+def prelude() -> str:
+    constants = {"ASK_HOST": ASK_HOST, "SUSPECT": SUSPECT, "ALARM": ALARM, "MOST_THREADS": MOST_THREADS}
+    constants |= {"MET_NONFINITE": interface.MET_NONFINITE, "NONFINITE_RESULT": interface.NONFINITE_RESULT}
+    definitions = "".join(f"#define {name} {value}\n" for name, value in constants.items())
+    return definitions + "".join((files(__package__) / name).read_text("utf-8") for name in ("real.cuh", "complex.cuh"))
+
+
+class Module:
+    """`functions` holds the text of each by its name, which is made from that text."""
+
+    def __init__(self) -> None:
+        self.functions: dict[str, str] = {}
+        self._loaded: Any = None
+        self._kernels: dict[str, Any] = {}
+
+    def _add(self, prefix: str, head: str, body: Sequence[str]) -> str:
+        name = prefix + key_of(head, body)[:20]
+        self.functions[name] = "\n".join(block(head.format(name), body)) + "\n"
+        return name
+
+    def add_stage(self, stage: Printed) -> str:
+        pointers = "".join(f", {kind} p{buffer}" for kind, buffer in zip(stage.types, stage.buffers))
+        return self._add("stage_", f"INLINE int {{}}(const u4 number{pointers})", stage.body)
+
+    def add_kernel(self, types: Sequence[str], body: Sequence[str]) -> str:
+        """A kernel of `report`, and of pointers a0, a1... No buffer that it writes may overlap another."""
+        pointers = "".join(f", {kind} __restrict__ a{place}" for place, kind in enumerate(types))
+        return self._add("kernel_", f'extern "C" __global__ void {{}}(int* report{pointers})', body)
+
+    def launch(self, name: str, blocks: int, threads: int, arrays: tuple[Any, ...]) -> None:
+        """A kernel sees only an array's address, so each must be C-contiguous."""
+        if name not in self._kernels:
+            self._loaded = self._loaded or device.load(prelude() + "".join(self.functions.values()))
+            self._kernels[name] = self._loaded.get_function(name)
+        self._kernels[name]((blocks,), (threads,), arrays)

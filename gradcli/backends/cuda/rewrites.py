@@ -1,0 +1,108 @@
+"""Rewrites into the operations and dtypes that the device does well.
+
+CuPy's own kernels flush float32's subnormals, and its solvers refuse float16. So every conversion is made by a kernel of
+ours, and CuPy gets double precision wherever the host would use it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradcli.backends.fusion.access import is_unrolled
+from gradcli.functions.elementwise import FLOOR
+from gradcli.functions.reduce import merged_last
+from gradcli.functions.running import CUMPROD
+from gradcli.functions.stacks import OnMatrices
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import PACK, items
+from gradcli.graph.walk import rebuild
+from gradcli.ops.arithmetic import absolute, equal, isnan, where
+from gradcli.ops.constants import FLOAT, INT
+from gradcli.ops.elementwise import cast
+from gradcli.ops.indexing import axis_positions
+from gradcli.ops.reductions import MAX, MIN, accumulator, reduce_keeping
+from gradcli.ops.shapes import reshape, slice_axis
+
+_NO_POSITION = 2.0**62
+
+
+def for_device(outputs: Sequence[Node]) -> list[Node]:
+    return rebuild(outputs, _rewrite)
+
+
+def _rewrite(node: Node) -> Node:
+    if not node.size or not all(arg.size for arg in node.args):
+        return node
+    rule = _in_double if isinstance(node.op, OnMatrices) else _RULES.get(node.op.name)
+    return rule(node) if rule else node
+
+
+def _with_types(node: Node, dtypes: Sequence[np.dtype]) -> Node:
+    """The node, computed with its first arguments in these dtypes."""
+    wide = node.with_args([*map(cast, node.args, dtypes), *node.args[len(dtypes) :]])
+    if wide is node or node.parts is None:
+        return cast(wide, node.dtype)
+    return PACK(*[cast(part, dtype) for part, (_, dtype) in zip(items(wide), node.parts)])
+
+
+def _in_double(node: Node) -> Node:
+    return _with_types(node, [accumulator(arg.dtype) for arg in node.args])
+
+
+def _sum(node: Node) -> Node:
+    return node if node.dtype.char in "fF" and is_unrolled(node) else _in_double(node)
+
+
+def _scatter(node: Node) -> Node:
+    """Atomic addition exists for 8-byte numbers on every device."""
+    return _with_types(node, [accumulator(node.dtype) if node.is_inexact or node.dtype.itemsize == 8 else INT])
+
+
+def _contraction(node: Node) -> Node:
+    return _with_types(node, [np.dtype(np.float32)] * 2) if node.dtype == np.float16 else node
+
+
+def _product(node: Node) -> Node:
+    """The last of the running products, which show whether the order of multiplying could matter."""
+    if not node.is_inexact:
+        return node
+    x = merged_last(cast(node.args[0], accumulator(node.dtype)), **node.params)
+    last = slice_axis(CUMPROD(x, axis=node.ndim), node.ndim, -1, None)
+    return cast(reshape(last, node.shape), node.dtype)
+
+
+def _winner(node: Node) -> Node:
+    x, axis = node.args[0], node.params["axis"]
+    best = reduce_keeping(MAX if node.op.name == "argmax" else MIN, x, (axis,))
+    return MIN(where(equal(x, best) | isnan(x), axis_positions(x.shape, axis), x.shape[axis]), axes=(axis,))
+
+
+def _argsort(node: Node) -> Node:
+    """A radix sort would order the two zeros, and NaNs by their bits."""
+    (x,) = node.args
+    if not x.is_inexact:
+        return node.with_args([x if x.dtype.itemsize == 8 else cast(x, INT)])
+    return node.with_args([where(isnan(x), np.nan, cast(x, FLOAT) + 0.0)])
+
+
+def _positions(node: Node) -> Node:
+    """An index that is no int64 becomes one out of range; the host then says what is wrong with it."""
+    if np.can_cast(node.args[0].dtype, INT):
+        return node
+    x = cast(node.args[0], FLOAT)
+    return node.with_args([cast(where(equal(x, FLOOR(x)) & (absolute(x) < _NO_POSITION), x, _NO_POSITION), INT)])
+
+
+_RULES = {
+    **dict.fromkeys(["cumsum", "cumprod", "digamma", "polygamma"], _in_double),
+    **dict.fromkeys(["contract", "live_contract"], _contraction),
+    **dict.fromkeys(["argmax", "argmin"], _winner),
+    "sum": _sum,
+    "scatter": _scatter,
+    "prod": _product,
+    "argsort": _argsort,
+    "positions": _positions,
+}
+REWRITTEN_AWAY = frozenset(["argmax", "argmin", "prod"])

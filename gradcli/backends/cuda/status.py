@@ -1,0 +1,29 @@
+"""What `gradcli info` says of this back end. It needs neither CuPy nor a device."""
+
+from __future__ import annotations
+
+import gradcli.functions  # noqa: F401  (defines the primitives)
+from gradcli.backends.cuda.library import LIBRARY, PORTABLE
+from gradcli.backends.cuda.matrices import MATRICES
+from gradcli.backends.cuda.operations import FORMS, STRUCTURAL
+from gradcli.backends.cuda.rewrites import REWRITTEN_AWAY
+from gradcli.graph.node import PRIMITIVES
+from gradcli.ops.elementwise import Elementwise
+from gradcli.ops.markers import Marker
+
+_COMPUTE_NOTHING = frozenset(["leaf", "pack", "constant", "void", "epsilon", "fused", "scan", "positions"])
+
+
+def host_primitives() -> list[str]:
+    """The primitives that always run on the host; "complex erf" for one that does so only on such numbers."""
+    elsewhere = _COMPUTE_NOTHING.union(STRUCTURAL, PORTABLE, MATRICES, REWRITTEN_AWAY)
+    found = []
+    for name, op in sorted(PRIMITIVES.items()):
+        if op.composite or isinstance(op, Marker) or name in elsewhere:
+            continue
+        kinds = {kind for kind, forms in FORMS.items() if name in forms}.union(LIBRARY.get(name, ("",))[0])
+        if not kinds:
+            found.append(name)
+        elif isinstance(op, Elementwise) and op.gives == "same" and "f" in kinds and "c" in set(op.takes) - kinds:
+            found.append(f"complex {name}")
+    return [*found, "integer contract", "integer cumprod", "integer prod"]
