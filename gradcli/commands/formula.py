@@ -16,7 +16,6 @@ from gradcli.commands.job import Job
 from gradcli.commands.request import Request
 from gradcli.errors import Error, UsageError
 from gradcli.formula import sampling
-from gradcli.formula.cleaning import cleaned
 from gradcli.formula.derivatives import jacobian
 from gradcli.formula.expression import Expr
 from gradcli.formula.interning import fresh_table
@@ -24,7 +23,7 @@ from gradcli.formula.joint import Irregular
 from gradcli.formula.restated import caveats, restated
 from gradcli.formula.sampling import Layout
 from gradcli.formula.sizes import Sizing
-from gradcli.formula.writing import expressions, in_notation
+from gradcli.formula.writing import expressions, in_notation, prepared
 from gradcli.graph.body import everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
@@ -48,7 +47,7 @@ def write_formulas(job: Job, outcome: Outcome, invented: bool) -> None:
     request = job.request
     if request.hessian and request.order > 1:
         raise UsageError("--hessian and --order cannot be used together", hint="leave out one of them")
-    with fresh_table(), limits.room_to_nest(), preferring("algebra"):
+    with limits.room_to_nest(), preferring("algebra"):
         writer = _Writer(job, request.replace(command="hessian" if request.hessian else "grad"))
         names = kept_names(result_names(writer.job), request.only)
         results, notes = writer.formulas(names)
@@ -74,7 +73,7 @@ def short_formulas(job: Job, names: Sequence[str]) -> dict[str, str]:
     highest = 1 if request.command == "jacobian" else _SHORT_ORDER
     if partial or request.order > highest or sum(1 for _ in everything_under(job.outputs)) > _SHORT_NODES:
         return {}
-    with suppress(Error), fresh_table(), limits.room_to_nest(), preferring("algebra"):
+    with suppress(Error), limits.room_to_nest(), preferring("algebra"):
         writer = _Writer(job, request)
         results = writer.formulas(list(filter(is_derivative, names))).results
         texts = {name: writer.spelled({name: result}, "text") for name, result in results.items()}
@@ -143,7 +142,7 @@ class _Writer:
             results = result_graph(job, [name for name in names if name != matrix])
             if matrix in names:
                 results[matrix] = _matrix(job)
-            return dict(zip(names, cleaned([results[name] for name in names])))
+            return dict(zip(names, prepared([results[name] for name in names], self.request.notation)))
 
     def attempts(self) -> Iterator[tuple[list[Layout], bool, str | None]]:
         """Other layouts; whether the given one must share their graph; and what to say of such a formula."""
@@ -151,13 +150,19 @@ class _Writer:
         if free:
             literals = [int(digits) for digits in re.findall(r"\b[0-9]{1,3}\b", self.source.tree.text)]
             unlike, alike = sampling.unlike(self.given, free, max([8, *literals])), sampling.alike(self.given, free)
-            like = "the formulas depend on how the sizes compare or divide, so they hold for sizes like those given"
-            yield from [(unlike, True, None), (unlike, False, None), (alike, True, like), (alike, False, like)]
+            like = "the formulas hold for the sizes given, but depend on how those compare or divide"
+            whole = (
+                None if all(any_size for _, any_size in free) else "the formulas hold for multiples of the sizes given"
+            )
+            yield from [(unlike, True, whole), (unlike, False, whole), (alike, True, like), (alike, False, like)]
         yield [], True, "the formulas hold only for the sizes given" if free else None
 
     def formulas(self, names: Sequence[str]) -> _Formulas:
         own = self.graph(self.job, names)
+        if self.request.notation == "numpy":
+            _require_scipy_has(list(own.values()))
         first_order = self.request.order == 1 and self.request.command in ("grad", "vjp", "jvp")
+        shapes = {name: self.inputs[name].array.shape for name in [*self.job.wrt, *self.inputs]}
         graphs: dict[int, list[dict[str, Node]]] = {}
         for layouts, with_given, note in self.attempts():
             try:
@@ -166,7 +171,7 @@ class _Writer:
             except Error:
                 continue
             with suppress(Irregular), fresh_table():
-                sizing = Sizing(layouts + [self.given] * with_given)
+                sizing = Sizing(shapes, layouts + [self.given] * with_given)
                 results = expressions(graphs[id(layouts)] + [own] * with_given, sizing, first_order)
                 if with_given or self.agrees(results, own):
                     return _Formulas(results, [*filter(None, [note]), *self.notes(sizing)])
@@ -192,6 +197,12 @@ class _Writer:
             found = Plan(list(job.leaves.values()), source_of(self.spelled(results, "text")).lower(job.cases))
             return all(map(_close, found(job.arrays), expected(job.arrays)))
         return False
+
+
+def _require_scipy_has(outputs: list[Node]) -> None:
+    for node in everything_under(outputs):
+        if node.op.name == "polygamma" and node.is_complex:
+            raise UsageError("SciPy has no polygamma of complex numbers, which this needs", node.span, "use --as text")
 
 
 def _close(found: np.ndarray, expected: np.ndarray) -> bool:

@@ -106,14 +106,21 @@ def lone_factor(terms: Sum) -> tuple[Atom, Labels] | None:
 
 
 def constant(value: Rational) -> Sum:
-    return {(): value} if value else {}
+    return {(): _plainest(value)} if value else {}
+
+
+def _plainest(value: Rational) -> Rational:
+    """Integers are many times quicker than fractions."""
+    return value.numerator if value.denominator == 1 else value
 
 
 def number_in(terms: Sum) -> Rational | None:
     return terms.get((), 0) if len(terms) == (() in terms) else None
 
 
-def written(detail: tuple[Any, ...], write: Callable[..., Expr], operands: Sequence[Operand], shape: Sizes, **flags: Any) -> Sum:  # fmt: skip
+def written(
+    detail: tuple[Any, ...], write: Callable[..., Expr], operands: Sequence[Operand], shape: Sizes, **flags: Any
+) -> Sum:
     detail = (*detail, *(operand[1:] for operand in operands))
     parts = [operand.terms for operand in operands]
     return single(atom_of("written", detail, parts, shape, write=write, operands=operands, **flags))
@@ -131,6 +138,10 @@ def delta(first: int, second: int, size: Size) -> Sum:
 
 def has_delta(factors: Product) -> bool:
     return any(atom.kind == "delta" for atom, _, _ in factors)
+
+
+def has_mask(factors: Product) -> bool:
+    return any(atom.is_mask for atom, _, _ in factors)
 
 
 def sizes_in(*sums: Iterable[Product]) -> dict[int, Size]:
@@ -151,6 +162,9 @@ def is_complex(terms: Iterable[Product]) -> bool:
 def total(sums: Iterable[Sum]) -> Sum:
     result: Sum = {}
     for terms in sums:
+        if not result:
+            result = dict(terms)
+            continue
         for factors, coefficient in terms.items():
             if value := result.get(factors, 0) + coefficient:
                 result[factors] = value
@@ -168,7 +182,7 @@ def minus(a: Sum, b: Sum) -> Sum:
 
 
 def scaled(terms: Sum, by: Rational) -> Sum:
-    return {factors: coefficient * by for factors, coefficient in terms.items()} if by else {}
+    return {factors: _plainest(coefficient * by) for factors, coefficient in terms.items()} if by else {}
 
 
 def times(a: Sum, *others: Sum) -> Sum:
@@ -197,7 +211,7 @@ def term(factors: Sequence[Factor], coefficient: Rational = 1) -> Sum:
             coefficient, power = -coefficient if power % 4 >= 2 else coefficient, power % 2
         if power:
             kept.append((atom, labels, power))
-    return times({tuple(sorted(kept)): coefficient}, *opened)
+    return times({tuple(sorted(kept)): _plainest(coefficient)}, *opened)
 
 
 def _along_diagonals(factors: Sequence[Factor]) -> list[Factor]:
@@ -252,7 +266,10 @@ def grouped(terms: Sum) -> Sum:
     [part], labels, shape = _closed([terms])
     lead = Fraction(part[min(part)])
     key = ("multiples of", frozenset(scaled(part, 1 / lead).items()))
-    atom, first_lead = table().setdefault(key, (atom_of("group", None, [part], shape), lead))
+    if key not in table():
+        symmetric = len(shape) == 2 and relabelled(part, (1, 0)) == part
+        table()[key] = atom_of("group", None, [part], shape, symmetric=symmetric), lead
+    atom, first_lead = table()[key]
     return scaled(single(atom, labels), lead / first_lead)
 
 
@@ -266,7 +283,7 @@ def raised(terms: Sum, exponent: Rational) -> Sum:
     [(factors, coefficient)] = grouped(terms).items()
     ratio = Fraction(coefficient)
     bits = (abs(ratio.numerator) * ratio.denominator - 1).bit_length() * abs(exponent)
-    if any(atom.is_mask or atom.kind == "delta" for atom, _, _ in factors) or bits > _LARGEST_FOLDED_BITS:
+    if has_mask(factors) or has_delta(factors) or bits > _LARGEST_FOLDED_BITS:
         [factors] = enclosed(terms)
     elif exponent % 1 == 0:
         return term([(atom, labels, power * exponent) for atom, labels, power in factors], ratio ** int(exponent))

@@ -1,21 +1,24 @@
-"""Rearranging, indexing and reducing, in index notation."""
+"""Reshaping, slicing and joining, in index notation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from gradcli.formula import expression as write
 from gradcli.formula.algebra import (
     ONE,
+    Atom,
+    Labels,
     Operand,
+    Product,
     Size,
     Sizes,
     Sum,
-    applied,
-    delta,
-    inside,
     lone_factor,
+    plus,
     relabelled,
+    scaled,
     sizes_in,
     times,
     total,
@@ -25,24 +28,31 @@ from gradcli.formula.expression import Expr
 from gradcli.formula.joint import Joint, agreed
 from gradcli.formula.kronecker import as_matrix
 from gradcli.formula.picking import aligned, squeezed, unit_axes
-from gradcli.formula.pointwise import one_hot
 from gradcli.formula.sizes import is_unit
-from gradcli.formula.summation import ready_to_sum, summed
+from gradcli.formula.summation import ready_to_sum
 from gradcli.formula.translate import Translator, rule
 
 
 def linear(
-    terms: Sum, shape: Sizes, axes: Sequence[int], apply: Callable[[Operand, list[int]], Sum], whole: bool = True
+    terms: Sum,
+    shape: Sizes,
+    axes: Sequence[int],
+    apply: Callable[[Operand, list[int]], Sum],
+    kind: Literal["mixing", "picking", "placing"] = "mixing",
 ) -> Sum:
     """A linear operation along `axes`, applied only to the factors that vary along them.
 
-    `apply` gets those as an operand, and the label of each of its axes. Unless `whole`, it lacks the constant ones.
+    `apply` gets those as an operand, and the label of each of its axes. When "picking", the operand lacks the axes
+    along which it is constant. When "placing", it has the other arrays too, which reads better.
     """
+
+    def moves(atom: Atom, labels: Labels) -> bool:
+        return any(label in axes for label in labels) or (kind == "placing" and bool(labels) and atom.kind != "delta")
 
     def parts() -> Iterator[Sum]:
         for factors, coefficient in ready_to_sum(terms).items():
-            moved = tuple(factor for factor in factors if any(label in axes for label in factor[1]))
-            labels = sorted({*sizes_in([moved]), *(axes if whole else ())})
+            moved = tuple(factor for factor in factors if moves(*factor[:2]))
+            labels = sorted({*sizes_in([moved]), *(() if kind == "picking" else axes)})
             inner = relabelled({moved: 1}, {label: place for place, label in enumerate(labels)})
             outside = {tuple(factor for factor in factors if factor not in moved): coefficient}
             yield times(outside, apply(Operand(inner, tuple(shape[label] for label in labels)), labels))
@@ -123,6 +133,11 @@ def _keys(t: Translator, joint: Joint, whole: Sizes) -> dict[int, Expr]:
 def _slice(t: Translator, joint: Joint) -> Sum:
     [arg] = joint.args
     keys = _keys(t, joint, arg.shape)
+    if (lone := lone_factor(t[arg])) and lone[0].name == "iota" and len(arg.shape) == 1:
+        picks = [picks for [picks] in joint.each("ranges")]
+        start = t.sizing.number(tuple(part.start for part in picks))
+        steps = {} if is_unit(joint.shape[0]) else t.counter(joint.shape[0])
+        return plus(scaled(steps, agreed(part.step for part in picks) if steps else 0), start)
 
     def sliced(operand: Operand, labels: list[int]) -> Sum:
         if not labels:
@@ -130,18 +145,25 @@ def _slice(t: Translator, joint: Joint) -> Sum:
         key = tuple(keys.get(label, write.span()) for label in labels)
         kept = [label for label, part in zip(labels, key) if part.kind == "slice"]
         shape = tuple(joint.shape[label] for label in kept)
-        return relabelled(written(("slice", tuple(write.key_of(key))), lambda x: write.index(x, *key), [operand], shape), kept)
+        return relabelled(
+            written(("slice", tuple(write.key_of(key))), lambda x: write.index(x, *key), [operand], shape), kept
+        )
 
-    return linear(t[arg], arg.shape, list(keys), sliced, whole=False)
+    return linear(t[arg], arg.shape, list(keys), sliced, "picking")
 
 
-def _placed(t: Translator, key: Sequence[Expr | None], operands: list[Operand], shape: Sizes) -> Sum:
+def as_key(index: Expr) -> Expr:
+    """`x[arange(n)[mask]]` is `x[mask]`."""
+    return index.args[1] if index.kind == "index" and index.value == "true positions" else index
+
+
+def placed_at(t: Translator, key: Sequence[Expr | None], operands: list[Operand], shape: Sizes) -> Sum:
     """Zeros, with the first operand added at a key. The other operands stand where the key has None."""
 
     def spelled(added: Expr, *indices: Expr) -> Expr:
         remaining = iter(indices)
         zeros = write.call("zeros", t.renderer.shape(shape))
-        return write.add_at(zeros, [part or _as_key(next(remaining)) for part in key], added)
+        return write.add_at(zeros, [part or as_key(next(remaining)) for part in key], added)
 
     return written(("placed", tuple(key)), spelled, operands, shape, maybe_integer=False)
 
@@ -149,6 +171,8 @@ def _placed(t: Translator, key: Sequence[Expr | None], operands: list[Operand], 
 @rule("embed")
 def _embed(t: Translator, joint: Joint) -> Sum:
     [arg] = joint.args
+    if arg.shape == joint.shape:  # a reversal, which is its own transpose
+        return _slice(t, joint)
     keys = _keys(t, joint, joint.shape)
 
     def placed(operand: Operand, labels: list[int]) -> Sum:
@@ -157,9 +181,47 @@ def _embed(t: Translator, joint: Joint) -> Sum:
         added = squeezed(operand.terms, set(range(len(key))) - set(kept))
         added = relabelled(added, {old: new for new, old in enumerate(kept)})
         operand = Operand(added, tuple(operand.shape[place] for place in kept), "broadcast")
-        return relabelled(_placed(t, key, [operand], tuple(joint.shape[label] for label in labels)), labels)
+        return relabelled(placed_at(t, key, [operand], tuple(joint.shape[label] for label in labels)), labels)
 
-    return linear(t[arg], arg.shape, list(keys), placed)
+    terms, bands = dict(t[arg]), []
+    for factors in t[arg] if len(joint.shape) == 2 and len(keys) == 1 else ():
+        if band := _band(t, factors, *next(iter(keys.items())), joint.shape):
+            bands.append(scaled(band, terms.pop(factors)))
+    return total([*bands, linear(terms, arg.shape, list(keys), placed, "placing")])
+
+
+def _band(t: Translator, factors: Product, axis: int, key: Expr, shape: Sizes) -> Sum | None:
+    """A slice of the identity times a vector, placed at `key`: a stretch of one diagonal, or one element."""
+    for band in factors:
+        atom, labels, power = band
+        if (
+            atom.name != "slice"
+            or power != 1
+            or not ((whole := lone_factor(atom.parts[0])) and whole[0].kind == "delta")
+        ):
+            continue
+        parts = [*atom.detail[1], write.span()][:2]
+        others = tuple(factor for factor in factors if factor is not band)
+        if parts.count(write.span()) != 1 or 1 - axis in sizes_in([others]):
+            return None
+        cut = 1 - parts.index(write.span())
+        if key.kind != "slice" and parts[cut].kind != "slice" and labels == (1 - axis,) and not sizes_in([others]):
+            element = placed_at(t, [key, parts[cut]][:: 1 - 2 * axis], [Operand(ONE, (), "broadcast")], shape)
+            return times({others: 1}, element)
+        if key.kind == "slice" and len(labels) == 2 and labels[cut] == axis != labels[1 - cut]:
+            length = (atom.shape[cut],)
+            picks = [key, parts[cut]][:: 1 - 2 * axis]
+            positions = [Operand(_positions(t, size, pick, length), length) for size, pick in zip(shape, picks)]
+            return placed_at(
+                t, [None, None], [Operand(relabelled({others: 1}, {axis: 0}), length, "broadcast"), *positions], shape
+            )
+    return None
+
+
+def _positions(t: Translator, size: Size, key: Expr, shape: Sizes) -> Sum:
+    return written(
+        ("slice", (key,)), lambda counter: write.index(counter, key), [Operand(t.counter(size), (size,))], shape
+    )
 
 
 @rule("concatenate")
@@ -183,126 +245,3 @@ def _concatenate(t: Translator, joint: Joint) -> Sum:
         return write.call("stack" if stacked else "concatenate", list(items), **({"axis": place} if place else {}))
 
     return relabelled(written(("joined", place), spelled, operands, tuple(joint.shape[k] for k in kept)), kept)
-
-
-def _indices(t: Translator, indices: Sequence[Joint], shape: Sizes) -> list[Sum]:
-    """Index arrays in the labels of the shape that they broadcast to. NumPy needs no help with negative ones."""
-    found = []
-    for index in indices:
-        terms = aligned(t.settled(index), index.shape, shape)
-        if (lone := lone_factor(terms)) and lone[0].name == "position":
-            terms = applied("whole", inside(*lone))
-        found.append(terms)
-    return found
-
-
-def _counted_label(index: Sum, size: Size) -> int | None:
-    """The label along which an index runs through a whole axis of this size."""
-    lone = lone_factor(index)
-    return lone[1][0] if lone and lone[0].name == "iota" and lone[0].shape == (size,) else None
-
-
-@rule("gather")
-def _gather(t: Translator, joint: Joint) -> Sum:
-    source, *others = joint.args
-    count = len(others)
-    rank = len(joint.shape) - len(source.shape) + count
-    indices = _indices(t, others, joint.shape[:rank])
-    # The indexed axes get labels past the result's, and keep them unless their index only counts.
-    past = len(joint.shape)
-    counted = [_counted_label(index, size) for index, size in zip(indices, source.shape)]
-    if None not in counted:
-        return relabelled(t[source], [*counted, *range(rank, past)])  # type: ignore[list-item]
-    terms = relabelled(t[source], [*range(past, past + count), *range(rank, past)])
-
-    def picked(operand: Operand, labels: list[int]) -> Sum:
-        used = [indices[label - past] for label in labels if label >= past]
-        if not used:
-            return ONE
-        rest, varying = labels[: -len(used)], sorted(sizes_in(*used))
-        shape = tuple(joint.shape[label] for label in varying)
-        operands = [Operand(relabelled(i, {old: new for new, old in enumerate(varying)}), shape, "broadcast") for i in used]  # fmt: skip
-        # One indexed axis stays where its array has it, as in A[:, i].
-        lone = lone_factor(operand.terms)
-        skipped = lone[1].index(len(rest)) if lone and len(used) == 1 and len(lone[1]) == len(labels) else 0
-        order = [*range(skipped), *range(len(rest), len(labels)), *range(skipped, len(rest))]
-        array = Operand(relabelled(operand.terms, {old: new for new, old in enumerate(order)}), tuple(operand.shape[k] for k in order))  # fmt: skip
-        result = [*rest[:skipped], *varying, *rest[skipped:]]
-
-        def spelled(x: Expr, *keys: Expr) -> Expr:
-            return write.index(x, *[write.span()] * skipped, *map(_as_key, keys))
-
-        sizes = tuple(joint.shape[label] for label in result)
-        return relabelled(written(("gather", skipped), spelled, [array, *operands], sizes), result)
-
-    return linear(terms, joint.shape + source.shape[:count], range(past, past + count), picked, whole=False)
-
-
-def _as_key(index: Expr) -> Expr:
-    """`x[arange(n)[mask]]` is `x[mask]`."""
-    return index.args[1] if index.kind == "index" and index.value == "true positions" else index
-
-
-@rule("scatter")
-def _scatter(t: Translator, joint: Joint) -> Sum:
-    updates, *others = joint.args
-    count, past = len(others), len(joint.shape)
-    rank = len(updates.shape) - past + count
-    front = updates.shape[:rank]
-    indices = _indices(t, others, front)
-    terms = relabelled(t[updates], [*range(past, past + rank), *range(count, past)])
-    counted = [_counted_label(index, size) for index, size in zip(indices, joint.shape)]
-    if {*counted, *unit_axes(front)} >= set(range(rank)):  # no two updates meet, so it is a product
-        selectors = [
-            _selector(t, relabelled(index, range(past, past + rank)), axis, joint.shape[axis])
-            for axis, index in enumerate(indices)
-        ]
-        if all(selectors):
-            terms = squeezed(times(terms, *filter(None, selectors)), {past + axis for axis in unit_axes(front)})
-            return summed(terms, dict(enumerate(front, past)), t.sizing.number)
-
-    def placed(operand: Operand, labels: list[int]) -> Sum:
-        rest = labels[: len(labels) - rank]
-        order = [*range(len(rest), len(labels)), *range(len(rest))]
-        added = relabelled(operand.terms, {old: new for new, old in enumerate(order)})
-        # An index must have the updates' whole shape if no other does.
-        form = "broadcast" if len(sizes_in(*indices)) == rank else "full"
-        operands = [Operand(added, tuple(operand.shape[k] for k in order), "broadcast")]
-        operands += [Operand(index, front, form) for index in indices]
-        result = [*range(count), *rest]
-        return relabelled(_placed(t, [None] * count, operands, tuple(joint.shape[k] for k in result)), result)
-
-    return linear(terms, joint.shape + front, range(past, past + rank), placed)
-
-
-def _selector(t: Translator, index: Sum, label: int, size: Size) -> Sum | None:
-    """1 where the index names the position along `label`."""
-    if (counted := _counted_label(index, size)) is not None:
-        return delta(counted, label, size)
-    return one_hot(t, index, relabelled(t.counter(size), [label]))
-
-
-@rule("nonzero")
-def _nonzero(t: Translator, joint: Joint) -> Sum:
-    [arg] = joint.args
-    holds, rank = t.operand(arg, "condition"), len(arg.shape)
-    t.sizing.count(joint.shape[1], t.called(joint, "sum", holds, shape=()))
-
-    def spelled(mask: Expr) -> Expr:
-        if rank == 1:
-            return write.make("index", "true positions", t.renderer.full(t.counter(arg.shape[0]), arg.shape), mask)
-        places = [t.renderer.full(relabelled(t.counter(size), [k]), arg.shape) for k, size in enumerate(arg.shape)]
-        return write.call("array", [write.index(along, mask) for along in places])
-
-    found = written(("nonzero",), spelled, [holds], joint.shape[rank == 1 :], maybe_integer=True)
-    return relabelled(found, [1]) if rank == 1 else found
-
-
-@rule("last_writer")
-def _last_writer(t: Translator, joint: Joint) -> Sum:
-    [arg] = joint.args
-    last = len(arg.shape) - 1
-    places = relabelled(t.settled(arg), [*range(last), last + 1])
-    hits = applied("==", places, relabelled(t.counter(joint.shape[-1]), [last]), is_mask=True)
-    writers = applied("where", hits, relabelled(t.counter(arg.shape[-1]), [last + 1]), {(): -1})
-    return t.called(joint, "max", Operand(writers, (*joint.shape, arg.shape[-1])), axis=-1)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from gradcli.derive.scan import SCAN, with_body
 from gradcli.formula.translate import RULES
 from gradcli.functions.determinants import DET
 from gradcli.functions.exponential import EXPM
-from gradcli.functions.registry import FUNCTIONS
 from gradcli.functions.stacks import per_matrix, transposed
 from gradcli.functions.systems import INVERSE
 from gradcli.graph.node import Node
@@ -19,9 +19,13 @@ from gradcli.ops.shapes import broadcast, concatenate, slice_axis, voids_like
 from gradcli.simplify.loops import prune_loops
 
 
-def cleaned(outputs: Sequence[Node]) -> list[Node]:
-    # Guards first: a comparison that the user wrote is told from a rule's by the kink marker around it.
-    return prune_loops(rewritten(rewritten(outputs, _unguarded), _plain))
+def cleaned(outputs: Sequence[Node], can_call: Callable[[str], bool]) -> list[Node]:
+    """`can_call` tells the functions that the notation has."""
+    # Markers go last: a comparison that the user wrote is told from a rule's by the kink marker around it.
+    unguarded = rewritten(outputs, _unguarded)
+    while (defined := rewritten(unguarded, partial(_defined, can_call))) != unguarded:
+        unguarded = rewritten(defined, _unguarded)
+    return prune_loops(rewritten(unguarded, _unmarked))
 
 
 def rewritten(outputs: Sequence[Node], rewrite: Callable[[Node], Node]) -> list[Node]:
@@ -51,16 +55,18 @@ def _unguarded(node: Node) -> Node:
     return node
 
 
-def _plain(node: Node) -> Node:
-    """Without a marker, and as its definition if it is a step that the language has no word for."""
+def _unmarked(node: Node) -> Node:
+    return node.args[0] if isinstance(node.op, Marker) or node.op is REQUIRE else node
+
+
+def _defined(can_call: Callable[[str], bool], node: Node) -> Node:
+    """A step that the notation has no word for, as its definition."""
     name = node.op.name
-    if isinstance(node.op, Marker) or node.op is REQUIRE:
-        return node.args[0]
     if name == "cofactors":
         return per_matrix(DET(*node.args)) * transposed(INVERSE(*node.args, strict=True))
     if name == "expm_derivative":
         return _exponential_corner(*node.args)
-    if node.op.composite and name not in RULES and name not in FUNCTIONS:
+    if node.op.composite and name not in RULES and (node.params or not can_call(name)):
         return node.op.expand(node)
     return node
 

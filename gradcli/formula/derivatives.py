@@ -10,6 +10,7 @@ from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
+from gradcli.graph.walk import keeping_origin
 from gradcli.ops.arithmetic import equal
 from gradcli.ops.constants import void
 from gradcli.ops.elementwise import cast
@@ -36,4 +37,6 @@ def _block(y: Node, x: Node) -> Node:
 
 def jacobian(outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
     """Outputs flattened and joined, by variables flattened and joined."""
-    return concatenate([concatenate([_block(y, x) for x in variables], 1) for y in outputs], 0)
+    with keeping_origin() as space:
+        space.derived = True  # so that its sums are not taken for the program's own
+        return concatenate([concatenate([_block(y, x) for x in variables], 1) for y in outputs], 0)

@@ -16,7 +16,9 @@ from gradcli.formula.algebra import (
     applied,
     grouped,
     has_delta,
+    has_mask,
     inside,
+    minus,
     scaled,
     term,
     times,
@@ -25,6 +27,7 @@ from gradcli.formula.algebra import (
 )
 
 _MOST_PRODUCTS = 3000  # in multiplying out one sum
+_LONGEST_DIVIDEND = 60
 _ROUNDS = 4  # of opening brackets
 _BIAS_TO_BRACKETS = 1.25  # they show where a formula came from, so opening them must gain more than a little
 _LARGEST_CONTENT = 12  # a larger denominator is a decimal's, as in 0.3*x + 0.25
@@ -44,15 +47,15 @@ def as_one_term(terms: Sum) -> Sum:
     return _bracketed(terms) if len(terms) > 1 else terms
 
 
+def _reading_rank(factors: Product) -> tuple[bool, float, int, list[Product]]:
+    spelling = [next(iter(factor[0].parts[0])) if factor[0].kind == "net" else (factor,) for factor in factors]
+    length = sum(atom.weight * abs(power) for atom, _, power in factors)
+    return not has_delta(factors), -length, -len(factors), spelling
+
+
 def in_reading_order(terms: Sum) -> Sum:
     """Long terms and high powers first, but a positive term before all."""
-
-    def rank(factors: Product) -> tuple[bool, float, int, list[Product]]:
-        spelling = [next(iter(factor[0].parts[0])) if factor[0].kind == "net" else (factor,) for factor in factors]
-        length = sum(atom.weight * abs(power) for atom, _, power in factors)
-        return not has_delta(factors), -length, -len(factors), spelling
-
-    order = sorted(terms, key=rank)
+    order = sorted(terms, key=_reading_rank)
     first = next((factors for factors in order if terms[factors] > 0), None)
     return {factors: terms[factors] for factors in ([] if first is None else [first]) + order}
 
@@ -74,14 +77,18 @@ def _common(terms: Sum, denominators: bool) -> list[Factor]:
     for factors in terms:
         for atom, labels, power in factors:
             found.setdefault((atom, labels), []).append(power)
-    return [
-        (*key, min(powers))
-        for key, powers in found.items()
-        if len(powers) == len(terms) or (denominators and min(powers) < 0)
-    ]
+    common: list[Factor] = []
+    for key, powers in found.items():
+        if denominators and min(powers) < 0:
+            common.append((*key, min(powers)))
+        elif len(powers) == len(terms) and min(powers) * max(powers) > 0:
+            common.append((*key, min(powers, key=abs)))
+    return common
 
 
 def _without(terms: Sum, common: list[Factor]) -> Sum:
+    if not common:
+        return terms
     gone = {factor for factor in common if factor[0].is_mask or factor[0].kind == "delta"}
     inverse = [(atom, labels, -power) for atom, labels, power in common if (atom, labels, power) not in gone]
     return total(term([f for f in factors if f not in gone] + inverse, c) for factors, c in terms.items())
@@ -112,9 +119,40 @@ def _bracketed(terms: Sum) -> Sum:
     content = Fraction(gcd(*(r.numerator for r in ratios)), lcm(*(r.denominator for r in ratios)))
     if len(set(map(abs, ratios))) > 1 and max(r.denominator for r in ratios) > _LARGEST_CONTENT:
         content = Fraction(1)
-    if all(ratio < 0 for ratio in ratios):
+    is_polynomial = len(terms) > 2 and len({factor[:2] for factors in terms for factor in factors}) == 1
+    if max(ratios) < 0 or (is_polynomial and terms[min(terms, key=_reading_rank)] < 0):
         content = -content
     return scaled(grouped(in_reading_order(scaled(terms, 1 / content))), content)
+
+
+def _quotient(terms: Sum, divisor: Sum) -> Sum | None:
+    """Long division of polynomials, if it leaves nothing over."""
+    variables = sorted({factor[:2] for factors in (*terms, *divisor) for factor in factors})
+
+    def degrees(factors: Product) -> list[Rational]:
+        powers = {factor[:2]: factor[2] for factor in factors}
+        return [powers.get(variable, 0) for variable in variables]
+
+    lead, quotient = max(divisor, key=degrees), []
+    for _ in range(2 * len(terms)):
+        top = max(terms, key=degrees)
+        if any(have < need for have, need in zip(degrees(top), degrees(lead))):
+            return None
+        quotient.append(term([*top, *((a, k, -p) for a, k, p in lead)], Fraction(terms[top]) / divisor[lead]))
+        if not (terms := minus(terms, times(quotient[-1], divisor))):
+            return total(quotient)
+    return None
+
+
+def _cancelled(common: list[Factor], rest: Sum) -> tuple[list[Factor], Sum]:
+    """A fraction without the sums in its denominator that divide its numerator."""
+    for atom, labels, power in common:
+        if power < 0 and atom.kind == "group" and len(rest) <= _LONGEST_DIVIDEND:
+            divisor = inside(atom, labels)
+            plain = not any(has_mask(factors) or has_delta(factors) for factors in (*rest, *divisor))
+            while plain and len(rest) >= len(divisor) > 1 and (quotient := _quotient(rest, divisor)):
+                common, rest = [*common, (atom, labels, 1)], quotient
+    return common, rest
 
 
 def _shortest(terms: Sum) -> Sum:
@@ -126,7 +164,9 @@ def _shortest(terms: Sum) -> Sum:
         for _ in range(_ROUNDS):
             more = _common(rest, denominators)
             common, rest = common + more, _without(rest, more)
-            choices.append((bias * weight(rest) + weight(term(common)), common, rest))
+            common, rest = _cancelled(common, rest)
+            nested = any(power < 0 for *_, power in common) and sum(any(f[2] < 0 for f in factors) for factors in rest)
+            choices.append((bias * weight(rest) + weight(term(common)) + 2 * nested, common, rest))
             opened, bias = multiplied_out(rest), _BIAS_TO_BRACKETS
             if opened is None or opened == rest:
                 break
@@ -135,6 +175,6 @@ def _shortest(terms: Sum) -> Sum:
             break
     _, common, rest = min(choices, key=itemgetter(0))
     scales = set(map(abs, rest.values()))
-    if common or (len(scales) == 1 and min(scales) > 1):
+    if common or (len(scales) == 1 and scales != {1}):
         return times(term(common), _bracketed(rest))
     return rest

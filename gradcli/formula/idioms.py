@@ -10,18 +10,19 @@ from gradcli.formula.algebra import (
     Factor,
     Operand,
     Product,
-    Sum,
     applied,
     constant,
     grouped,
     inside,
     lone_factor,
+    minus,
     plus,
     single,
     sizes_in,
     times,
     written,
 )
+from gradcli.formula.factoring import multiplied_out
 
 if TYPE_CHECKING:
     from gradcli.formula.render import Renderer
@@ -59,14 +60,15 @@ def _mean(added: write.Expr) -> write.Expr:
     return write.call("mean", *added.args)
 
 
-def triangle(masks: Product, kept: Sum, order: list[int]) -> tuple[Any, ...] | None:
+def triangle(masks: Product, order: list[int]) -> tuple[Any, ...] | None:
     """The function and offset that keep what these masks keep, if that is a triangle of the last two axes."""
     atom, labels, _ = masks[0]
-    if len(masks) > 1 or atom.name not in ("<", "<=") or not sizes_in(kept).keys() >= set(order[-2:]):
+    if len(masks) > 1 or atom.name not in ("<", "<=") or sorted(labels) != sorted(order[-2:]) or len(order) < 2:
         return None
-    sides = [lone_factor(inside(atom, labels, side)) for side in (0, 1)]
-    counted = [side[1][0] for side in sides if side and side[0].name == "iota"]
-    if len(counted) < 2 or sorted(counted) != sorted(order[-2:]):
+    gap = minus(*(multiplied_out(inside(atom, labels, side)) or {} for side in (1, 0)))
+    least = (atom.name == "<") - gap.pop((), 0)
+    slopes = {f[0][1]: c for f, c in gap.items() if len(f) == 1 and f[0][0].name == "iota" and f[0][2] == 1}
+    column = slopes.get((order[-1],))
+    if len(gap) != 2 or column not in (1, -1) or slopes.get((order[-2],)) != -column or least % 1:
         return None
-    name, offset = ("triu", 1) if counted == order[-2:] else ("tril", -1)
-    return (name, offset) if atom.name == "<" else (name,)
+    return ("triu" if column == 1 else "tril", *[int(least * column)][: bool(least)])

@@ -13,7 +13,9 @@ from gradcli.formula.text import AND, ATOM, COMPARISON, OR, POWER, PRODUCT, SUM,
 _SMALL_GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi
     chi psi omega"""
 _GREEK = [*_SMALL_GREEK.split(), *"Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split()]  # noqa: SIM905
-_LETTERS = {name: "\\" + name for name in _GREEK} | dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", (f"\\{n}" for n in _GREEK)))  # fmt: skip
+_LETTERS = {name: "\\" + name for name in _GREEK} | dict(
+    zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", (f"\\{n}" for n in _GREEK))
+)
 _ACCENTS = {"\u0300": "grave", "\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0307": "dot", "\u0308": "ddot"}
 _OWN_COMMANDS = "sin cos tan arcsin arccos arctan sinh cosh tanh exp log det max min"
 _FUNCTIONS = {
@@ -94,7 +96,8 @@ class _LatexPrinter(Printer):
     def _number(self, part: Expr) -> str | Printed:  # type: ignore[override]
         digits, _, exponent = part.value.partition("e")
         if exponent:
-            return ("" if digits == "1" else rf"{digits} \times ") + f"10^{{{int(exponent)}}}", PRODUCT
+            scale = f"10^{{{int(exponent)}}}"
+            return (scale, POWER) if digits == "1" else (rf"{digits} \times {scale}", PRODUCT)
         return r"\mathrm{i}" if digits == "1j" else digits
 
     def _constant(self, part: Expr) -> str:
@@ -123,7 +126,9 @@ class _LatexPrinter(Printer):
     def _column(self, part: Expr) -> Expr | None:
         """The vector of `vector[:, None]`."""
         keys = [(key.kind, key.value) for key in part.args[1:]]
-        return part.args[0] if self.kind_of(part) == "index" and keys == [("slice", None), ("constant", "None")] else None
+        return (
+            part.args[0] if self.kind_of(part) == "index" and keys == [("slice", None), ("constant", "None")] else None
+        )
 
     def _side_by_side(self, factors: Sequence[tuple[Expr, int]], alone: bool = True) -> str:
         if len(factors) == 1 and alone:
@@ -131,7 +136,8 @@ class _LatexPrinter(Printer):
         text, after_array = "", False
         arrays = [rank for _, rank in factors if rank]
         for factor, rank in factors:
-            piece = self.text(factor, PRODUCT if len(arrays) <= bool(rank) and self._is_wide(factor) and rank else POWER)
+            is_chain = self._is_wide(factor) or (self.kind_of(factor) == "call" and factor.value in ("outer", "kron"))
+            piece = self.text(factor, PRODUCT if is_chain and rank and len(arrays) == 1 else POWER)
             if arrays == [2, 2] and not after_array and (column := self._column(factor)):
                 piece, rank = rf"\operatorname{{diag}}{self.bracketed(self.text(column))}", 0
             joint = r" \odot " if after_array and rank else r" \cdot " if piece[0].isdigit() else r"\, "
@@ -155,7 +161,9 @@ class _LatexPrinter(Printer):
         if len(part.args) == 1:
             return rf"\lnot {self.text(part.args[0], ATOM)}", UNARY
         if part.value == "//":
-            return _AROUND["floor"].replace("#", rf"\frac{{{self.text(part.args[0])}}}{{{self.text(part.args[1])}}}"), ATOM
+            return _AROUND["floor"].replace(
+                "#", rf"\frac{{{self.text(part.args[0])}}}{{{self.text(part.args[1])}}}"
+            ), ATOM
         level = {"|": OR, "&": AND, "%": SUM}.get(part.value, COMPARISON)
         left, right = (self.text(arg, PRODUCT if level else SUM) for arg in part.args)
         return f"{left} {_OPERATORS[part.value]} {right}", min(level, AND)
@@ -205,7 +213,8 @@ class _LatexPrinter(Printer):
             return rf"\dim_{{{self.text(keys[0])}}}{self.bracketed(self.text(base.args[0]))}", POWER
         if self.kind_of(base) == "call" and base.value == "slogdet" and keys[0].value == "1":
             return rf"\log\left\lvert\det {self.text(base.args[0], ATOM)}\right\rvert", PRODUCT
-        return f"{{{self.text(base, ATOM)}}}_{{{self.listed(keys)}}}"
+        text = self.text(base, ATOM)
+        return f"{self.bracketed(text) if text.endswith('}') else text}_{{{self.listed(keys)}}}"
 
     def _slice(self, part: Expr) -> str:
         return super()._slice(part).replace(":", "{:}")
@@ -227,7 +236,10 @@ class _LatexPrinter(Printer):
             name = self.identifier(self.naming.names[part])
             if part.kind == "step":
                 parameters = ", ".join(self.identifier(self.naming.parameters[role]) for role in part.value)
-                lines += [*self.definitions(self.naming.inside(part)), (f"{name}({parameters})", self.text(part.args[0]))]
+                lines += [
+                    *self.definitions(self.naming.inside(part)),
+                    (f"{name}({parameters})", self.text(part.args[0])),
+                ]
             else:
                 lines.append((name, self.spelled(part)[0]))
         return lines

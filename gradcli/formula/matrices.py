@@ -4,23 +4,32 @@ from __future__ import annotations
 
 from gradcli.formula.algebra import Operand, Sum, has_delta, lone_factor, relabelled, sizes_in, times
 from gradcli.formula.arrays import linear
+from gradcli.formula.factoring import tidied
 from gradcli.formula.joint import Joint
 from gradcli.formula.loops import part_of
 from gradcli.formula.summation import summed
 from gradcli.formula.translate import Translator, rule
 
 
+def _matrices(t: Translator, joint: Joint) -> Sum:
+    """The argument, with the Hermitian part that some functions take of it as (A + A.T)/2."""
+    terms = t.settled(joint.args[0])
+    return tidied(terms) if joint.name in ("eigh", "cholesky") else terms
+
+
 def _on_matrices(t: Translator, joint: Joint, function: str, **keywords: object) -> Sum:
     """A function of each matrix of a stack, taken once along the axes where the stack is constant."""
     arg = joint.args[0]
-    terms, stack = t.settled(arg), len(arg.shape) - 2
+    terms, stack = _matrices(t, joint), len(arg.shape) - 2
     varying = [label for label in sorted(sizes_in(terms)) if label < stack]
     labels, result = [*varying, stack, stack + 1], [*varying, *range(stack, len(joint.shape))]
     lone = lone_factor(terms)
     if lone and lone[1][-2:] == (stack + 1, stack) and function in ("inv", "det", "expm"):  # these commute with .T
         labels[-2:] = stack + 1, stack
         result[len(varying) :] = result[len(varying) :][::-1]
-    operand = Operand(relabelled(terms, {old: new for new, old in enumerate(labels)}), tuple(arg.shape[k] for k in labels))
+    operand = Operand(
+        relabelled(terms, {old: new for new, old in enumerate(labels)}), tuple(arg.shape[k] for k in labels)
+    )
     shape = tuple(joint.shape[label] for label in result)
     return relabelled(t.called(joint, function, operand, shape=shape, **keywords), result)
 
@@ -43,7 +52,7 @@ def _factorisation(t: Translator, joint: Joint) -> list[object]:
         keywords["full_matrices"] = False
     elif joint.name == "qr" and joint["full"]:
         keywords["mode"] = "complete"
-    whole = t.called(joint, joint.name, t.operand(joint.args[0]), **keywords)
+    whole = t.called(joint, joint.name, Operand(_matrices(t, joint), joint.args[0].shape), **keywords)
     return [part_of(whole, place) for place in range(len(joint.node.parts or ()))]
 
 

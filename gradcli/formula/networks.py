@@ -26,7 +26,11 @@ def _labels(factors: Sequence[Factor]) -> set[int]:
 
 def _subscripts(inputs: Sequence[Sequence[int]], output: Sequence[int]) -> str:
     letters = dict(zip(dict.fromkeys([*output, *(label for labels in inputs for label in labels)]), _LETTERS))
-    return ",".join("".join(map(letters.__getitem__, labels)) for labels in inputs) + "->" + "".join(map(letters.__getitem__, output))  # fmt: skip
+    return (
+        ",".join("".join(map(letters.__getitem__, labels)) for labels in inputs)
+        + "->"
+        + "".join(map(letters.__getitem__, output))
+    )
 
 
 def diagonal_of(array: Expr, labels: Labels, order: Sequence[int]) -> Expr:
@@ -99,4 +103,6 @@ def _matrix_product(renderer: Renderer, factors: Sequence[Factor], order: list[i
     others = [factor for factor in factors if factor not in vectors]
     if not vectors:
         return None
-    return write.matmul(_array(renderer, others, [*order, inner]), _array(renderer, vectors, [inner]), (len(order) + 1, 1))
+    return write.matmul(
+        _array(renderer, others, [*order, inner]), _array(renderer, vectors, [inner]), (len(order) + 1, 1)
+    )

@@ -25,7 +25,7 @@ def spelled(value: Rational, decimals: bool = False) -> tuple[str, str]:
     is_small = bottom < 10 and top < 100 and (bottom != 5 or top == 1)
     if ends and (decimals or not (is_small or (bottom & (bottom - 1) == 0 and bottom <= 1024))):
         return _decimal(ratio), "1"
-    if max(top, bottom) >= _LARGEST_INTEGER or (bottom > 100 and bottom % 10 == 0):
+    if max(top, bottom) >= _LARGEST_INTEGER or bottom % 1000 == 0:
         while bottom % 2 == 0 or bottom % 5 == 0:  # such as 0.001/3
             bottom //= 2 if bottom % 2 == 0 else 5
         return (_decimal(ratio * bottom), str(bottom)) if bottom < _LARGEST_INTEGER else (_decimal(ratio), "1")

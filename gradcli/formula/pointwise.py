@@ -21,6 +21,7 @@ from gradcli.formula.algebra import (
     delta,
     grouped,
     has_delta,
+    has_mask,
     inside,
     is_complex,
     lone_factor,
@@ -39,7 +40,7 @@ from gradcli.formula.algebra import (
     written,
 )
 from gradcli.formula.expression import Expr
-from gradcli.formula.factoring import as_one_term, tidied
+from gradcli.formula.factoring import as_one_term, multiplied_out, tidied
 from gradcli.formula.joint import Irregular, Joint, agreed
 from gradcli.formula.masks import compared, mask, negated
 from gradcli.formula.picking import aligned
@@ -68,7 +69,6 @@ def arguments(t: Translator, joint: Joint) -> list[Sum]:
 @rule("leaf")
 def _input(t: Translator, joint: Joint) -> Sum:
     name = joint["name"]
-    t.sizing.inputs.setdefault(joint.shape, name)
     flags = {"maybe_integer": False, "is_mask": joint.node.dtype.kind == "b"} | kind_flags(joint)
     return written(("input", name), lambda: write.name(name), [], joint.shape, **flags)
 
@@ -88,7 +88,9 @@ def _constant(t: Translator, joint: Joint) -> Sum:
     if joint.shape:
         return _constant_array(t, joint, [literal.value for literal in literals])
     if len({literal.key for literal in literals}) == 1:
-        return number(literals[0].value if isinstance(literals[0].value, Exact) else np.asarray(literals[0].value).item())
+        return number(
+            literals[0].value if isinstance(literals[0].value, Exact) else np.asarray(literals[0].value).item()
+        )
     each = [complex(literal.value).real for literal in literals]
     for exponent in (1, -1, 2, -2):  # such as n - 1, 1/n or sqrt(n)
         whole = [abs(x) ** exponent * math.copysign(1, x) if x else 0.0 for x in each]
@@ -149,8 +151,8 @@ def _negative(t: Translator, joint: Joint) -> Sum:
 
 def _as_factor(terms: Sum) -> Sum:
     """A sum such as 2*x + 1 stays whole in a product. Others are multiplied out, so that like terms meet."""
-    is_plain = not any(atom.is_mask or atom.kind == "delta" for factors in terms for atom, _, _ in factors)
-    return as_one_term(terms) if () in terms and len(terms) > 1 and is_plain else terms
+    stays = () in terms and len(terms) > 1 and not any(has_mask(factors) or has_delta(factors) for factors in terms)
+    return as_one_term(terms) if stays else terms
 
 
 def multiplied(a: Sum, b: Sum) -> Sum:
@@ -298,7 +300,18 @@ def _choice(t: Translator, joint: Joint) -> Sum:
 
 @rule("maximum", "minimum")
 def _extremum(t: Translator, joint: Joint) -> Sum:
-    return applied(joint.name, *arguments(t, joint))
+    a, b = arguments(t, joint)
+    for larger, smaller in ((a, b), (b, a)):
+        if _never_negative(minus(larger, smaller)):
+            return larger if joint.name == "maximum" else smaller
+    return applied(joint.name, a, b)
+
+
+def _never_negative(terms: Sum) -> bool:
+    """Whether a sum is a number, or grows with sizes, and is not negative where those are 1."""
+    opened = multiplied_out(terms) or terms
+    grows = all(c > 0 and all(a.name == "size" and p > 0 for a, _, p in f) for f, c in opened.items() if f)
+    return grows and sum(opened.values()) >= 0
 
 
 def conjugate(terms: Sum) -> Sum:
@@ -337,7 +350,9 @@ def _part(name: str, terms: Sum) -> Sum:
     for factors, coefficient in terms.items():
         unit = any(atom.name == "1j" and power == 1 for atom, _, power in factors)
         rest = tuple(f for f in factors if f[0].is_complex and not (unit and f[0].name == "1j"))
-        outside = {tuple(f for f in factors if not f[0].is_complex): -coefficient if unit and name == "real" else coefficient}  # fmt: skip
+        outside = {
+            tuple(f for f in factors if not f[0].is_complex): -coefficient if unit and name == "real" else coefficient
+        }
         which = {"real": "imag", "imag": "real"}[name] if unit else name
         inner = applied(which, {rest: 1}, is_complex=False) if rest else constant(int(which == "real"))
         parts.append(times(outside, inner))

@@ -6,6 +6,8 @@ import keyword
 import unicodedata
 from collections.abc import Mapping
 
+import numpy as np
+
 from gradcli.formula.expression import Expr
 from gradcli.formula.naming import Naming, unused
 from gradcli.formula.text import ATOM, Printer
@@ -34,10 +36,10 @@ _HELPERS = {
     result = np.array(array, np.result_type(array, values))
     np.add.at(result, key, np.broadcast_to(values, result[key].shape))
     return result''',
-    "_iterate": '''def _iterate(step, carry, count):
+    "_iterate": """def _iterate(step, carry, count):
     for _ in range(count):
         carry = step(carry)
-    return carry''',
+    return carry""",
     "_scan": '''def _scan(step, carry, xs, length=None, reverse=False):
     """Run step(carry, row) over the rows of xs. Gives the last carry, and the steps' other results stacked."""
     rows = [None] * length if xs is None else list(zip(*xs) if isinstance(xs, tuple) else xs)
@@ -47,6 +49,10 @@ _HELPERS = {
     return carry, tuple(map(np.array, zip(*ys))) if ys and isinstance(ys[0], tuple) else np.array(ys)''',
 }
 _RESERVED = ("np", "scipy", "inputs", "__debug__", *_DTYPES.values(), *_HELPERS, *keyword.kwlist)
+
+
+def can_call(function: str) -> bool:
+    return function in _CALLS or hasattr(np, function)
 
 
 def _is_safe(name: str) -> bool:
@@ -91,7 +97,12 @@ class _PythonPrinter(Printer):
             name = self.naming.names[part]
             if part.kind == "step":
                 parameters = ", ".join(self.naming.parameters[role] for role in part.value)
-                lines += ["", f"def {name}({parameters}):", *self.statements(self.naming.inside(part), part.args[0]), ""]
+                lines += [
+                    "",
+                    f"def {name}({parameters}):",
+                    *self.statements(self.naming.inside(part), part.args[0]),
+                    "",
+                ]
             else:
                 lines.append(f"{name} = {self.spelled(part)[0]}")
         return [line and "    " + line for line in [*lines, f"return {self.text(result)}"]]
@@ -113,4 +124,7 @@ def module(results: Mapping[str, Expr], kinds: Mapping[str, str]) -> str:
     taken = set(results)
     functions = [_function(name, result, kinds, needs, taken) for name, result in results.items()]
     imports = ["import numpy as np", *(f"import {name}" for name in sorted(needs) if name.startswith("scipy."))]
-    return "\n\n\n".join(["\n".join(imports), *(text for name, text in _HELPERS.items() if name in needs), *functions]) + "\n"
+    return (
+        "\n\n\n".join(["\n".join(imports), *(text for name, text in _HELPERS.items() if name in needs), *functions])
+        + "\n"
+    )

@@ -90,7 +90,9 @@ def _fourier(t: Translator, joint: Joint) -> Sum:
 
     def transformed(operand: Operand, labels: list[int]) -> Sum:
         keywords = {} if labels[-1] == axis else {"axis": labels.index(axis)}
-        return relabelled(t.called(joint, "ifft" if inverse else "fft", operand, shape=operand.shape, **keywords), labels)
+        return relabelled(
+            t.called(joint, "ifft" if inverse else "fft", operand, shape=operand.shape, **keywords), labels
+        )
 
     result = linear(t[arg], arg.shape, [axis], transformed)
     return times(result, grouped(t.sizing.number(arg.shape[axis]))) if inverse else result  # the primitive never scales

@@ -20,6 +20,7 @@ from gradcli.formula.algebra import (
     Sum,
     inside,
     number_in,
+    relabelled,
     scaled,
     sizes_in,
     times,
@@ -110,7 +111,11 @@ class Renderer:
     def array(self, terms: Sum, order: Sequence[int], decimals: bool = False) -> Expr:
         """The array, in a shape that broadcasts to its own."""
         labels = used_in(terms, order)
-        if decimals and (value := number_in(terms)) is not None and (text := numbers.spelled(abs(value), True))[1] == "1":
+        if (
+            decimals
+            and (value := number_in(terms)) is not None
+            and (text := numbers.spelled(abs(value), True))[1] == "1"
+        ):
             return write.signed([(value < 0, write.number(text[0]))])
         return spread(write.signed(self._terms(terms, labels) or [(False, write.plain(0))]), labels, order)
 
@@ -130,16 +135,18 @@ class Renderer:
         placed: dict[tuple[Labels, Sizes], list[tuple[Atom, Sum]]] = {}
         for factors, coefficient in terms.items():
             arrays = [factor for factor in factors if factor[1]]
+            is_placed = len(arrays) == 1 and arrays[0][0].name == "placed" and arrays[0][2] == 1
             if masks := tuple(factor for factor in factors if factor[0].is_mask):
                 masked.setdefault(masks, {})[tuple(f for f in factors if f not in masks)] = coefficient
-            elif len(arrays) == 1 and arrays[0][0].name == "placed" and arrays[0][2] == 1 and arrays[0][1] == tuple(order):
+            elif is_placed and sorted(arrays[0][1]) == sorted(order):
                 scalars = {tuple(factor for factor in factors if not factor[1]): coefficient}
                 placed.setdefault((arrays[0][1], arrays[0][0].shape), []).append((arrays[0][0], scalars))
             else:
                 found += self._term(factors, coefficient, order)
         while masked:
             found.append((False, self._choice(masked, order)))
-        found += [(False, self._additions(additions)) for additions in placed.values()]
+        for (labels, _), additions in placed.items():
+            found.append((False, write.permuted(self._additions(additions), list(map(labels.index, order)))))
         return found
 
     def _term(self, factors: Product, coefficient: Rational, order: list[int]) -> list[Signed]:
@@ -157,9 +164,14 @@ class Renderer:
         other = masked.pop(((opposite, masks[0][1], 1),), {}) if opposite and len(masks) == 1 else {}
         if other and opposite and opposite < masks[0][0]:  # the program's own comparison came first
             masks, chosen, other = ((opposite, masks[0][1], 1),), other, chosen
-        if not other and (triangle := idioms.triangle(masks, chosen, order)):
-            return write.call(triangle[0], self.array(chosen, order), *triangle[1:])
-        return write.call("where", self.condition({masks: 1}, order), self.array(chosen, order), self.array(other, order))
+        sizes, labels = sizes_in([masks], chosen), used_in([masks, *chosen], order)
+        if not other and (triangle := idioms.triangle(masks, labels)):
+            kept = relabelled(chosen, {label: axis for axis, label in enumerate(labels)})
+            matrices = self.full(kept, tuple(map(sizes.__getitem__, labels)))
+            return spread(write.call(triangle[0], matrices, *triangle[1:]), labels, order)
+        return write.call(
+            "where", self.condition({masks: 1}, order), self.array(chosen, order), self.array(other, order)
+        )
 
     def _additions(self, additions: list[tuple[Atom, Sum]]) -> Expr:
         """Arrays that are zero but for some places, as one chain of `.at[...].add(...)`."""
@@ -215,12 +227,16 @@ class Renderer:
     def factor(self, atom: Atom, labels: Labels, order: Sequence[int]) -> Expr:
         own = [label for label in order if label in labels]
         if len(own) < len(labels):
-            return spread(networks.diagonal_of(self.factor(atom, tuple(range(len(labels))), range(len(labels))), labels, own), own, order)  # fmt: skip
+            return spread(
+                networks.diagonal_of(self.factor(atom, tuple(range(len(labels))), range(len(labels))), labels, own),
+                own,
+                order,
+            )
         return spread(self._in_order(atom, tuple(map(labels.index, own))), own, order)
 
     def _in_order(self, atom: Atom, axes: Labels) -> Expr:
         """An atom with its axes in this order. A large one is written once, and transposed where need be."""
-        known = self.atoms.setdefault(atom, {})
+        known, axes = self.atoms.setdefault(atom, {}), atom.ordered(axes)
         if axes not in known:
             natural = tuple(range(len(axes)))
             if atom.kind == "written" and axes != natural:

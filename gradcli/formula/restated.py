@@ -20,8 +20,8 @@ from gradcli.functions.systems import INVERSE, SOLVE, SOLVE_TRIANGULAR
 from gradcli.graph.body import everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive, items
-from gradcli.ops.arithmetic import conj, discard, real
-from gradcli.ops.constants import scalar
+from gradcli.ops.arithmetic import conj, discard, maximum, minimum, real, where
+from gradcli.ops.constants import scalar, void
 from gradcli.ops.indexing import gather_along
 from gradcli.ops.reductions import CUMSUM, SUM
 from gradcli.ops.shapes import broadcast, slice_axis
@@ -49,6 +49,12 @@ def _sort(node: Node, tangents: Any) -> Node:
     return gather_along(tangents[0], ARGSORT(*node.args, **node.params), **node.params)
 
 
+def _extremum(node: Node, tangents: Any) -> Node:
+    """A tie goes to one side, and to a constant if there is one."""
+    (a, da), (b, db) = sorted(zip(node.args, tangents), key=lambda pair: pair[1] is None)
+    return where(a > b if node.op.name == "maximum" else a < b, da, db or void(node.dtype))
+
+
 def _value_tangents(left: Node, change: Node, right: Node) -> Node:
     return SUM(real(conj(left) * matmul(change, right)), axes=(left.ndim - 2,))
 
@@ -73,10 +79,8 @@ def _twin(op: Primitive, **rules: Any) -> Primitive:
     return twin
 
 
-_TWINS = {
-    op: _twin(op, jvp=jvp)
-    for op, jvp in {DET: _det, PROD: _prod, CUMPROD: _cumprod, SORT: _sort, EIGH: _eigh, SVD: _svd}.items()
-}
+_RULES = {DET: _det, PROD: _prod, CUMPROD: _cumprod, SORT: _sort, EIGH: _eigh, SVD: _svd}
+_TWINS = {op: _twin(op, jvp=jvp) for op, jvp in (_RULES | {maximum: _extremum, minimum: _extremum}).items()}
 # Their own batching packs the right-hand sides into columns, which would hide the axes.
 _TWINS |= {op: _twin(op, batch=OnMatrices.batch.__get__(op)) for op in (SOLVE, SOLVE_TRIANGULAR)}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 
 from gradcli.formula import expression as write
@@ -10,6 +10,7 @@ from gradcli.formula.algebra import Size, Sizes, Sum, applied, constant, grouped
 from gradcli.formula.expression import Expr
 from gradcli.formula.joint import Irregular
 from gradcli.formula.sampling import Axis, Layout
+from gradcli.graph.node import Shape
 
 _SMALL = (1, -1, 2, -2)
 
@@ -38,9 +39,12 @@ def shape_of(name: str) -> Expr:
 class Sizing:
     """The sizes of the inputs in each sample."""
 
-    def __init__(self, layouts: Sequence[Layout]) -> None:
+    def __init__(self, shapes: Mapping[str, Shape], layouts: Sequence[Layout]) -> None:
         self.samples = len(layouts)
         self.inputs: dict[Sizes, str] = {}  # an input for each shape
+        for name, shape in shapes.items():
+            sizes = (tuple(layout.get((name, axis), size) for layout in layouts) for axis, size in enumerate(shape))
+            self.inputs.setdefault(tuple(sizes), name)
         self.symbols: dict[Size, Sum] = {}
         self.counts_masks_once = False  # a mask's count was taken for a constant
         for axis in layouts[0]:

@@ -8,18 +8,22 @@ from math import factorial
 
 from gradcli.formula.algebra import (
     ONE,
+    Atom,
     Factor,
+    Labels,
     Product,
     Size,
     Sum,
     atom_of,
     has_delta,
+    inside,
     relabelled,
     sizes_in,
     term,
     times,
     total,
 )
+from gradcli.formula.expression import Expr, span
 from gradcli.formula.factoring import as_one_term
 from gradcli.formula.picking import picked
 
@@ -44,11 +48,10 @@ def _summed_product(factors: Product, over: dict[int, Size], as_number: Callable
             new = {label: label for label in sizes_in([factors])} | {gone[-1]: kept}
             del over[gone[-1]]
             return summed(relabelled({factors: 1}, new), over, as_number)
-        if atom.name == "placed" and atom.parts == [ONE] and over.keys() >= set(labels) and power > 0:
-            places = dict(zip(labels, atom.detail[1]))
-            if len(places) == len(labels) and all(key.kind != "slice" for key in places.values()):  # a basis vector
-                rest = picked({tuple(factor for factor in factors if factor[:2] != (atom, labels)): 1}, places)
-                return summed(rest, {label: size for label, size in over.items() if label not in places}, as_number)
+        if atom.name == "placed" and power == 1 and (places := _places(atom, labels)) and over.keys() >= places.keys():
+            others = picked({tuple(factor for factor in factors if factor[:2] != (atom, labels)): 1}, places)
+            added = inside(atom, tuple(label for label in labels if label not in places))
+            return summed(times(others, added), {k: size for k, size in over.items() if k not in places}, as_number)
     used = sizes_in([factors])
     counts = [as_number(size) for label, size in over.items() if label not in used]
     outside: list[Factor] = []
@@ -61,6 +64,13 @@ def _summed_product(factors: Product, over: dict[int, Size], as_number: Callable
         parts = [part for part in parts if part not in joined]
         parts.append((touched.union(*(p[0] for p in joined)), [*(f for p in joined for f in p[1]), factor]))
     return times(term(outside), *counts, *[_net(members, inner) for inner, members in parts])
+
+
+def _places(placed: Atom, labels: Labels) -> dict[int, Expr]:
+    """Where an array of zeros has its one element, row or column. A sum along those labels has just that term."""
+    keys = dict(zip(labels, placed.detail[1]))
+    places = {label: key for label, key in keys.items() if key is not span()}
+    return places if len(keys) == len(labels) and all(key and key.kind != "slice" for key in places.values()) else {}
 
 
 def _adds_up_to_one(factors: list[Factor], inner: set[int]) -> bool:

@@ -88,7 +88,10 @@ class Printer:
 
     def _matmul(self, part: Expr) -> Printed:
         left, right = part.args
-        return f"{self.text(left, PRODUCT if self.kind_of(left) == 'matmul' else ATOM)}@{self.text(right, POWER)}", PRODUCT
+        return (
+            f"{self.text(left, PRODUCT if self.kind_of(left) == 'matmul' else ATOM)}@{self.text(right, POWER)}",
+            PRODUCT,
+        )
 
     def _operator(self, part: Expr) -> Printed:
         if len(part.args) == 1:

@@ -15,6 +15,7 @@ from gradcli.formula.algebra import (
     enclosed,
     grouped,
     has_delta,
+    has_mask,
     written,
 )
 from gradcli.formula.expression import Expr
@@ -29,7 +30,6 @@ ANY_ELEMENTWISE = "<elementwise>"
 
 # Past these, brackets are put round what there is, so that the work stays linear in the graph.
 _MOST_TERMS, _MOST_FACTORS = 200, 40
-_MOST_SHARED_TERMS = 3  # at the first order, where there are few like terms to collect
 
 
 def rule(*operations: str) -> Callable[[Rule], Rule]:
@@ -63,10 +63,12 @@ class Translator:
             return terms
         if node.dtype.kind == "b":
             return truth(terms)
+        # The first order has few like terms to collect, so a sum that is used twice stays whole. One with masks
+        # waits longer, since a mask guards only the factors of its own term.
         shared = self.first_order and self.graph.uses[joint] > 1 and node.derived
-        if len(terms) > (_MOST_SHARED_TERMS if shared else _MOST_TERMS):
+        if len(terms) > _MOST_TERMS or (shared and len(terms) > 1 + 2 * any(map(has_mask, terms))):
             terms = as_one_term(terms) if node.derived else grouped(terms)
-        if any(len(factors) > _MOST_FACTORS and not has_delta(factors) for factors in terms):
+        if max(map(len, terms), default=0) > _MOST_FACTORS and not any(map(has_delta, terms)):
             return enclosed(terms)
         return terms
 
@@ -95,7 +97,8 @@ class Translator:
             return write.call(function, *[other or next(remaining) for other in others], **keywords)
 
         detail = (function, keywords.get("axis"), others, *keywords.items())
-        return written(detail, spelled, operands, joint.shape if shape is None else shape, **kind_flags(joint))
+        flags = kind_flags(joint) | {"is_mask": joint.node.dtype.kind == "b"}
+        return written(detail, spelled, operands, joint.shape if shape is None else shape, **flags)
 
 
 def kind_flags(joint: Joint) -> dict[str, bool]:
