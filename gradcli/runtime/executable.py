@@ -71,6 +71,11 @@ class Executable:
             return results, []
         from gradcli.runtime.diagnosis import diagnose
 
+        on_host = arrays, results
+        if self.backend == "cuda":
+            from gradcli.backends.cuda.device import to_host
+
+            on_host = list(map(to_host, arrays)), list(map(to_host, results))
         with self.space:
             traced = dict(zip(self.outputs, self._masked_outputs()[1]))
-            return results, diagnose(self.inputs, traced, arrays, results, at_kink)
+            return results, diagnose(self.inputs, traced, *on_host, at_kink)
