@@ -186,6 +186,21 @@ with interruptible():
             process.kill()
 
 
+@posix_only
+def test_a_command_that_handles_ctrl_c_may_finish():
+    script = """
+import signal, time
+from gradcli.cli import signals
+signals._GRACE = 0.2
+with signals.interruptible():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        time.sleep(0.5)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_a_small_job_imports_nothing_heavy():
     done = gradcli(
         "grad", "sigmoid(x@y+z)", "x=[[1,2]]", "y=3,4", "z=1", "--order", "3", env={"PYTHONPROFILEIMPORTTIME": "1"}

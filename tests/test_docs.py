@@ -97,7 +97,7 @@ def console_faults(block, folder):
         return
     following = [command for command, _ in pairs[1:]] + [""]
     for (command, shown), after, got, status in zip(pairs, following, pieces[::2], pieces[1::2]):
-        may_fail = "$?" in command + after or re.search(r"error|failed", shown)
+        may_fail = "$?" in command + after or "error" in shown
         if status != "0" and not may_fail:
             yield f"$ {command}\nexited with {status}:\n{got[-2000:]}"
         elif shown.strip() and not matches(shown, got):

@@ -54,6 +54,11 @@ SAME_TABLE = [
     "date;x;y\n01.02.2024;1,5;3\n02.02.2024;-1,75;4000\n",
     "x,y,z\n1.5,3,\n-1.75,4000,NA\n",
     "x,y,note\n1.5,3,a;b\n-1.75,4000,c;d\n",
+    "place,x,y\n1200 Main St 4,1.5,3\n1400 Elm St 10 20,-1.75,4000\n",
+    "ids;x;y\n100,200,300,400;1,5;3\n400,500,600,700;-1,75;4000\n",
+    "x,y,\n1.5,3,\n-1.75,4000,a remark\n",
+    "2024\nx,y\n1.5,3\n-1.75,4000\n",
+    "Two words\n# x y\n# in metres, roughly\n1.5 3\n-1.75 4000\n",
     "x,y\n1.5,3\n-1.75,4000\n\nSource: the lab\n",
     "Température\nx,y,é\n1.5,3,é\n-1.75,4000,è\n".encode("latin-1"),
 ]
@@ -82,6 +87,7 @@ def test_a_table_as_people_save_it(read, text):
         ("Run 7, Zürich\nunit price\n1.5\n2.5\n", [1.5, 2.5]),
         ("1\xa0234\n2\xa0345\n", [1234, 2345]),
         ("12.0\n", 12),
+        ("Run 7, Bern\n1.5\n2\n", [1.5, 2]),
         ("1.234\n2.345\n", [1.234, 2.345]),
         ("nan,-inf\n1,Infinity\n", [[np.nan, -np.inf], [1, np.inf]]),
         ("(1+2j) 3j\n4 -1e2-1j\n", [[1 + 2j, 3j], [4, -100 - 1j]]),
@@ -113,6 +119,11 @@ def test_a_whole_table(read, text, expected):
         ("n,x\na,1\nb, c,2\n", "t.csv:x", "line 3: 3 cells"),
         ("x,y\nNA,NA\n1,2\n", "t.csv:0", "line 2, column 1"),
         ("x,y\n#N/A,1\n2,3\n", "t.csv:x", "line 2, column 1"),
+        ("Run 7\n1 2\n3 4\n", "t.csv:1", "line 1, column 1"),
+        ("1,ran 2000 times\n2,ran 3000 times\n", "t.csv:1", "line 1, column 2"),
+        ("1,5 ok\n2,5 ok\n", "t.csv:0", "line 1.*decimal mark"),
+        ("Run 7, Bern\n378,7;12 Main St\n", "t.csv:0", "line 2.*decimal mark"),
+        ("1,25\n-0,5\n", "t.csv", "line 2.*ambiguous"),
         ("5%\n6\n7\n", "t.csv", "line 1, column 1"),
         ("12 approx\n6\n7\n", "t.csv", "line 1"),
         ("1,oops\n2,3\n4,5\n", "t.csv", "line 1, column 2"),
@@ -169,6 +180,7 @@ def test_columns_by_name_and_position(read):
     assert_array_equal(read("1 2\n3 4\n", "a, b", "a=t.csv:0", "b=t.csv:-1"), [[1, 3], [2, 4]])
     assert_array_equal(read("x\n1,5\n2\n", "x", "t.csv"), [1.5, 2])
     assert_array_equal(read("1,2\n3,4\n", "t", "t.csv"), [[1, 2], [3, 4]])
+    assert_array_equal(read("x,none\n1,0\n2,0\n", "x[:, None]", "t.csv"), [[1], [2]])
     with pytest.raises(UsageError, match="(?s)no value was given for X.*headings of t.csv are x, y"):
         read("x,y\n1,2\n", "x*X", "t.csv")
 

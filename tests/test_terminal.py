@@ -142,6 +142,16 @@ def test_pictures(label, tmp_path):
     assert "\x1b[" in pictures.terminal_picture(PICTURED[label], colour=True)
 
 
+def test_a_terminal_curve_is_drawn_to_its_ends():
+    pytest.importorskip("plotext")
+    spike = np.zeros(39)
+    spike[-1] = -29.9  # past the last round tick of both axes
+    rows = [
+        line for line in pictures.terminal_picture(outcome_of(value=spike), False).splitlines() if line.endswith("│")
+    ]
+    assert rows[-1][-2] != " " and sum(row[-2] != " " for row in rows) < len(rows)
+
+
 def test_png(tmp_path):
     image = pytest.importorskip("matplotlib.image")
     deliver(run("hessian", "sum(x**3)", "x=1,2"), parse_words(["grad", "x", "-o", str(tmp_path / "p.png")]))

@@ -12,11 +12,11 @@ from gradcli.errors import Span, describe
 if TYPE_CHECKING:
     from gradcli.results import Outcome
 
-_COLOURS = {"error": "red", "failed": "red", "warning": "yellow", "note": "blue"}
+_COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
 
 
 def say(label: str, message: str, span: Span | None = None, hint: str | None = None) -> None:
-    """`label` starts with error, failed, warning or note."""
+    """`label` starts with error, warning or note."""
     with suppress(OSError):  # with standard error gone, the exit status is all that is left
         if is_terminal(sys.stderr):
             _say_in_colour(label, harmless(message), span, hint and harmless(hint))
@@ -45,4 +45,4 @@ def report(outcome: Outcome, quiet: bool) -> None:
     for warning in outcome.warnings:
         say(f"warning ({warning.code})", warning.message, warning.span, warning.hint)
     for failure in outcome.failures:
-        say("failed", failure)
+        say("error", failure)

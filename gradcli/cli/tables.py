@@ -73,8 +73,8 @@ class _Display:
         table.add_column(style=_NAME, no_wrap=True)
         table.add_column(overflow="fold")
         table.add_column(style="green", overflow="fold")
-        for name, result in results.items():
-            (text,) = numerals(_cells(result).reshape(-1))
+        texts = _aligned([numerals(_cells(result).reshape(-1))[0] for result in results.values()], "")
+        for (name, result), text in zip(results.items(), texts):
             number = _styled(text)
             if result.dtype not in (np.float64, np.complex128, bool):
                 number.append(f" {result.dtype.name}", _QUIET)

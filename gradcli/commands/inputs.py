@@ -19,7 +19,7 @@ from gradcli.files.read import read_named, read_one
 from gradcli.functions.arguments import as_array
 from gradcli.graph.node import Node, Workspace, workspace
 from gradcli.graph.primitive import leaf
-from gradcli.lower.program import Source, source_of
+from gradcli.lower.program import CONSTANTS, Source, source_of
 from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import cast
 from gradcli.runtime.executable import Executable
@@ -27,6 +27,7 @@ from gradcli.runtime.executable import Executable
 BINDING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
 _NUMBER = r"[-+]?(?:[0-9]{1,100}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"  # too short to overflow
 _PLAIN_NUMBERS = re.compile(rf"{_NUMBER}(?:, *{_NUMBER})*+")
+_KEYWORDS = ("None", "True", "False")  # which a heading such as "none" must not replace
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*(\.[0-9]+)?")
 
 
@@ -123,8 +124,8 @@ class Reader:
             elif match := BINDING.fullmatch(word):
                 bound[_require_read(match[1], wanted)] = self.value(match[2], f"input {match[1]}")
             elif locate(word):
-                for name, array in self.named(word, wanted).items():
-                    if name in ("e", "pi"):
+                for name, array in self.named(word, [name for name in wanted if name not in _KEYWORDS]).items():
+                    if name in CONSTANTS:
                         self.warnings.append(Notice("shadowed", f"{name} from {word} hides the constant {name}"))
                     bound[name] = self._held(array)
             else:

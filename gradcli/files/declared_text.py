@@ -38,7 +38,7 @@ def _array(declaration: re.Match[str], end: int, where: str) -> np.ndarray:
     shape = [int(size) for size in re.findall("[0-9]+", sizes)]
     body = text[declaration.end() : end].replace(",", " ").split("\n")
     widest = _WIDEST.get(dtype[0], np.float64)
-    rows = np.empty((0, 3), widest)
+    rows: np.ndarray = np.empty((0, 3), widest)
     if any(line.strip() and not line.lstrip().startswith("#") for line in body):
         try:
             rows = np.loadtxt(body, widest, ndmin=2)

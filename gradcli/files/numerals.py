@@ -44,6 +44,9 @@ def number_in(cell: str, decimal: str) -> Number | None:
 
 
 def is_number(cell: str) -> bool:
+    """Under either decimal mark. The `7,` of a sentence is none."""
+    if cell.endswith(","):
+        return False
     return number_in(cell, ".") is not None or ("," in cell or "." in cell) and number_in(cell, ",") is not None
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 from importlib.util import find_spec
-from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,7 +48,7 @@ def _drawable(array: np.ndarray) -> np.ndarray:
 
 
 def _curves(label: str, x: np.ndarray, vectors: dict[str, np.ndarray], logarithmic: bool = False) -> Curves:
-    ys = {}
+    ys: dict[str, np.ndarray] = {}
     for name, y in vectors.items():
         parts = {f"Re {name}": y.real, f"Im {name}": y.imag} if y.dtype.kind == "c" else {name: y}
         ys |= {key: _drawable(part) for key, part in parts.items()}
@@ -86,7 +85,7 @@ def panels_of(outcome: Outcome) -> list[Panel]:
     results = {
         name: result.rounded if isinstance(result, Digits) else result
         for name, result in outcome.results.items()
-        if not isinstance(result, str) and result.shape and prod(result.shape)
+        if not isinstance(result, str) and result.shape and 0 not in result.shape
     }
     results = {name: result for name, result in results.items() if not name.startswith("input_")} or results
     if outcome.command == "minimize" and isinstance(loss := results.get("history"), np.ndarray):

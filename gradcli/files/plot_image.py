@@ -65,6 +65,7 @@ def _matrix(axes: Any, panel: HeatMap | Pattern) -> None:
         colours = ListedColormap(["white", "tab:blue"])
         axes.imshow(occupancy(panel.matrix, _MOST_CELLS, _MOST_CELLS), colours, vmin=0, vmax=1, **frame)
         axes.set_title(pattern_title(panel))
+        axes.spines[:].set_position(("outward", 3))  # or the frame would hide a full first row
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axis.set_major_formatter("{x:,.0f}")

@@ -38,7 +38,7 @@ def _painted(text: str, foreground: Any, colour: bool) -> str:
 
 def _round_ticks(low: float, high: float, most: int, whole: bool = False) -> list[float]:
     """Multiples of 1, 2 or 5 times a power of ten."""
-    if high - low <= 1e-12 * max(abs(low), abs(high), 1e-280):
+    if high == low:
         return [low]
     power = 10 ** np.floor(np.log10((high - low) / most))
     step = max(next(power * k for k in (1, 2, 5, 10) if (high - low) / (power * k) <= most), whole)
@@ -48,6 +48,15 @@ def _round_ticks(low: float, high: float, most: int, whole: bool = False) -> lis
 def _labels(ticks: list[float]) -> list[str]:
     spellings = ([f"{tick:.{digits}g}" for tick in ticks] for digits in (6, 10, 15))
     return next((labels for labels in spellings if len(set(labels)) == len(labels)), list(map(str, ticks)))
+
+
+def _ruler(ruler: Any, values: np.ndarray, most: int, whole: bool = False, powers: bool = False) -> None:
+    low, high = float(values.min()), float(values.max())
+    if high - low <= 1e-12 * max(abs(low), abs(high), 1e-280):
+        low, high = low - (margin := abs(low) / 10 if abs(low) > 1e-280 else 1), high + margin
+    ticks = _round_ticks(low, high, most, whole or powers)
+    ruler.lim(low, high)  # else plotext ends the axis at the outer ticks, and drops what lies beyond
+    ruler.ticks(ticks, [f"1e{tick:.0f}" for tick in ticks] if powers else _labels(ticks))
 
 
 def _curves(figure: Any, panel: Curves, width: int, height: int, colour: bool) -> str:
@@ -63,11 +72,8 @@ def _curves(figure: Any, panel: Curves, width: int, height: int, colour: bool) -
             figure.draw(figure.signal(panel.x[run].tolist(), y[run].tolist(), marker=marker).lines(True))
         key.append(f"{_painted(symbol * 2 if plain else '──', tint, colour)} {name}")
     drawn = np.concatenate([y[~np.isnan(y)] for y in ys.values()])
-    ticks = _round_ticks(panel.x[0], panel.x[-1], width // 10, whole=panel.label in ("index", "step"))
-    figure.ruler("x").ticks(ticks, _labels(ticks))
-    if drawn.size:
-        ticks = _round_ticks(drawn.min(), drawn.max(), height // 3, whole=panel.logarithmic)
-        figure.ruler("y").ticks(ticks, [f"1e{tick:.0f}" for tick in ticks] if panel.logarithmic else _labels(ticks))
+    _ruler(figure.ruler("x"), panel.x, width // 10, whole=panel.label in ("index", "step"))
+    _ruler(figure.ruler("y"), drawn if drawn.size else np.zeros(1), height // 3, powers=panel.logarithmic)
     figure.label(panel.label)
     return "  " + "   ".join(key)
 

@@ -13,7 +13,8 @@ from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.naming import TableOptions
 from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
 from gradcli.files.streams import AS_NPY_HINT
-from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, find_layout, is_comment, rows_of
+from gradcli.files.table_cells import SPACES, Row, is_comment, rows_of
+from gradcli.files.table_layout import SKIP_HINT, find_layout
 
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
@@ -25,9 +26,7 @@ _MARK_NAMES = {".": "point", ",": "comma"}
 
 def _loaded(lines: list[str], fields: np.dtype, delimiter: str) -> np.ndarray | None:
     try:
-        rows = np.loadtxt(
-            lines, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=1 + (not fields.names)
-        )
+        rows = np.loadtxt(lines, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=2)
     except ValueError:
         return None
     return rows if len(rows) == len(lines) or len(rows) == len(lines) - lines.count("") else None  # else a quote ran on
@@ -130,7 +129,7 @@ class Table:
             return rows if rows.shape[1] == width else None
         if any((rows[str(at)] != "").any() for at in range(self.layout.width, width)):
             return None
-        return np.column_stack([rows[str(at)] for at in positions])
+        return np.hstack([rows[str(at)] for at in positions])
 
     def _has_labels_first(self) -> bool:
         return 0 not in self.layout.numeric

@@ -1,33 +1,31 @@
-"""Finding how a text table is laid out, from its first lines: the delimiter, the headings, where the numbers start."""
+"""Finding how a text table is laid out, from its first lines: its headings, and where the numbers start."""
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from gradcli.errors import UsageError
 from gradcli.files.naming import TableOptions
 from gradcli.files.numerals import is_number, number_in, stands_for_a_number
+from gradcli.files.table_cells import (
+    QUOTED,
+    SPACES,
+    Row,
+    head_of,
+    is_comment,
+    is_words,
+    likeliest_delimiter,
+    rows_of,
+    usual_width,
+)
 
-SPACES = " "  # as a delimiter: any run of spaces and tabs
-_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # where several explain the lines equally well, the first wins
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
-_SPACED_CELL = re.compile(r'"([^"]*)"(?![^ \t])|([^ \t]+)')
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|NV\b|#+ *[,;\t|])")
-_REMARK_AFTER_NUMBER = re.compile(r"(?<=[0-9.])[ \t]+#.*")
 _UNIT = re.compile(r"|\[.*\]|\(.*\)")
 _RULE = re.compile(r"[-=_+|: \t]*[-=_]{3}[-=_+|: \t]*")
 SKIP_HINT = "if the table starts lower down, drop the lines above it with --skip-rows N"
-
-
-class Row(NamedTuple):
-    line: int  # from 1
-    cells: list[str]  # less the empty ones at the end
 
 
 class Layout(NamedTuple):
@@ -39,71 +37,6 @@ class Layout(NamedTuple):
     sample: list[Row]  # the first rows of numbers
 
 
-def is_comment(line: str) -> bool:
-    line = line.lstrip()
-    return line.startswith("#") and not _SPREADSHEET_ERROR.match(line)
-
-
-def rows_of(lines: Sequence[str], start: int, delimiter: str, where: str) -> Iterator[Row]:
-    """The rows that have anything in them, after the first `start` lines."""
-    kept = ("" if "#" in line and is_comment(line) else line for line in islice(lines, start, None))
-    if delimiter == SPACES:
-        for number, line in enumerate(kept, start + 1):
-            if cells := [quoted or bare for quoted, bare in _SPACED_CELL.findall(_REMARK_AFTER_NUMBER.sub("", line))]:
-                yield Row(number, cells)
-        return
-    reader = csv.reader((line.rstrip(" ") for line in kept), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = start + 1
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while len(cells) > 1 and not cells[-1]:
-                cells.pop()
-            if any(cells):
-                cells[-1] = _REMARK_AFTER_NUMBER.sub("", cells[-1]) if "#" in cells[-1] else cells[-1]
-                yield Row(number, cells)
-            elif len(raw) == 1 and '"' in lines[number - 1]:  # how a missing value is saved in a lone column
-                yield Row(number, [""])
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        raise UsageError(f"{where}, line {number}: badly quoted or overlong cell ({error})") from None
-
-
-def _head(lines: Sequence[str], start: int) -> Sequence[str]:
-    """The file's lines, up to a number of them that tells its layout."""
-    rows = characters = 0
-    for end in range(start, len(lines)):
-        if lines[end].strip(" \t,;|") and not is_comment(lines[end]):
-            rows, characters = rows + 1, characters + len(lines[end])
-            if rows > _SAMPLE_ROWS or (rows > 8 and characters > _SAMPLE_CHARACTERS):
-                return lines[:end]
-    return lines
-
-
-def _digits_explained(head: Sequence[str], start: int, delimiter: str, decimal: str | None) -> int:
-    """How many digits fall in cells that are numbers, when the lines are cut at this delimiter."""
-    digits = 0
-    with suppress(UsageError):
-        for _, cells in rows_of(head, start, delimiter, ""):
-            numbers = [cell for cell in cells if is_number(cell)]
-            if delimiter == SPACES and len(numbers) < len(cells) and decimal != ",":
-                numbers = [cell for cell in numbers if "," not in cell]  # `Sample 1,5` is a name and a number
-            digits += sum(max(1, sum(map(str.isdigit, cell))) for cell in numbers)
-    return digits
-
-
-def _delimiter(head: Sequence[str], start: int, decimal: str | None) -> str:
-    text = "\n".join(line for line in head[start:] if not is_comment(line))
-    present = [mark for mark in _DELIMITERS if mark in text or mark == SPACES]
-    if decimal == "," and "," in present and not re.search(r'",|,"', text):  # only quotes let a comma be both
-        present.remove(",")
-    if len(present) == 1:
-        return present[0]
-    # A mark that only a title holds explains a lone column as well as any other, but cuts none of its rows.
-    last = text.rstrip().rpartition("\n")[2]
-    return max(present, key=lambda mark: (_digits_explained(head, start, mark, decimal), mark in last))
-
-
 def _sample(head: Sequence[str], lines: Sequence[str], start: int, delimiter: str, where: str) -> list[Row]:
     rows = []
     for row in rows_of(lines, start, delimiter, where):
@@ -112,11 +45,6 @@ def _sample(head: Sequence[str], lines: Sequence[str], start: int, delimiter: st
         if not _RULE.fullmatch(lines[row.line - 1]):
             rows.append(row)
     return rows
-
-
-def _is_words(row: Row) -> bool:
-    """Whether a row can be a title or the headings: it has no number, and is not just numbers gone wrong."""
-    return not any(map(is_number, row.cells)) and not all(map(stands_for_a_number, filter(None, row.cells)))
 
 
 def _as_headings(line: str, cells: list[str], delimiter: str, width: int) -> list[str]:
@@ -130,22 +58,24 @@ def _as_headings(line: str, cells: list[str], delimiter: str, width: int) -> lis
     return next((reading for reading in readings if len(reading) == width), cells)
 
 
-def _commented_headings(lines: Sequence[str], start: int, end: int, delimiter: str, width: int) -> list[str]:
-    comments = [line.strip().lstrip("#").strip() for line in lines[start:end] if is_comment(line)]
-    with suppress(UsageError):
-        for line in list(filter(None, comments))[-1:]:
-            for mark in (delimiter, SPACES):
-                for row in rows_of([line], 0, mark, ""):
-                    if len(cells := _as_headings(line, row.cells, mark, width)) == width and _is_words(row):
-                        return cells
+def _commented_headings(comment: str, delimiter: str, width: int) -> list[str]:
+    for mark in (delimiter, SPACES):
+        with suppress(UsageError):
+            for row in rows_of([comment], 0, mark, ""):
+                if len(cells := _as_headings(comment, row.cells, mark, width)) == width and is_words(row):
+                    return cells
     return []
+
+
+def _matches(headings: Sequence[str], names: Collection[str]) -> int:
+    return len({heading.casefold() for heading in headings}.intersection(names))
 
 
 class _Finder:
     def __init__(self, lines: Sequence[str], start: int, delimiter: str, rows: list[Row], where: str) -> None:
         self.lines, self.start, self.delimiter, self.rows, self.where = lines, start, delimiter, rows, where
         numbered = [row for row in rows if any(map(is_number, row.cells))] or rows[-1:]
-        self.width = Counter(len(row.cells) for row in reversed(numbered)).most_common(1)[0][0]
+        self.width = usual_width(numbered)
         typical = [row for row in numbered if len(row.cells) == self.width]
         counts = Counter(column for row in typical for column, cell in enumerate(row.cells) if is_number(cell))
         self.numeric = {column for column, count in counts.items() if 2 * count >= len(typical)}
@@ -156,18 +86,23 @@ class _Finder:
         if all(map(is_number, filter(None, cells))):
             return True
         if len(cells) <= max(self.numeric, default=0) or not any(map(is_number, cells)):
-            return len(cells) == self.width and not _is_words(row) and not any(map(is_number, cells))
+            return len(cells) == self.width and not is_words(row) and not any(map(is_number, cells))
         return all(not cells[column] or stands_for_a_number(cells[column]) for column in self.numeric)
+
+    def is_numeric_title(self, at: int) -> bool:
+        """Such as a year, alone on its line over words."""
+        return len(self.rows[at].cells) == 1 < self.width and any(map(is_words, self.rows[at + 1 : at + 2]))
 
     def headings(self, row: Row) -> list[str]:
         return _as_headings(self.lines[row.line - 1], row.cells, self.delimiter, self.width)
 
     def heading_row(self, names: Collection[str]) -> Row | None:
         """The row that has the names asked for; else the last row of words, of the table's width, over the numbers."""
-        first = next((at for at, row in enumerate(self.rows) if self.is_data(row)), len(self.rows) - 1)
+        data = (at for at, row in enumerate(self.rows) if self.is_data(row) and not self.is_numeric_title(at))
+        first = next(data, len(self.rows) - 1)
         above = self.rows[: first + 1]
-        named = {row.line: len({cell.casefold() for cell in self.headings(row)}.intersection(names)) for row in above}
-        words = [row for row in above if _is_words(row)]
+        named = {row.line: _matches(self.headings(row), names) for row in above}
+        words = [row for row in above if is_words(row)]
         fitting = [row for row in words if len(self.headings(row)) >= self.width and self.delimiter != SPACES]
         fitting = fitting or [row for row in words if len(self.headings(row)) == self.width]
         fitting = [row for row in fitting if not all(map(_UNIT.fullmatch, row.cells))]
@@ -185,7 +120,7 @@ class _Finder:
         if heading is not None:
             headings = self.headings(heading)
             body = [row for row in self.rows if row.line > heading.line]
-            if body and all(map(_UNIT.fullmatch, body[0].cells)) and any(body[0].cells) and _is_words(body[0]):
+            if body and all(map(_UNIT.fullmatch, body[0].cells)) and any(body[0].cells) and is_words(body[0]):
                 del body[0]
         else:
             body = self.rows[next((at for at, row in enumerate(self.rows) if self.opens_body(row)), len(self.rows)) :]
@@ -194,11 +129,24 @@ class _Finder:
             raise UsageError(f"{self.where} has no rows of numbers")
         if heading is None:
             self.require_no_stray_headings(body[0])
-            headings = _commented_headings(self.lines, self.start, body[0].line, self.delimiter, self.width)
+        if not _matches(headings, names):
+            readings = self.commented(body[0])
+            by_name = [cells for cells in readings if _matches(cells, names)]
+            headings = (by_name or [headings] * bool(headings) or readings or [[]])[-1]
+        elif heading is not None and self.delimiter != SPACES and '"' not in self.lines[heading.line - 1]:
+            cells = min(self.lines[heading.line - 1].count(self.delimiter) + 1, max(len(row.cells) for row in body))
+            headings = headings + [""] * (cells - len(headings))  # a column of remarks often has no heading
         width = len(headings) or len(body[0].cells)
         if not headings and self.delimiter != SPACES:  # empty cells at the end of the first row count
             width = max(width, min(self.width, self.lines[body[0].line - 1].count(self.delimiter) + 1))
         return Layout(self.delimiter, headings, width, body[0].line - 1, self.numeric, body)
+
+    def commented(self, first: Row) -> list[list[str]]:
+        """Each of the last comments over the numbers as headings; empty where it cannot be that."""
+        comments = [
+            line.strip().lstrip("#").strip() for line in self.lines[self.start : first.line] if is_comment(line)
+        ]
+        return [_commented_headings(text, self.delimiter, self.width) for text in comments[-20:] if text]
 
     def opens_body(self, row: Row) -> bool:
         """With no headings to end the titles, a row that may be a damaged row of numbers must not pass for one."""
@@ -206,6 +154,10 @@ class _Finder:
         return self.is_data(row) or (numbers > 0 and (len(row.cells) == self.width or 2 * numbers > len(row.cells)))
 
     def require_no_stray_headings(self, first: Row) -> None:
+        for column in sorted(self.numeric):
+            if (cell := "".join(first.cells[column : column + 1])) and not stands_for_a_number(cell):
+                place = f"{self.where}, line {first.line}, column {column + 1}"
+                raise UsageError(f"{place}: {cell[:40]!r} is not a number", hint=SKIP_HINT)
         for row in self.rows:
             if row.line == first.line - 1 and len(row.cells) > 1 and self.delimiter != SPACES:
                 raise UsageError(
@@ -224,13 +176,24 @@ def _require_two_columns_meant(layout: Layout, lines: Sequence[str], rows: list[
     texts = {row.line: lines[row.line - 1].strip() for row in layout.sample}
     if layout.headings or not all(map(is_number, texts.values())) or layout.width == 1:
         return
-    under_one_word = any(row.line == layout.start and len(row.cells) == 1 for row in rows)
+    above = [row for row in rows if row.line <= layout.start][-1:]
+    under_one_word = any(len(row.cells) == 1 and (row.line == layout.start or " " not in row.cells[0]) for row in above)
     for line, text in texts.items():
-        if (under_one_word and layout.delimiter == ",") or re.search(r"[, ]0[0-9]", text):
+        if (under_one_word and layout.delimiter == ",") or re.search(r"[, ]0[0-9]|^-0,", text):
             one = "--decimal ," if number_in(text, ".") is None else "--delimiter ';' with --decimal , or --decimal ."
             several = "--delimiter " + ("space" if layout.delimiter == SPACES else layout.delimiter)
             hint = f"for one number a line use {one}; for columns use {several}"
             raise UsageError(f"{where}, line {line}: {text} is ambiguous: one number, or several?", hint=hint)
+
+
+def _require_commas_to_separate(layout: Layout, lines: Sequence[str], where: str) -> None:
+    """Unless headings settle it, `1,5 ok` is `1` and `5 ok`, or `1,5` and `ok`."""
+    rivals = r"[;\t|]" if layout.headings else r"[;\t| ]"
+    for line, cells in layout.sample:
+        parts = re.split(rivals, QUOTED.sub("_", lines[line - 1]).strip())
+        if len(parts) > 1 and not all(map(is_number, cells)) and any("," in part and is_number(part) for part in parts):
+            hint = "say how its cells are separated, as with --delimiter , or --delimiter space"
+            raise UsageError(f"{where}, line {line}: a comma here may be a decimal mark, or not", hint=hint)
 
 
 def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[str], where: str) -> Layout:
@@ -238,8 +201,8 @@ def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[s
     start, told = min(options.skip_rows, len(lines)), options.delimiter
     if start < len(lines) and re.fullmatch(r'"?sep=[^"\w]"?', lines[start]):  # a spreadsheet's own declaration
         start, told = start + 1, told or lines[start].strip('"')[4]
-    head = _head(lines, start)
-    delimiter = told or _delimiter(head, start, options.decimal)
+    head = head_of(lines, start)
+    delimiter = told or likeliest_delimiter(head, start, options.decimal)
     if not (rows := _sample(head, lines, start, delimiter, where)):
         raise UsageError(
             f"{where} has no rows of numbers" + f" after line {options.skip_rows}" * bool(options.skip_rows)
@@ -249,4 +212,6 @@ def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[s
         if _is_one_column(layout, lines):
             return find_layout(lines, options._replace(delimiter=";"), names, where)
         _require_two_columns_meant(layout, lines, rows, where)
+        if delimiter == "," and not _matches(layout.headings, names):
+            _require_commas_to_separate(layout, lines, where)
     return layout
