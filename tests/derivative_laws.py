@@ -7,6 +7,7 @@ from gradcli.backends.interface import Settings
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import Tangents
 from gradcli.derive.products import Differentiable
+from gradcli.functions.indexing import index
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
 from gradcli.lower.program import source_of
@@ -36,7 +37,7 @@ class Subject:
         with self.space:
             self.leaves = [leaf(name, x.shape, x.dtype) for name, x in given.items()]
             self.space.values.update(zip(self.leaves, self.arrays))
-            outputs = source.lower(dict(zip(given, self.leaves)))
+            self.plain_outputs = outputs = source.lower(dict(zip(given, self.leaves)))
             self.function = Differentiable(outputs, [x for x in self.leaves if x.is_inexact])
         self.direction = self.random_like(self.function.variables)
         self.cotangents = self.random_like(outputs)
@@ -116,6 +117,21 @@ class Subject:
             arrays = [np.stack(column) if i in mapped else column[0] for i, column in enumerate(zip(*cases))]
             assert_close(run(arrays), [np.stack(column) for column in zip(*map(single, cases))], 1e-11)
 
-    def check_backend(self, backend):
-        outputs = self.everything()
+    def check_discarding(self, poison):
+        """Beside a case whose inputs are all `poison`, and whose outputs are not read, derivatives are unharmed."""
+        variables = [x for x in self.leaves if x.is_inexact]
+        with self.space:
+            stacked = {x: leaf(("cases", x), (2, *x.shape), x.dtype) for x in variables}
+            first = [index(y, 0) for y in batch(self.plain_outputs, stacked, 2)]
+            function = Differentiable(first, list(stacked.values()))
+            gradient = function.vjp([constant(x) if x.dtype.kind in "fc" else None for x in self.cotangents])
+            tangents = [constant(np.stack([x, x])) for x in self.direction]
+            outputs = gradient + Differentiable(gradient, function.variables).jvp(tangents)
+        run = self.compiled(outputs, leaves=[stacked.get(x, x) for x in self.leaves])
+        got = run([np.stack([x, np.full_like(x, poison)]) if x.dtype.kind in "fc" else x for x in self.arrays])
+        alone = self.compiled(sum(self.along(self.pulled_back(self.function.outputs), 1), []))(self.arrays)
+        assert_close(got, [np.stack([x, np.zeros_like(x)]) for x in alone], 1e-11)
+
+    def check_backend(self, backend, thorough=True):
+        outputs = self.everything() if thorough else self.function.outputs + self.pulled_back(self.function.outputs)
         assert_close(self.compiled(outputs, backend)(self.arrays), self.compiled(outputs)(self.arrays), 1e-11)

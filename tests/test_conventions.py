@@ -114,6 +114,13 @@ ZEROS_AND_SINGULARITIES = [
     ('grad "expm(t*A)[0, 1]" A=[[-1e5,1e5],[0,-1]] t=1 --wrt t', -exp(-1) * 1e5 / (1e5 - 1)),
     ('grad "trace(matrix_power(A, 2))" A=[[0,0],[0,0]] --order 2', [[2, 2], [2, 2]]),
     ('grad "solve(diag(x), [1, 1])" x=1e-30,1e30', [-1e60, -1e-60]),
+    ('eval "solve(A, [1e20, 2])" A=[[1,1e20],[1,1]]', [1, 1]),
+    ('eval "inv(eye(60) - triu(ones((60, 60)), 1))[0, -1]"', 2.0**58),
+    ('grad "sum(svdvals(diag(x)))" x=1e-20,1', [1, 1]),
+    ('eval "interp(1, [0, 1], [1e20, 1])"', 1),
+    ('grad "var(x, ddof=d)" x=1,2,3 d=1 --wrt d', 0.5),
+    ('grad "logsumexp(x, b=w)" x=1000,1001 w=1,0 --wrt w', [1, e]),
+    ('eval "gammaln(astype(200, uint8))"', 857.9336698258575),
     ('grad "norm(x, 3)" x=0,2', [0, 1]),
     ('grad "norm([t, 1], 4)" t=0 --order 4', 6),
     ('grad "i1(x) + j0(x)" x=0 --order 4', 3 / 8),
@@ -221,6 +228,7 @@ WARNED = [
     ('grad "1/prod(x)" x=1e200,1e200,1e-300', None, "overflow"),
     ('grad "1/det(t*eye(4))" t=1e100', None, "overflow"),
     ('grad "gamma(x)/gamma(x + 1)" x=171', None, "overflow"),
+    ('eval "arange(3) % 0"', None, "overflow"),
     ('eval "prod(arange(1, 30))"', None, "overflow"),
     *[
         (f'grad "{text}" x={outside} --order {order}', nan, "nonfinite")

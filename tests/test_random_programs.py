@@ -17,3 +17,11 @@ def test_random_program(seed):
     subject.check_gradient_of_gradient()
     if seed % 4 == 0:
         subject.check_batching()
+    if seed % 4 == 1:
+        subject.check_discarding(float("nan"))
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_back_ends_agree(seed):
+    pytest.importorskip("llvmlite")
+    Subject(random_program(seed, result="svm"[seed % 3]), random_inputs(seed)).check_backend("native")

@@ -1,5 +1,6 @@
 """Every function of the registry, on each of its own examples."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ NOT_BY_DIFFERENCES = {"x*stop_gradient(y)"}
 ANY_PHASE_IF_COMPLEX = {"svd(R).Vh**2", "qr(R.T, 'complete')"}
 MAKE_FLOAT64 = ["zeros(", "ones(", "eye(", "arange(", "rand", "one_hot", "astype", "arg"]
 COMPLEX_INPUTS = {name: x + 0.3j * np.cos(5 * x + 1) if x.dtype.kind == "f" else x for name, x in INPUTS.items()}
+THOROUGH = bool(os.environ.get("GRADCLI_ALL_SAMPLES"))
 each_example = pytest.mark.parametrize("example", EXAMPLES)
 
 
@@ -49,6 +51,22 @@ def test_derivatives_and_batching(example):
         subject.check_gradient_of_gradient()
     if not subject.space.guards:
         subject.check_batching()
+
+
+@pytest.mark.parametrize("name", sorted({function.name for function in FUNCTIONS.values()}))
+def test_back_ends_agree(name):
+    pytest.importorskip("llvmlite")
+    for example in FUNCTIONS[name].examples[: None if THOROUGH else 1]:
+        Subject(example, INPUTS).check_backend("native", THOROUGH)
+
+
+@each_example
+def test_a_discarded_case_makes_no_nan(example):
+    subject = Subject(example, INPUTS)
+    if subject.function.variables and not subject.space.guards and "interp" not in example:  # it refuses such knots
+        subject.check_discarding(np.nan)
+        if THOROUGH:
+            subject.check_discarding(np.inf)
 
 
 @each_example

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradcli.errors import UsageError
 from gradcli.functions import powers, sinc  # noqa: F401  (the rest of the family)
-from gradcli.functions.arguments import as_array, as_flag, as_int, as_operand, as_real, as_real_float
+from gradcli.functions.arguments import as_array, as_flag, as_int, as_operand, as_real, as_real_float, widened
 from gradcli.functions.registry import function
 from gradcli.functions.transcendental import ARCTAN2, HYPOT
 from gradcli.graph.node import Node
@@ -96,6 +96,7 @@ def trunc(x: Any) -> Node:
 
 
 @function("elementwise", "round(3*x)*x", "round(1.1*x, 1)*x")
+@widened
 def round_(x: Any, decimals: Any = 0) -> Node:
     """Round to the nearest, halves to even."""
     x, decimals = as_array(x), as_int(decimals, "decimals")

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import as_array, as_axes, as_inexact, as_number, widened, with_dtype
+from gradcli.functions.arguments import as_array, as_axes, as_inexact, as_real, widened, with_dtype
 from gradcli.functions.lengths import euclidean, squared_size
 from gradcli.functions.reduce import count_of, kept
 from gradcli.functions.registry import function
 from gradcli.functions.softmax import Normalising
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.node import Node, Shape
-from gradcli.ops.elementwise import cast
+from gradcli.ops.arithmetic import maximum
+from gradcli.ops.elementwise import cast, real_dtype
 from gradcli.ops.reductions import SUM, reduce_keeping
 
 
@@ -35,15 +36,15 @@ CENTRED = Centred("centred")
 
 def _spread(root: bool, a: Any, axis: Any, dtype: Any, ddof: Any, correction: Any, keepdims: Any) -> Node:
     x = as_inexact(with_dtype(as_array(a), dtype))
-    axes, lost = as_axes(axis, x.ndim), as_number(ddof, "ddof")
-    if correction is not None:
-        if lost:
-            raise UsageError("give ddof or correction, not both")
-        lost = as_number(correction, "correction")
-    deviations, freedom = CENTRED(x, axes=axes), max(count_of(x, axes) - lost, 0)
+    if correction is not None and ddof != 0:
+        raise UsageError("give ddof or correction, not both")
+    axes, lost = as_axes(axis, x.ndim), as_real(ddof if correction is None else correction, "ddof")
+    if lost.shape:
+        raise UsageError(f"ddof must be one number, not an array of shape {lost.shape}")
+    deviations, freedom = CENTRED(x, axes=axes), maximum(count_of(x, axes) - cast(lost, real_dtype(x.dtype)), 0)
     if root and count_of(x, axes) > 1:
         length = euclidean(deviations, axes)
-        return kept(length / sqrt(cast(freedom, length.dtype)), x, axes, keepdims)
+        return kept(length / sqrt(freedom), x, axes, keepdims)
     return kept(SUM(squared_size(deviations), axes=axes) / freedom, x, axes, keepdims)
 
 

@@ -23,7 +23,7 @@ from gradcli.functions.elementwise import AT_KINK, unsmooth
 from gradcli.functions.powers import power
 from gradcli.functions.reduce import count_of, kept
 from gradcli.functions.registry import function, pointwise
-from gradcli.functions.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from gradcli.functions.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, weighted_logsumexp
 from gradcli.functions.special import ndtr
 from gradcli.functions.transcendental import exp, expm1, log1p, sigmoid, sqrt
 from gradcli.graph.node import Node
@@ -34,14 +34,14 @@ from gradcli.ops.elementwise import Elementwise, cast, promoted
 from gradcli.ops.indexing import GATHER, gather_along
 from gradcli.ops.markers import kinked_by_rule, met_kink
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import filled, reshape
+from gradcli.ops.shapes import broadcast, broadcast_shapes, filled, reshape
 
 RELU = Elementwise("relu", None, lambda t, y, x: discard(x <= 0, t), takes="iuf", expand=lambda x: maximum(x, 0))
 # With alpha = 1, elu has a kink only in its slope.
 UNIT_ELU = Elementwise(
     "elu", None, lambda t, y, x: t * ELU_SLOPE(x), expand=lambda x: where(x > 0, x, expm1(minimum(x, 0)))
 )
-ELU_SLOPE = Elementwise(
+ELU_SLOPE: Elementwise = Elementwise(
     "elu_slope",
     None,
     lambda t, y, x: discard(x > 0, t * met_kink(y, equal(x, 0), AT_KINK)),
@@ -127,15 +127,17 @@ def log_softmax(x: Any, axis: Any = -1) -> Node:
     return _normalised(LOG_SOFTMAX, x, axis)
 
 
-@function("neural", "logsumexp(x)", "logsumexp(4*T, axis=1, keepdims=True)")
+@function("neural", "logsumexp(x)", "logsumexp(4*T, axis=1, keepdims=True)", "logsumexp(R, 1, b=p)")
 @widened
-def logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Node:
-    """log(sum(exp(a))), without overflow. Its gradient is 0 where every term is -inf."""
-    x = as_inexact(a)
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Node:
+    """log(sum(exp(a))), or log(sum(b*exp(a))), without overflow. Its gradient is 0 where every term is -inf."""
+    x, weights = as_inexact(a), None if b is None else as_array(b)
+    if weights:
+        x, weights = (broadcast(part, broadcast_shapes(x.shape, weights.shape)) for part in promoted(x, weights))
     axes = as_axes(axis, x.ndim)
     if count_of(x, axes) == 0:
         return kept(filled(-np.inf, SUM(x, axes=axes).shape, x.dtype), x, axes, keepdims)
-    return kept(LOGSUMEXP(x, axes=axes), x, axes, keepdims)
+    return kept(weighted_logsumexp(x, weights, axes) if weights else LOGSUMEXP(x, axes=axes), x, axes, keepdims)
 
 
 @function("neural", "one_hot(i, 4)*x")

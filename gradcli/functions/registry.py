@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.functions.arguments import as_operand
 from gradcli.graph.node import Node
-from gradcli.ops.elementwise import Elementwise, Partial
+from gradcli.ops.constants import FLOAT
+from gradcli.ops.elementwise import Elementwise, Partial, cast, common_dtype
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -97,11 +98,16 @@ def pointwise(
     record.setdefault("precise", name)
     op = Elementwise(name, run, *partials, **record)
 
+    def applied(*operands: Any) -> Node:
+        if family != "elementwise" and common_dtype(operands).kind in "biu":  # NumPy would make small integers float16
+            return op(*[cast(operand, FLOAT) for operand in operands])
+        return op(*operands)
+
     def unary(x: Any) -> Node:
-        return op(as_operand(x))
+        return applied(as_operand(x))
 
     def binary(x1: Any, x2: Any) -> Node:
-        return op(as_operand(x1), as_operand(x2))
+        return applied(as_operand(x1), as_operand(x2))
 
     register(Function(name, family, unary if len(partials) == 1 else binary, summary, (f"{name}({example})",)), aliases)
     return op

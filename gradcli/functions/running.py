@@ -122,6 +122,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Node:
     axis = as_axis(axis, heights.ndim) - heights.ndim
     widths = as_operand(dx)
     if x is not None:
+        if dx != 1:
+            raise UsageError("trapezoid takes the points x or the spacing dx, not both")
         points = _with_axis(x, "trapezoid")
         if points.ndim == 1:
             points = move_axis(reshape(points, (*(1,) * (heights.ndim - 1), points.size)), -1, axis)

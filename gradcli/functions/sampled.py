@@ -63,7 +63,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Nod
     x0, x1, f0, f1 = (GATHER(values, place) for values in (knots, heights) for place in (start, start + 1))
     share = where(equal(x0, x1) & equal(x, x1), 1, (x - x0) / nonzero_or_one(x1 - x0))
     share = kink(share, equal(x, x0) | equal(x, x1), AT_KINK)
-    inside = f0 + share * (f1 - f0)
+    inside = where(share < 1, f0, f1) + (share - cast(share >= 1, share.dtype)) * (f1 - f0)  # exact at the last knot
     below, above = (end if given is None else as_operand(given) for end, given in ((f0, left), (f1, right)))
     return where(x < x0, below, where(x > x1, above, inside))
 

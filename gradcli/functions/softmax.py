@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.functions.transcendental import exp, log1p
+from gradcli.functions.transcendental import exp, log, log1p
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Primitive, Type
 from gradcli.ops.arithmetic import discard, equal, isinf, keep, real, where
 from gradcli.ops.elementwise import Elementwise, cast
+from gradcli.ops.markers import held
 from gradcli.ops.reductions import MAX, SUM, Reduction, reduce_keeping
 from gradcli.ops.shapes import reshape
 
@@ -31,6 +32,13 @@ def _log_total(shifted: Node, axes: Shape) -> Node:
     is_top = equal(shifted, 0)
     rest = reduce_keeping(SUM, where(is_top, 0, exp(shifted)), axes)
     return log1p(rest + (reduce_keeping(SUM, cast(is_top, shifted.dtype), axes) - 1))
+
+
+def weighted_logsumexp(x: Node, weights: Node, axes: Shape) -> Node:
+    shift = held(_shifted(where(equal(weights, 0), -np.inf, x), axes)[1])
+    total = SUM(weights * exp(x - shift), axes=axes)
+    nothing = equal(total, 0) & equal(MAX(real(x), axes=axes), -np.inf)
+    return where(nothing, -np.inf, log(where(nothing, 1, total)) + reshape(shift, total.shape))
 
 
 def _centred(tangent: Node, weights: Node, axes: Shape) -> Node:

@@ -55,7 +55,8 @@ def polygamma(x: Any, n: int) -> Any:
 
 def _tail_cumulant(u: Any, order: int) -> Any:
     """A cumulant of the density exp(-u*s - s*s/2) on s > 0, whose moments' ratios are a continued fraction."""
-    ratio, ratios = np.zeros_like(u), []
+    ratio = np.zeros_like(u)
+    ratios: list[Any] = []
     for k in range(_FRACTION_DEPTH + 8 * order, 0, -1):
         ratio = k / (u + ratio)
         if k <= order:

@@ -89,7 +89,7 @@ def _with_complement(basis: Node, tangent: Node) -> Node:
 class Factorisation(OnMatrices):
     def of_empty(self, node: Node) -> Any:
         ndim = node.args[0].ndim
-        return [np.zeros(shape) + (np.eye(*shape[-2:]) if len(shape) == ndim else 0) for shape, _ in node.parts or ()]
+        return [np.zeros(shape) + (np.eye(shape[-2], shape[-1]) if len(shape) == ndim else 0) for shape, _ in node.parts or ()]
 
     def jvp(self, node: Node, tangents: Any) -> list[Any]:
         parts = items(node)
@@ -148,11 +148,8 @@ class Svd(Factorisation):
         if u.is_complex:
             drift = _phase_drift(v, dv)
             du, dv = du - u * drift, dv - v * drift
-        vanishing = s <= rounding(s) / 4 * top
-        ds = degeneracy.shared_tangent(
-            _column_products(u, moved) * cast(~vanishing, s.dtype), s, REPEATED_SINGULAR_VALUES
-        )
-        ds = tangent_kink(ds, vanishing, "has a singular value of 0", "kink", degeneracy.weighted)
+        ds = degeneracy.shared_tangent(_column_products(u, moved) * cast(s > 0, s.dtype), s, REPEATED_SINGULAR_VALUES)
+        ds = tangent_kink(ds, s <= rounding(s) / 4 * top, "has a singular value of 0", "kink", degeneracy.weighted)
         return [_with_complement(left, du), ds, adjoint(dv)]
 
 
@@ -208,7 +205,7 @@ class PseudoInverse(OnMatrices):
 
     def expand(self, node: Node) -> Node:
         u, s, vh = items(SVD(*node.args, full=False))
-        return matmul(adjoint(vh) / as_row(where(_dropped(*node.args, **node.params), np.inf, s)), adjoint(u))
+        return matmul(adjoint(vh) / as_row(where(_dropped(node.args[0], **node.params), np.inf, s)), adjoint(u))
 
     def jvp(self, node: Node, tangents: Any) -> Node:
         (a,), back = node.args, adjoint(tangents[0])

@@ -11,7 +11,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.plan import raise_alarm
 from gradcli.graph.primitive import Kernel
 
-_CAN_WRAP = frozenset("add sub mul neg abs pow floor_divide cast sum prod cumsum cumprod contract scatter".split())  # noqa: SIM905
+_CAN_WRAP = frozenset("add sub mul neg abs pow floor_divide mod cast sum prod cumsum cumprod contract scatter".split())  # noqa: SIM905
 
 
 def can_wrap(node: Node) -> bool:
