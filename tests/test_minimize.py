@@ -43,6 +43,8 @@ def test_lbfgs_gives_the_variables_the_value_and_a_falling_history():
         ("x*log(x)", "5", 1 / np.e),
         ("(x**2-1)**2", "0", 1),  # starts on a summit
         ("sum(abs(x-[1,2,3.3]))", "0,0,0", [1, 2, 3.3]),
+        ("(x[0]*1e9 - 2)**2 + (x[1]/1e3 - x[0]*1e9)**2", "1e-9,1", [2e-9, 2e3]),
+        ("(x-1)**8 + (x-1)**2", "3", 1),
         ("abs(x-(1+2j))**2", "1j", 1 + 2j),
         ("sum((x[x>0]-1)**2) + sum((x-1)**2)", "-1,2,3", [1, 1, 1]),  # a mask changes on the way
     ],

@@ -30,7 +30,11 @@ def settings_for(backend: Any, threads: Any) -> Settings:
 
 
 def _on_host(array: Any) -> Any:
-    return array if type(array) is np.ndarray else array.get()
+    if type(array) is np.ndarray:
+        return array
+    from gradcli.backends.cuda.device import to_host
+
+    return to_host(array)
 
 
 class _HostValues(dict[Any, Any]):

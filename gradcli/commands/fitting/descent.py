@@ -43,17 +43,19 @@ class Descent(Search):
                 else:
                     point[place] = rules[place](x, next(results), rate)
             self.stepped_from(value)
-        (value,), warnings = Objective(self.job, loss, 1)(point := list(map(to_host, point)), explain=True)
+        (final,), warnings = Objective(self.job, loss, 1)(point, explain=True)
+        value, point = float(final), list(map(to_host, point))
         if not np.all([np.isfinite(x).all() for x in point]) or not isfinite(value):
             self._explain(objective, before, point)
         self.warnings = self.warnings or warnings
-        self.best, self.overwritten = (float(value), point), []
+        self.best, self.overwritten = (value, point), []
 
     def _graph(self, job: Job) -> dict[str, Node]:
-        whole = iter(loss_and_gradients(job).items())
+        request, whole = job.request, iter(loss_and_gradients(job).items())
         graph, self.by_rows = dict([next(whole)]), set()
         for place, (name, gradient) in enumerate(whole):
-            split = split_rows(gradient) if job.request.sparse and job.request.method == "sgd" else None
+            summable = not (gradient.is_complex and request.backend == "cuda")  # CuPy's add.at takes no complex values
+            split = split_rows(gradient) if request.sparse and request.method == "sgd" and summable else None
             if split and split.rows and split.values and not split.rest:
                 self.by_rows.add(place)
                 graph |= {f"the rows of {name}": split.rows, name: split.values}

@@ -59,20 +59,21 @@ class Lbfgs(Search):
     def _converge(self) -> str | None:
         """Why it failed, if it did. A restart forgets the curvature, which may be what stalled the search."""
         eps, start = stationary.precision(self.job), self.first
-        for _ in range(_MOST_RESTARTS):
+        for attempt in range(_MOST_RESTARTS):
             if len(self.history) < self.limit and start.steepness:
-                self._descend(start)
-            x, value, gradient = self.lowest
-            flat = stationary.is_flat(x, value, gradient, self.first.value, eps)
+                # Badly scaled variables stall it too, so every other restart measures each by its own size.
+                self._descend(start, np.where(start.x != 0, np.abs(start.x), 1) if attempt % 2 else 1.0)
+            end = stationary.EndPoint(self._slope, self.lowest.x, self.first.value, eps)
             if len(self.history) >= self.limit:
-                settled = flat and self.lowest.steepness <= eps**0.5 * self.first.steepness
+                settled = end.is_flat() and self.lowest.steepness <= eps**0.5 * self.first.steepness
                 return None if settled else stationary.out_of_steps("lbfgs", self.limit)
-            if flat or stationary.is_enclosed(self._slope, x, gradient, eps):
-                if (lower := stationary.way_down(self._slope, x, value, gradient, eps)) is None:
+            spent = attempt % 2 and not end.value < start.value - eps**0.75 * abs(start.value)
+            if end.is_flat() or ((spent or attempt == _MOST_RESTARTS - 1) and end.is_enclosed()):
+                if (lower := end.way_down()) is None:
                     return None
-                self.stepped_from(value)
+                self.stepped_from(end.value)
                 self._note(self._sample(lower))
-            elif self.runs_away or not value < start.value:
+            elif spent or self.runs_away:
                 break
             start = self.lowest
         return stationary.stalled("lbfgs")
@@ -81,16 +82,16 @@ class Lbfgs(Search):
         if sample.is_finite and (sample.value, sample.steepness) < (self.lowest.value, self.lowest.steepness):
             self.lowest, self.best = sample, (sample.value, self.packing.point(sample.x))
 
-    def _descend(self, start: Sample) -> None:
+    def _descend(self, start: Sample, scales: np.ndarray | float) -> None:
         current = latest = start
 
-        def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+        def evaluate(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal latest
-            sample = self._sample(x)
+            sample = self._sample(scaled * scales)
             if not sample.is_finite:  # a line search gives up at a NaN, but backs away from a rise
-                return current.value + abs(current.gradient @ (x - current.x)), -current.gradient
+                return current.value + abs(current.gradient @ (sample.x - current.x)), -current.gradient * scales
             self._note(latest := sample)
-            return sample.value, sample.gradient.copy()
+            return sample.value, sample.gradient * scales
 
         def stepped(intermediate_result: OptimizeResult) -> None:
             nonlocal current
@@ -103,4 +104,4 @@ class Lbfgs(Search):
 
         steps = self.limit - len(self.history)
         options = {"ftol": 0, "gtol": 0, "maxiter": steps, "maxfun": 1 << 30, "maxls": 50}
-        minimize(evaluate, start.x, jac=True, method="L-BFGS-B", callback=stepped, options=options)
+        minimize(evaluate, start.x / scales, jac=True, method="L-BFGS-B", callback=stepped, options=options)

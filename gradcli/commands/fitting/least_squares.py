@@ -76,10 +76,10 @@ class LeastSquares(Search):
                 self._descend(x, rescaled=attempt > 0)
             assert self.best
             x = self.packing.vector(self.best[1])
-            value, gradient = self._slope(x)
-            if self._is_fitted(x, value, gradient, first):
-                if (lower := stationary.way_down(self._slope, x, value, gradient, self.eps)) is None:
-                    self._polish(x, value)
+            end = stationary.EndPoint(self._slope, x, first, self.eps)
+            if self._is_fitted(end) or (attempt and len(self.history) < self.limit and end.is_enclosed()):
+                if (lower := end.way_down()) is None:
+                    self._polish(x, end.value)
                     return None
                 x = lower
             if len(self.history) >= self.limit:
@@ -102,18 +102,14 @@ class LeastSquares(Search):
                 self.best = squares, self.packing.point(x)
             x, longest = x - step, 0.9 * length
 
-    def _is_fitted(self, x: np.ndarray, value: float, gradient: np.ndarray, first: float) -> bool:
+    def _is_fitted(self, end: stationary.EndPoint) -> bool:
         """Whether no parameter can explain any more of the residuals than rounding does."""
+        x, value, gradient = end.x, end.value, end.gradient
         if not np.isfinite(gradient).all():
             return value == 0
         lengths = np.linalg.norm(self._at(self.jacobian, x), axis=0)
         negligible = max(self.eps ** (1 / 3) * value**0.5, 100 * self.eps * np.abs(lengths * x).max(initial=0))
-        if np.all(np.abs(gradient) <= 2 * lengths * negligible):
-            return True
-        return len(self.history) < self.limit and (
-            stationary.is_flat(x, value, gradient, first, self.eps)
-            or stationary.is_enclosed(self._slope, x, gradient, self.eps)
-        )
+        return bool(np.all(np.abs(gradient) <= 2 * lengths * negligible))
 
     def _descend(self, start: np.ndarray, rescaled: bool) -> None:
         """SciPy sizes its first step by the starting point. `rescaled` sizes it by the Jacobian instead."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from gradcli.backends.cuda import device
 from gradcli.commands.job import Job
 from gradcli.derive.products import Differentiable
 from gradcli.errors import ComputeError, Notice
@@ -35,9 +35,7 @@ def start_of(job: Job) -> list[np.ndarray]:
 
 
 def to_host(array: Any) -> np.ndarray:
-    if isinstance(array, np.ndarray | np.generic):
-        return np.asarray(array)
-    return import_module("gradcli.backends.cuda.device").to_host(array)
+    return np.asarray(device.to_host(array))
 
 
 class Objective:
@@ -48,17 +46,11 @@ class Objective:
         self.settings = job.request.settings._replace(repeats=repeats)
         self.executable = self._compiled(job)
         self.places = [list(job.leaves).index(name) for name in job.wrt]
-        self.arrays = list(map(self.placed, job.arrays))
+        self.arrays = list(map(device.to_device, job.arrays)) if self.settings.backend == "cuda" else job.arrays
 
     def _compiled(self, job: Job) -> Executable:
         with job.space:
             return Executable(list(job.leaves.values()), self.graph(job), self.settings)
-
-    def placed(self, array: Any) -> Any:
-        """An array where the back end keeps it between steps."""
-        if self.settings.backend != "cuda" or not isinstance(array, np.ndarray | np.generic):
-            return array
-        return import_module("gradcli.backends.cuda.device").to_device(array)
 
     def __call__(self, point: Point, explain: bool = False) -> tuple[list[Any], list[Notice]]:
         arrays = self.arrays.copy()

@@ -18,42 +18,47 @@ def precision(job: Job) -> float:
     return max(float(np.finfo(node.dtype).eps) for node in (*job.outputs, *job.variables) if node.is_inexact)
 
 
-def is_flat(x: np.ndarray, value: float, gradient: np.ndarray, first_value: float, eps: float) -> bool:
-    """Whether the relative gradient is negligible."""
-    size = max(abs(value), min(1.0, abs(first_value)))
-    return bool(np.all(np.abs(gradient) * np.maximum(np.abs(x), 1) <= eps ** (1 / 3) * size))
+class EndPoint:
+    """Where a search that began at `first_value` has stopped. A variable is sized as the larger of itself and 1."""
 
+    def __init__(self, slope: Slope, x: np.ndarray, first_value: float, eps: float) -> None:
+        self.slope, self.x, self.eps = slope, x, eps
+        self.value, self.gradient = slope(x)
+        self.sizes, self.typical = np.maximum(np.abs(x), 1), min(1.0, abs(first_value))
+        self.negligible = eps ** (1 / 3) * max(abs(self.value), self.typical) / self.sizes  # as a gradient
 
-def is_enclosed(slope: Slope, x: np.ndarray, gradient: np.ndarray, eps: float) -> bool:
-    """Whether the gradients just around `x` average to zero, as they do beside a steep minimum and at a kink."""
-    reach = 4 * eps**0.5 * np.where(np.abs(x) > eps**0.5, np.abs(x), 1.0)
-    samples = [gradient * reach]
-    shortest = samples[0]
-    for _ in range(_MOST_SAMPLES):
-        samples.append(slope(x - reach * shortest / np.abs(shortest).max())[1] * reach)
-        if not np.isfinite(samples[-1]).all():
-            return False
-        hull = np.stack(samples, axis=1)
-        hull /= np.abs(hull).max()
-        weights = nnls(np.vstack([hull, np.ones(len(samples))]), np.append(np.zeros(x.size), 1), maxiter=10_000)[0]
-        shortest = hull @ weights / weights.sum()
-        if np.abs(shortest).max() <= eps ** (1 / 3):
-            return True
-    return False
+    def is_flat(self) -> bool:
+        return bool(np.all(np.abs(self.gradient) <= self.negligible))
 
+    def is_enclosed(self) -> bool:
+        """Whether the gradients just around the point average to zero, as they do at a steep minimum or a kink."""
+        samples, reach = [self.gradient], 4 * self.eps**0.5 * self.sizes
+        target = np.append(np.zeros(self.x.size), 1)
+        while len(samples) <= _MOST_SAMPLES and np.isfinite(samples[-1]).all():
+            hull = np.stack(samples, axis=1)
+            # Each variable is judged by its own gradients, so that a steep one cannot hide another.
+            scales = np.maximum(np.abs(hull).max(axis=1), self.negligible / self.eps ** (1 / 3)) + np.finfo(float).tiny
+            hull /= scales[:, None]
+            weights = nnls(np.vstack([hull, np.ones(len(samples))]), target, maxiter=10_000)[0]
+            shortest = hull @ weights / weights.sum()
+            if np.abs(shortest).max() <= self.eps ** (1 / 3):
+                return True
+            step = shortest / scales
+            samples.append(self.slope(self.x - step / np.abs(step / reach).max())[1])
+        return False
 
-def way_down(slope: Slope, x: np.ndarray, value: float, gradient: np.ndarray, eps: float) -> np.ndarray | None:
-    """A lower point that a solver would miss: beside a summit or a ridge, or along a slope too gentle for its steps."""
-    if gradient.any():
-        promised, direction = eps**0.5 * abs(value), gradient / np.abs(gradient).max()
-        further = x - direction * (promised / (gradient @ direction))
-        if promised / 2 < value - slope(further)[0] < 2 * promised:
-            return further
-    level = gradient == 0
-    if not level.any():
-        return None
-    nudge = level * eps**0.25 * np.maximum(np.abs(x), 1) * (1 + np.sin(np.arange(x.size) ** 2.0) / 2)
-    return next((y for y in (x + nudge, x - nudge) if slope(y)[0] < value - 16 * eps * abs(value)), None)
+    def way_down(self) -> np.ndarray | None:
+        """A lower point that a solver would miss: along a slope too gentle for its steps, or beside a summit."""
+        x, value, gradient, eps = self.x, self.value, self.gradient, self.eps
+        if gradient.any():
+            promised, direction = eps**0.5 * max(abs(value), eps**2 * self.typical), gradient / np.abs(gradient).max()
+            further = x - direction * (promised / (gradient @ direction))
+            if promised / 2 < value - self.slope(further)[0] < 2 * promised:
+                return further
+        if gradient.all():
+            return None
+        nudge = (gradient == 0) * eps**0.25 * self.sizes * (1 + np.sin(np.arange(x.size) ** 2.0) / 2)
+        return next((y for y in (x + nudge, x - nudge) if self.slope(y)[0] < value - 16 * eps * abs(value)), None)
 
 
 def out_of_steps(method: str, steps: int) -> str:
