@@ -75,6 +75,13 @@ def test_no_rewrite_changes_what_is_finite(program):
     Graphs(program, inputs).assert_agree(inputs)
 
 
+def test_a_gradient_of_many_single_elements_costs_their_number():
+    terms = "+".join(f"A[{k}, {k % 7}]*A[{k + 1}, 1::30]" for k in range(63))
+    graphs = Graphs(f"grad({terms} + sum(sin(A)) + A[3, 3], A)", INPUTS)
+    assert work(ordered(graphs.exact)) * 20 < work(ordered(graphs.written))
+    graphs.assert_agree(INPUTS)
+
+
 def loops(graph):
     return [node for node in everything_under(graph) if "body" in node.params]
 

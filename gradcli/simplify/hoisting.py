@@ -44,7 +44,8 @@ class _Loop:
     def can_move(self, node: Node) -> bool:
         if node.op.name == "contract":
             return self.rounding
-        simple = node.op.elementwise or node.op.moves_data or (self.rounding and node.op.name == "sum")
+        reductions = ("any", "all", "sum") if self.rounding else ("any", "all")
+        simple = node.op.elementwise or node.op.moves_data or node.op.name in reductions
         return simple and (node.size <= _WIDEST_ROW or is_view(node))
 
     def reserve(self, nodes: Iterable[Node]) -> bool:
@@ -75,6 +76,8 @@ class _Loop:
         inside = {*self.varying(self.outputs[: len(self.carry)]), *self.carry, *self.rows.values()}
         after = [node for node in self.varying(ys) if node not in inside]
         kept = [x for x in dict.fromkeys([*ys, *(arg for node in after for arg in node.args)]) if x in inside]
+        if sum(x.nbytes for x in kept if x not in self.rows.values()) > 2 * sum(y.nbytes for y in ys):
+            return None
         return kept if all(map(self.can_move, after)) and self.reserve(after + kept) else None
 
     def shortened(self) -> Node:

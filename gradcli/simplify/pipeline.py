@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
-from gradcli.derive.scan import SCAN
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
 from gradcli.simplify import exact, moves  # noqa: F401  (they register their rules)
-from gradcli.simplify.rewriter import apply_rules
+from gradcli.simplify.pieces import MANY_PIECES, scatter_pieces
+from gradcli.simplify.rewriter import apply_rules, expand_composites
+
+_LONG_GRAPH, _TINY_ARRAY = 2000, 64  # trying the rules on a node takes longer than running it on so few elements
 
 
-def simplify(outputs: Sequence[Node], rounding: bool) -> list[Node]:
-    """`rounding` allows rewrites that change the last bits."""
+def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False) -> list[Node]:
+    """`rounding` allows rewrites that change the last bits. A graph that runs `once` may not repay any."""
+    nodes = ordered(outputs)
+    operations = Counter(node.op.name for node in nodes)
+    if operations["embed"] >= MANY_PIECES:
+        nodes = ordered(outputs := scatter_pieces(nodes, outputs, rounding))
+    long = once and len(nodes) > _LONG_GRAPH and not operations["scan"]
+    if long and sum(node.size for node in nodes) < _TINY_ARRAY * len(nodes):
+        return expand_composites(outputs) if any(node.op.composite for node in nodes) else list(outputs)
     if rounding:
         import gradcli.simplify.rounding  # noqa: F401
     outputs = apply_rules(outputs, rounding)
-    if all(node.op is not SCAN for node in ordered(outputs)):
+    if all(node.op.name != "scan" for node in ordered(outputs)):
         return outputs
     from gradcli.simplify.hoisting import hoist
     from gradcli.simplify.loops import merge_loops, prune_loops
