@@ -128,6 +128,8 @@ def test_an_input_that_is_a_size():
         ("median(x**3)", "depend on how those compare or divide"),
         ("sum(x.reshape(2, -1)[0]**2)", "multiples of the sizes given"),
         ("sum(randn(len(x))*x)", "only for the sizes given"),
+        ("x@[1, 2, 3, 4]", "sizes of x that the program ties down"),
+        ("sum(x[: sum(x > 0)])", "only for the given value of x"),
         ("prod(x)", "no factor may be 0"),
     ],
 )
@@ -186,7 +188,7 @@ def test_each_numpy_result_is_a_whole_module():
     [
         ('"sum((A@x - b)**2)" --wrt x', r"2\, A^{\top} \left(A x - b\right)"),
         ('"slogdet(X)[1]"', r"X^{-\top}"),
-        ('"alpha*θ**2*learning_rate*W1" --wrt θ', r"2\, \alpha\, \theta\, \mathit{learning\_rate}\, W_{1}"),
+        ('"alpha*θ**2*learning_rate*w1" --wrt θ', r"2\, \alpha\, \theta\, \mathit{learning\_rate}\, w_{1}"),
     ],
 )
 def test_latex(words, latex):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -26,15 +27,21 @@ from gradcli.formula.sizes import Sizing
 from gradcli.formula.writing import expressions, in_notation, prepared
 from gradcli.graph.body import everything_under
 from gradcli.graph.node import Node
+from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
 from gradcli.jacobians.dense import gradient_parts
 from gradcli.jacobians.methods import preferring
 from gradcli.jacobians.premises import require_holomorphic
 from gradcli.lower.program import source_of
+from gradcli.ops.constants import INT
+from gradcli.ops.elementwise import cast
+from gradcli.ops.reductions import SUM, all_axes
 from gradcli.results import Outcome, is_derivative
 
-_SHORT_CHARACTERS, _SHORT_LINES, _SHORT_NODES, _SHORT_ORDER = 240, 4, 200, 6
+_SHORT_CHARACTERS, _SHORT_LINES = 240, 4
+_SHORT_NODES = 600  # in all that computing the numbers made
+_SHORT_SAMPLES = 2  # fewer than the command takes, for speed
 _CHECKED_ELEMENTS = 1 << 22
 
 
@@ -70,11 +77,11 @@ def short_formulas(job: Job, names: Sequence[str]) -> dict[str, str]:
     """One line for each of these results that is a derivative with a short formula."""
     request = job.request
     partial = request.vmap or request.batched or request.index or request.diagonal or job.seeds
-    highest = 1 if request.command == "jacobian" else _SHORT_ORDER
-    if partial or request.order > highest or sum(1 for _ in everything_under(job.outputs)) > _SHORT_NODES:
+    if partial or (request.command == "jacobian" and request.order > 1) or len(job.space.table) > _SHORT_NODES:
         return {}
-    with suppress(Error), limits.room_to_nest(), preferring("algebra"):
-        writer = _Writer(job, request)
+    # The numbers stand without their formulas, whatever goes wrong here.
+    with suppress(Exception), limits.room_to_nest(), preferring("algebra"):
+        writer = _Writer(job, request, _SHORT_SAMPLES)
         results = writer.formulas(list(filter(is_derivative, names))).results
         texts = {name: writer.spelled({name: result}, "text") for name, result in results.items()}
         return {name: line for name, text in texts.items() if (line := _one_line(text))}
@@ -95,7 +102,8 @@ def _rank(ndim: int) -> str:
 class _Writer:
     """A job's results as formulas, found by lowering its program at other sizes too."""
 
-    def __init__(self, job: Job, request: Request) -> None:
+    def __init__(self, job: Job, request: Request, samples: int | None = None) -> None:
+        self.samples = samples
         self.request, self.source, self.seed = request, job.source, job.seed
         self.inputs = job.inputs
         self.job = self.lowered(self.inputs)
@@ -137,8 +145,9 @@ class _Writer:
 
     def graph(self, job: Job, names: Sequence[str]) -> dict[str, Node]:
         with job.space:
+            job = copy(job)
             job.outputs = restated(job.outputs)
-            matrix = self.request.command if self.request.command in ("jacobian", "hessian") else None
+            matrix = self.request.command if self.request.command in ("jacobian", "hessian") else ""
             results = result_graph(job, [name for name in names if name != matrix])
             if matrix in names:
                 results[matrix] = _matrix(job)
@@ -147,15 +156,21 @@ class _Writer:
     def attempts(self) -> Iterator[tuple[list[Layout], bool, str | None]]:
         """Other layouts; whether the given one must share their graph; and what to say of such a formula."""
         free = sampling.freedoms(self.job.outputs, self.given, self.fits)
+        growing = {axis for axes, _ in free for axis in axes}
+        stuck = ", ".join(dict.fromkeys(axis[0] for axis in self.given if axis not in growing))
+        note = f"the formulas keep the sizes of {stuck} that the program ties down" if stuck else None
         if free:
+            # Past the program's own numbers, so that a slice such as x[:100] is not taken for all of x.
             literals = [int(digits) for digits in re.findall(r"\b[0-9]{1,3}\b", self.source.tree.text)]
-            unlike, alike = sampling.unlike(self.given, free, max([8, *literals])), sampling.alike(self.given, free)
-            like = "the formulas hold for the sizes given, but depend on how those compare or divide"
-            whole = (
-                None if all(any_size for _, any_size in free) else "the formulas hold for multiples of the sizes given"
-            )
-            yield from [(unlike, True, whole), (unlike, False, whole), (alike, True, like), (alike, False, like)]
-        yield [], True, "the formulas hold only for the sizes given" if free else None
+            unlike = sampling.unlike(self.given, free, max([8, *literals]))[: self.samples]
+            if not all(any_size for _, any_size in free):
+                note = "the formulas hold for multiples of the sizes given"
+            yield from [(unlike, True, note), (unlike, False, note)]
+            alike = sampling.alike(self.given, free)
+            note = "the formulas hold for the sizes given, but depend on how those compare or divide"
+            yield from [(alike, True, note), (alike, False, note)]
+            note = "the formulas hold only for the sizes given"
+        yield [], True, note
 
     def formulas(self, names: Sequence[str]) -> _Formulas:
         own = self.graph(self.job, names)
@@ -179,16 +194,16 @@ class _Writer:
 
     def notes(self, sizing: Sizing) -> list[str]:
         followed = {name for name, axis in sizing.axes if axis is None}
-        guards = self.job.space.guards
-        by_value = [node for node in guards if sizing.counts_masks_once or node.op.name != "sum"]
+        masks = [node.args[0] for node in everything_under(self.job.outputs) if node.op.name == "nonzero"]
+        with self.job.space:
+            counts = [SUM(cast(mask, INT), axes=all_axes(mask)) for mask in masks if not sizing.counts_masks_once]
+        by_value = [node for node in self.job.space.guards if node not in counts]
         fixed = {node.params["name"] for node in ordered(by_value) if node.op is LEAF} - followed
         notes = [f"the formulas hold only for the given value of {', '.join(sorted(fixed))}"] if fixed else []
         return notes + caveats(self.job.outputs)
 
     def agrees(self, results: dict[str, Expr], own: dict[str, Node]) -> bool:
         """Whether formulas that were found at other sizes give the given sizes' numbers, where those are finite."""
-        from gradcli.graph.plan import Plan
-
         job = self.lowered(self.inputs)
         with suppress(Error), job.space, np.errstate(all="ignore"):
             expected = Plan(list(self.job.leaves.values()), list(own.values()))

@@ -27,7 +27,7 @@ _HEAVIEST = 12.0
 
 
 class Operand(NamedTuple):
-    """A written atom's argument. `form` is "full", "broadcast" (it may lack axes) or "condition" (full, as booleans)."""
+    """A written atom's argument. `form` is "full", "broadcast" (may lack axes) or "condition" (full, as booleans)."""
 
     terms: Sum
     shape: Sizes
@@ -107,6 +107,10 @@ def lone_factor(terms: Sum) -> tuple[Atom, Labels] | None:
 
 def constant(value: Rational) -> Sum:
     return {(): _plainest(value)} if value else {}
+
+
+def magnitude(value: Rational) -> Rational:
+    return -value if value < 0 else value
 
 
 def _plainest(value: Rational) -> Rational:
@@ -282,7 +286,7 @@ def raised(terms: Sum, exponent: Rational) -> Sum:
         return {} if exponent > 0 else symbol("inf")
     [(factors, coefficient)] = grouped(terms).items()
     ratio = Fraction(coefficient)
-    bits = (abs(ratio.numerator) * ratio.denominator - 1).bit_length() * abs(exponent)
+    bits = (abs(ratio.numerator) * ratio.denominator - 1).bit_length() * magnitude(exponent)
     if has_mask(factors) or has_delta(factors) or bits > _LARGEST_FOLDED_BITS:
         [factors] = enclosed(terms)
     elif exponent % 1 == 0:

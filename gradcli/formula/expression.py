@@ -18,6 +18,9 @@ class Expr:
         self.local: bool = kind == "parameter" or (kind != "step" and any(arg.local for arg in args))
 
 
+_EVERYTHING = Expr("slice", None, (Expr("constant", "None", ()),) * 3)
+
+
 def make(kind: str, value: Any = None, *args: Expr) -> Expr:
     key = (kind, value, args)
     return table().get(key) or table().setdefault(key, Expr(kind, value, args))
@@ -104,6 +107,8 @@ def permuted(array: Expr, order: Sequence[int]) -> Expr:
 
 def span(start: Expr | None = None, stop: Expr | None = None, step: Expr | None = None) -> Expr:
     """A slice."""
+    if not (start or stop or step):
+        return _EVERYTHING
     return make("slice", None, plain(start), plain(stop), plain(step))
 
 

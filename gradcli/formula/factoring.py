@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from math import gcd, lcm
+from math import comb, gcd, lcm, prod
 from operator import itemgetter
 
 from gradcli.formula.algebra import (
@@ -18,6 +18,7 @@ from gradcli.formula.algebra import (
     has_delta,
     has_mask,
     inside,
+    magnitude,
     minus,
     scaled,
     term,
@@ -26,7 +27,7 @@ from gradcli.formula.algebra import (
     weight,
 )
 
-_MOST_PRODUCTS = 3000  # in multiplying out one sum
+_MOST_PRODUCTS, _HIGHEST_OPENED = 1000, 30  # in multiplying out one sum
 _LONGEST_DIVIDEND = 60
 _ROUNDS = 4  # of opening brackets
 _BIAS_TO_BRACKETS = 1.25  # they show where a formula came from, so opening them must gain more than a little
@@ -49,7 +50,7 @@ def as_one_term(terms: Sum) -> Sum:
 
 def _reading_rank(factors: Product) -> tuple[bool, float, int, list[Product]]:
     spelling = [next(iter(factor[0].parts[0])) if factor[0].kind == "net" else (factor,) for factor in factors]
-    length = sum(atom.weight * abs(power) for atom, _, power in factors)
+    length = sum(atom.weight * magnitude(power) for atom, _, power in factors)
     return not has_delta(factors), -length, -len(factors), spelling
 
 
@@ -82,7 +83,7 @@ def _common(terms: Sum, denominators: bool) -> list[Factor]:
         if denominators and min(powers) < 0:
             common.append((*key, min(powers)))
         elif len(powers) == len(terms) and min(powers) * max(powers) > 0:
-            common.append((*key, min(powers, key=abs)))
+            common.append((*key, min(powers, key=magnitude)))
     return common
 
 
@@ -96,19 +97,24 @@ def _without(terms: Sum, common: list[Factor]) -> Sum:
 
 def multiplied_out(terms: Sum) -> Sum | None:
     """The sum with its brackets opened one level; None if that is too much work."""
-    work, parts = 0, []
-    for factors, coefficient in terms.items():
-        sums = [f for f in factors if f[0].kind == "group" and f[2] > 0 and f[2] % 1 == 0]
-        part = {tuple(factor for factor in factors if factor not in sums): coefficient}
-        for atom, labels, power in sums:
-            content = inside(atom, labels)
-            for _ in range(int(power)):
-                work += len(part) * len(content) or 1
-                if work > _MOST_PRODUCTS:
-                    return None
-                part = times(part, content)
-        parts.append(part)
-    return total(parts)
+    sums = {factors: [factor for factor in factors if _can_open(factor)] for factors in terms}
+    if (
+        sum(prod(comb(len(a.parts[0]) + int(p) - 1, int(p)) for a, _, p in own) for own in sums.values())
+        > _MOST_PRODUCTS
+    ):
+        return None
+    return total(
+        times(
+            {tuple(factor for factor in factors if factor not in own): terms[factors]},
+            *[inside(atom, labels) for atom, labels, power in own for _ in range(int(power))],
+        )
+        for factors, own in sums.items()
+    )
+
+
+def _can_open(factor: Factor) -> bool:
+    atom, _, power = factor
+    return atom.kind == "group" and len(atom.parts[0]) > 1 and 0 < power <= _HIGHEST_OPENED and power % 1 == 0
 
 
 def _bracketed(terms: Sum) -> Sum:
@@ -117,7 +123,7 @@ def _bracketed(terms: Sum) -> Sum:
         return terms
     ratios = list(map(Fraction, terms.values()))
     content = Fraction(gcd(*(r.numerator for r in ratios)), lcm(*(r.denominator for r in ratios)))
-    if len(set(map(abs, ratios))) > 1 and max(r.denominator for r in ratios) > _LARGEST_CONTENT:
+    if len(set(map(magnitude, ratios))) > 1 and max(r.denominator for r in ratios) > _LARGEST_CONTENT:
         content = Fraction(1)
     is_polynomial = len(terms) > 2 and len({factor[:2] for factors in terms for factor in factors}) == 1
     if max(ratios) < 0 or (is_polynomial and terms[min(terms, key=_reading_rank)] < 0):
@@ -160,7 +166,8 @@ def _shortest(terms: Sum) -> Sum:
         return terms
     choices = []
     for denominators in (False, True):
-        common, rest, bias = [], terms, 1.0
+        common: list[Factor] = []
+        rest, bias = terms, 1.0
         for _ in range(_ROUNDS):
             more = _common(rest, denominators)
             common, rest = common + more, _without(rest, more)
@@ -174,7 +181,7 @@ def _shortest(terms: Sum) -> Sum:
         if not any(power < 0 for _, common, rest in choices for factors in rest for _, _, power in factors):
             break
     _, common, rest = min(choices, key=itemgetter(0))
-    scales = set(map(abs, rest.values()))
+    scales = set(map(magnitude, rest.values()))
     if common or (len(scales) == 1 and scales != {1}):
         return times(term(common), _bracketed(rest))
     return rest

@@ -51,7 +51,10 @@ class JointGraph:
         self.roots = list(map(self._joint, zip(*samples)))
         for joint in self.order:  # grows as it is walked
             joint.args = list(map(self._joint, zip(*[node.args for node in joint.nodes])))
+        # Program order, but with a constant just before its first use: it may be the count of an earlier mask.
         self.order.sort(key=lambda joint: joint.node.serial)
+        first_use = {arg: joint for joint in reversed(self.order) for arg in joint.args if arg.name == "constant"}
+        self.order.sort(key=lambda joint: (first_use.get(joint, joint).node.serial, joint not in first_use))
         self.uses = Counter(arg for joint in self.order for arg in joint.args)
 
     def _joint(self, nodes: tuple[Node, ...]) -> Joint:

@@ -6,6 +6,7 @@ from operator import mul
 
 from gradcli.formula import expression as write
 from gradcli.formula.algebra import (
+    ONE,
     Operand,
     Product,
     Sizes,
@@ -56,13 +57,13 @@ def _split(factors: Product, sides: tuple[tuple[int, int], ...], shape: Sizes) -
 
 def _kronecker(factors: Product, before: Sizes, after: Sizes) -> Sum | None:
     halves = _split(factors, _EITHER_SIDE, before)
-    return halves and written(("kron",), lambda a, b: write.call("kron", a, b), halves, after) or None
+    return written(("kron",), lambda a, b: write.call("kron", a, b), halves, after) if halves else None
 
 
 def _by_halves(factors: Product, before: Sizes, after: Sizes) -> Sum | None:
     """A diagonal matrix or an outer product, of ravelled matrices."""
     ties = tuple(factor for factor in factors if factor[0].kind == "delta" and factor[1] in _EITHER_SIDE)
-    result = delta(0, 1, after[0]) if len(ties) == 2 else {(): 1}
+    result = delta(0, 1, after[0]) if len(ties) == 2 else ONE
     halves = _split(tuple(f for f in factors if len(ties) < 2 or f not in ties), ((0, 1), (2, 3)), before)
     if halves is None:
         return None

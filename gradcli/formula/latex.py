@@ -48,7 +48,7 @@ def _character(char: str) -> str:
         return _LETTERS[char] + " "
     if char.isascii():
         return "\\_" if char == "_" else char
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return rf"\text{{[U+{ord(char):04X}]}}"

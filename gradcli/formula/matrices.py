@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gradcli.formula.algebra import Operand, Sum, has_delta, lone_factor, relabelled, sizes_in, times
 from gradcli.formula.arrays import linear
 from gradcli.formula.factoring import tidied
@@ -17,7 +19,7 @@ def _matrices(t: Translator, joint: Joint) -> Sum:
     return tidied(terms) if joint.name in ("eigh", "cholesky") else terms
 
 
-def _on_matrices(t: Translator, joint: Joint, function: str, **keywords: object) -> Sum:
+def _on_matrices(t: Translator, joint: Joint, function: str, **keywords: Any) -> Sum:
     """A function of each matrix of a stack, taken once along the axes where the stack is constant."""
     arg = joint.args[0]
     terms, stack = _matrices(t, joint), len(arg.shape) - 2
@@ -47,7 +49,7 @@ def _pseudo_inverse(t: Translator, joint: Joint) -> Sum:
 
 @rule("slogdet", "eigh", "svd", "qr")
 def _factorisation(t: Translator, joint: Joint) -> list[object]:
-    keywords: dict[str, object] = {}
+    keywords: dict[str, Any] = {}
     if joint.name == "svd" and not joint["full"]:
         keywords["full_matrices"] = False
     elif joint.name == "qr" and joint["full"]:
@@ -68,7 +70,7 @@ def _solve(t: Translator, joint: Joint) -> Sum:
 
     def solved(right: Operand, labels: list[int]) -> Sum:
         if len(labels) > 2 or any(map(has_delta, right.terms)):
-            inverse = relabelled(inverse_of(t, joint, square), [row, past])
+            inverse = relabelled(_inverse(t, joint, square), [row, past])
             terms = relabelled(right.terms, [past if label == row else label for label in labels])
             return summed(times(inverse, terms), {past: a.shape[row]}, t.sizing.number)
         order = sorted(labels, key=lambda label: label != row)
@@ -78,8 +80,8 @@ def _solve(t: Translator, joint: Joint) -> Sum:
     return linear(t[b], b.shape, [row], solved)
 
 
-def inverse_of(t: Translator, joint: Joint, square: Operand) -> Sum:
+def _inverse(t: Translator, joint: Joint, square: Operand) -> Sum:
     lone = lone_factor(square.terms)
     if lone and lone[1] == (1, 0):
-        return relabelled(inverse_of(t, joint, Operand(relabelled(square.terms, (1, 0)), square.shape)), (1, 0))
+        return relabelled(_inverse(t, joint, Operand(relabelled(square.terms, (1, 0)), square.shape)), (1, 0))
     return t.called(joint, "inv", square, shape=square.shape)

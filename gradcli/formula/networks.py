@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from string import ascii_letters
 from typing import TYPE_CHECKING
 
 from gradcli.formula import expression as write
-from gradcli.formula.algebra import Factor, Labels, sizes_in
+from gradcli.formula.algebra import Factor, Labels, Sum, sizes_in
 from gradcli.formula.expression import Expr
 
 if TYPE_CHECKING:
     from gradcli.formula.render import Renderer
 
-_LETTERS = "ijklmn" + "".join(letter for letter in ascii_letters if letter not in "ijklmn")
+_LETTERS = "ijklmnpqrstuvwxyzabcdefghoIJKLMNPQRSTUVWXYZABCDEFGHO"
 
 
 def _array(renderer: Renderer, factors: Sequence[Factor], order: Sequence[int]) -> Expr:
@@ -76,7 +75,7 @@ def contracted(renderer: Renderer, factors: Sequence[Factor], order: list[int]) 
     axes = list(dict.fromkeys(widest))  # summed as the widest factor lies, so that it needs no transposing
     kept = [label for label in axes if label in order]
     places = tuple(place for place, label in enumerate(axes) if label in inner)
-    terms = {tuple(factors): 1}
+    terms: Sum = {tuple(factors): 1}
     counts = all(atom.is_mask for atom, _, _ in factors)
     summand = renderer.condition(terms, axes) if counts else renderer.array(terms, axes)
     keywords = {"axis": places[0] if len(places) == 1 else places} if order else {}

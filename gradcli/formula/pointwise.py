@@ -12,17 +12,14 @@ from gradcli.errors import UsageError
 from gradcli.formula import expression as write
 from gradcli.formula.algebra import (
     ONE,
-    Atom,
     Operand,
     Sum,
     applied,
-    atom_of,
     constant,
     delta,
     grouped,
     has_delta,
     has_mask,
-    inside,
     is_complex,
     lone_factor,
     minus,
@@ -34,11 +31,10 @@ from gradcli.formula.algebra import (
     single,
     sizes_in,
     symbol,
-    term,
     times,
-    total,
     written,
 )
+from gradcli.formula.conjugates import part
 from gradcli.formula.expression import Expr
 from gradcli.formula.factoring import as_one_term, multiplied_out, tidied
 from gradcli.formula.joint import Irregular, Joint, agreed
@@ -109,10 +105,10 @@ def _constant_array(t: Translator, joint: Joint, arrays: list[np.ndarray]) -> Su
     if not arrays[0].size:
         return {}
 
-    def listed(part: Any) -> Expr:
-        if isinstance(part, list):
-            return write.plain(list(map(listed, part)))
-        return t.renderer.array(number(part), [], decimals=True)
+    def listed(row: Any) -> Expr:
+        if isinstance(row, list):
+            return write.plain(list(map(listed, row)))
+        return t.renderer.array(number(row), [], decimals=True)
 
     def spelled() -> Expr:
         return write.call("array", listed(arrays[0].tolist()))
@@ -137,11 +133,11 @@ def _iota(t: Translator, joint: Joint) -> Sum:
 
 @rule("add", "sub")
 def _sum(t: Translator, joint: Joint) -> Sum:
-    def part(arg: Joint) -> Sum:
+    def addend(arg: Joint) -> Sum:
         continued = arg.name in ("add", "sub") and t.graph.uses[arg] == 1 and not joint.node.derived
         return aligned(t.raw[arg] if continued else t[arg], arg.shape, joint.shape)
 
-    return (plus if joint.name == "add" else minus)(*map(part, joint.args))
+    return (plus if joint.name == "add" else minus)(*map(addend, joint.args))
 
 
 @rule("neg")
@@ -241,7 +237,7 @@ def _cast(t: Translator, joint: Joint) -> Sum:
     [arg], kind = joint.args, joint.node.dtype.kind
     if arg.name == "equal" and kind == "f" and (hot := one_hot(t, *values(t, arg))):
         return hot
-    terms = _part("real", t[arg]) if arg.node.is_complex and kind not in "cb" else t[arg]
+    terms = part("real", t[arg]) if arg.node.is_complex and kind not in "cb" else t[arg]
     if kind in "iu" and arg.node.is_inexact:
         return applied("int64", tidied(terms), maybe_integer=True)
     return terms
@@ -312,56 +308,3 @@ def _never_negative(terms: Sum) -> bool:
     opened = multiplied_out(terms) or terms
     grows = all(c > 0 and all(a.name == "size" and p > 0 for a, _, p in f) for f, c in opened.items() if f)
     return grows and sum(opened.values()) >= 0
-
-
-def conjugate(terms: Sum) -> Sum:
-    return total(times({(): c}, *[_conjugate(*factor) for factor in factors]) for factors, c in terms.items())
-
-
-def _conjugate(atom: Atom, labels: tuple[int, ...], power: Any) -> Sum:
-    if not atom.is_complex:
-        return term([(atom, labels, power)])
-    if atom.name == "1j":
-        result = scaled(single(atom), -1)
-    elif atom.name == "conj":
-        result = inside(atom, labels)
-    elif atom.kind in ("group", "net") and _holds_conjugate(atom):
-        inner = conjugate(atom.parts[0])
-        if atom.kind == "group":
-            result = relabelled(grouped(inner), labels)
-        else:
-            [(factors, sign)] = inner.items()
-            result = scaled(single(atom_of("net", None, [{factors: 1}], atom.shape), labels), sign)
-    else:
-        result = applied("conj", single(atom, labels))
-    if power % 1:  # on the cut, the root of the conjugate is not the conjugate of the root
-        return applied("conj", term([(atom, labels, power)]))
-    return raised(result, power)
-
-
-def _holds_conjugate(atom: Atom, depth: int = 3) -> bool:
-    nested = (inner for inner in atom.inner() if inner.kind in ("group", "net") and depth)
-    return any(inner.name == "conj" for inner in atom.inner()) or any(_holds_conjugate(a, depth - 1) for a in nested)
-
-
-def _part(name: str, terms: Sum) -> Sum:
-    """The real or imaginary part, with real factors left outside."""
-    parts = []
-    for factors, coefficient in terms.items():
-        unit = any(atom.name == "1j" and power == 1 for atom, _, power in factors)
-        rest = tuple(f for f in factors if f[0].is_complex and not (unit and f[0].name == "1j"))
-        outside = {
-            tuple(f for f in factors if not f[0].is_complex): -coefficient if unit and name == "real" else coefficient
-        }
-        which = {"real": "imag", "imag": "real"}[name] if unit else name
-        inner = applied(which, {rest: 1}, is_complex=False) if rest else constant(int(which == "real"))
-        parts.append(times(outside, inner))
-    return total(parts)
-
-
-@rule("conj", "real", "imag", "times_i")
-def _complex(t: Translator, joint: Joint) -> Sum:
-    terms = t[joint.args[0]]
-    if joint.name == "times_i":
-        return times(terms, symbol("1j"))
-    return conjugate(terms) if joint.name == "conj" else _part(joint.name, terms)

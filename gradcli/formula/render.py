@@ -19,6 +19,7 @@ from gradcli.formula.algebra import (
     Sizes,
     Sum,
     inside,
+    magnitude,
     number_in,
     relabelled,
     scaled,
@@ -44,6 +45,8 @@ def used_in(terms: Sum | Sequence[Product], order: Sequence[int]) -> list[int]:
 
 def spread(array: Expr, labels: Sequence[int], order: Sequence[int], leading: bool = False) -> Expr:
     """An array over some of the labels, indexed with None so that it broadcasts. `leading` gives it every axis."""
+    if len(labels) == len(order):
+        return array
     present = tuple(label in labels for label in order)
     if array.kind == "index" and labels and array.value == present[-len(array.value or "?") :] and not leading:
         return array.args[0]  # an axis of size 1 that was taken out, and would be put back
@@ -53,13 +56,14 @@ def spread(array: Expr, labels: Sequence[int], order: Sequence[int], leading: bo
     return write.index(array, *[write.span() if flag else None for flag in present])
 
 
-def _place(factor: Factor) -> tuple[int, int, int]:
+def _place(factor: Factor) -> tuple[int, int, Rational, int]:
     """Factors are written as in 2*pi*n*x*sin(x)*(x + 1)*(A@x), scalars first."""
     atom, labels, _ = factor
     rank = {"group": 4, "base": 4, "net": 6, "call": 5 if atom.name == "pow" else 3}.get(atom.kind, 2)
     if atom.kind == "written" and not atom.operands:
         rank = 1 if atom.name == "input" or labels else 0
-    return min(len(labels), 2), rank, atom.serial
+    offset = magnitude(atom.parts[0].get((), 0)) if atom.kind == "group" else 0  # as in (n - 1)*(n - 2)
+    return min(len(labels), 2), rank, offset, atom.serial
 
 
 class Renderer:
@@ -106,7 +110,7 @@ class Renderer:
             return write.call("zeros", self.shape(shape))
         [(factors, coefficient)] = terms.items()
         ones = write.call("ones", self.shape(shape)), len(shape)
-        return write.signed([(coefficient < 0, self._product(factors, abs(coefficient), [], ones))])
+        return write.signed([(coefficient < 0, self._product(factors, magnitude(coefficient), [], ones))])
 
     def array(self, terms: Sum, order: Sequence[int], decimals: bool = False) -> Expr:
         """The array, in a shape that broadcasts to its own."""
@@ -114,7 +118,7 @@ class Renderer:
         if (
             decimals
             and (value := number_in(terms)) is not None
-            and (text := numbers.spelled(abs(value), True))[1] == "1"
+            and (text := numbers.spelled(magnitude(value), True))[1] == "1"
         ):
             return write.signed([(value < 0, write.number(text[0]))])
         return spread(write.signed(self._terms(terms, labels) or [(False, write.plain(0))]), labels, order)
@@ -155,7 +159,7 @@ class Renderer:
             if len(opposite) == 2 and max(opposite.values()) > 0:  # b - a, not -(a - b)
                 return self._terms(in_reading_order(opposite), order)
         labels = used_in([factors], order)
-        return [(coefficient < 0, spread(self._product(factors, abs(coefficient), labels), labels, order))]
+        return [(coefficient < 0, spread(self._product(factors, magnitude(coefficient), labels), labels, order))]
 
     def _choice(self, masked: dict[Product, Sum], order: list[int]) -> Expr:
         """Take the terms under one mask, and under its opposite, out of `masked`."""

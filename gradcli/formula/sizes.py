@@ -94,7 +94,7 @@ class Sizing:
             if all(value + shift > 0 and length % (value + shift) == 0 for length, value in zip(size, values)):
                 for rest in self._formulas(tuple(a // (b + shift) for a, b in zip(size, values)), depth - 1):
                     yield times(grouped(plus(n, constant(shift))), grouped(rest))
-        for divisor, (values, n) in product((2, 3, 4, 6), symbols):
+        for divisor, (values, n) in product(range(2, min(self.samples, 5)), symbols):  # each remainder must be met
             for shift in range(divisor):
                 if (offset := _offset(size, [(value + shift) // divisor for value in values])) is not None:
                     yield plus(applied("//", plus(n, constant(shift)), constant(divisor)), constant(offset))

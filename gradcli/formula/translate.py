@@ -69,7 +69,7 @@ class Translator:
         if len(terms) > _MOST_TERMS or (shared and len(terms) > 1 + 2 * any(map(has_mask, terms))):
             terms = as_one_term(terms) if node.derived else grouped(terms)
         if max(map(len, terms), default=0) > _MOST_FACTORS and not any(map(has_delta, terms)):
-            return enclosed(terms)
+            return enclosed(as_one_term(terms) if node.derived else terms)
         return terms
 
     def __getitem__(self, joint: Joint) -> Sum:
