@@ -1,12 +1,12 @@
-"""A device array as CuPy has it, held in NumPy: it never mixes with host arrays, and has only what the back end uses."""
+"""A device array as CuPy has it, held in NumPy: it never mixes with host arrays, and has only what gradcli uses."""
 
 from types import SimpleNamespace
 
 import numpy as np
 
-OPERATORS = "add radd sub rsub mul rmul truediv rtruediv pow and lt gt eq ne abs neg getitem"
+OPERATORS = "add radd sub rsub mul rmul truediv rtruediv pow and lt gt eq ne abs neg len getitem"
 METHODS = "reshape transpose swapaxes copy astype conj diagonal all any max sum fill"
-DISPATCHED = {"matmul", "multiply", "broadcast_to", "zeros_like", "concatenate"}  # by NumPy, to CuPy's own
+DISPATCHED = "matmul multiply broadcast_to zeros_like concatenate unique array_equal"  # by NumPy, to CuPy's own
 
 
 def unwrapped(value):
@@ -46,6 +46,8 @@ class DeviceArray:
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides"):
             return getattr(self.held, name)
+        if name in ("real", "imag"):
+            return wrapped(getattr(self.held, name), [self])
         raise AttributeError(name)
 
     @property
@@ -59,15 +61,17 @@ class DeviceArray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __array_ufunc__(self, ufunc, method, *args, **keywords):
+        if (ufunc, method) == (np.add, "at") and self.dtype.kind != "c":
+            return on_device(np.add.at)(*args)
         return self.__array_function__(ufunc, None, args, keywords) if method == "__call__" else NotImplemented
 
     def __array_function__(self, function, types, args, keywords):
         if function.__name__ == "matmul":
             assert args[0].dtype.char in "fdFD", "CuPy would multiply these in another dtype"
-        return on_device(function)(*args, **keywords) if function.__name__ in DISPATCHED else NotImplemented
+        return on_device(function)(*args, **keywords) if function.__name__ in DISPATCHED.split() else NotImplemented
 
     def __setitem__(self, key, value):
-        self.held[key] = unwrapped(value)
+        self.held[unwrapped(key)] = unwrapped(value)
 
     def __bool__(self):
         return bool(self.held)

@@ -18,7 +18,6 @@ from gradcli.backends.cuda.module import prelude
 
 HERE = Path(__file__).parent
 HOST_COMPILER = shutil.which("c++") if sys.platform == "linux" else None
-OLDEST_ARCHITECTURE = "sm_75"  # that this NVRTC knows
 FUNCTION = re.compile(r'^(?:INLINE int|extern "C" __global__ void) ((?:stage|kernel)_\w+)\(.*?^}\n', re.M | re.S)
 
 
@@ -34,10 +33,10 @@ def nvrtc():
     return None
 
 
-def compile_for_device(source, architecture=OLDEST_ARCHITECTURE, quickly=True):
-    """Compile to machine code, and give the PTX."""
+def compile_for_device(source, architecture=None):
+    """The PTX. For an architecture such as "sm_90" it is optimised and assembled too, which takes far longer."""
     library, program = nvrtc(), ctypes.c_void_p()
-    options = [*OPTIONS, f"-arch={architecture}", *["--Ofast-compile=max"] * quickly]
+    options = [*OPTIONS, *([f"-arch={architecture}"] if architecture else ["-arch=compute_75", "--Ofast-compile=max"])]
     assert not library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernels.cu", 0, None, None)
     failed = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * 9)(*map(str.encode, options)))
     what, size = "ProgramLog" if failed else "PTX", ctypes.c_size_t()

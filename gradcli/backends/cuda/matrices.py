@@ -1,7 +1,7 @@
 """Linear algebra by cuSOLVER, in double precision, for matrices that are far from any trouble.
 
-It reports a singular matrix only by an exact zero pivot, and picks its own basis where one is not unique. So whatever is
-nearly singular, indefinite, degenerate or not finite is `Doubtful`, and goes to the host's stricter kernel.
+It reports a singular matrix only by an exact zero pivot, and picks its own basis where one is not unique. So whatever
+is nearly singular, indefinite, degenerate or not finite is `Doubtful`, and goes to the host's stricter kernel.
 """
 
 from __future__ import annotations

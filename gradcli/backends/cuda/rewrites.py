@@ -1,7 +1,7 @@
 """Rewrites into the operations and dtypes that the device does well.
 
-CuPy's own kernels flush float32's subnormals, and its solvers refuse float16. So every conversion is made by a kernel of
-ours, and CuPy gets double precision wherever the host would use it.
+CuPy's own kernels flush float32's subnormals, and its solvers refuse float16. So every conversion is made by a kernel
+of ours, and CuPy gets double precision wherever the host would use it.
 """
 
 from __future__ import annotations

@@ -1,17 +1,28 @@
-"""What `gradcli info` says of this back end. It needs neither CuPy nor a device."""
+"""What `gradcli info` says of this back end."""
 
 from __future__ import annotations
 
 import gradcli.functions  # noqa: F401  (defines the primitives)
+from gradcli.backends.cuda.device import cupy
 from gradcli.backends.cuda.library import LIBRARY, PORTABLE
 from gradcli.backends.cuda.matrices import MATRICES
 from gradcli.backends.cuda.operations import FORMS, STRUCTURAL
 from gradcli.backends.cuda.rewrites import REWRITTEN_AWAY
+from gradcli.errors import ComputeError
 from gradcli.graph.node import PRIMITIVES
 from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.markers import Marker
 
 _COMPUTE_NOTHING = frozenset(["leaf", "pack", "constant", "void", "epsilon", "fused", "scan", "positions"])
+
+
+def obstacle() -> str | None:
+    """Why this back end cannot run here, if it cannot."""
+    try:
+        cupy()
+    except ComputeError as error:
+        return error.message
+    return None
 
 
 def host_primitives() -> list[str]:
