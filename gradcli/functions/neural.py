@@ -10,7 +10,6 @@ from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
     as_axes,
-    as_choice,
     as_inexact,
     as_int,
     as_operand,
@@ -20,16 +19,14 @@ from gradcli.functions.arguments import (
     widened,
 )
 from gradcli.functions.elementwise import AT_KINK, unsmooth
-from gradcli.functions.powers import power
 from gradcli.functions.reduce import count_of, kept
 from gradcli.functions.registry import function, pointwise
 from gradcli.functions.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, weighted_logsumexp
-from gradcli.functions.special import ndtr
-from gradcli.functions.transcendental import exp, expm1, log1p, sigmoid, sqrt
+from gradcli.functions.transcendental import exp, expm1, log1p, sigmoid
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 from gradcli.ops.arithmetic import absolute, discard, equal, isinf, maximum, minimum, where
-from gradcli.ops.constants import FLOAT, PI, Exact, iota
+from gradcli.ops.constants import FLOAT, iota
 from gradcli.ops.elementwise import Elementwise, cast, promoted
 from gradcli.ops.indexing import GATHER, gather_along
 from gradcli.ops.markers import kinked_by_rule, met_kink
@@ -95,17 +92,6 @@ def silu(x: Any) -> Node:
     """x*sigmoid(x)."""
     x = as_array(x)
     return x * sigmoid(x)
-
-
-@function("neural", "gelu(3*x)", "gelu(x, approximate='tanh')")
-@widened
-def gelu(x: Any, approximate: Any = "none") -> Node:
-    """x*ndtr(x); with approximate='tanh', the usual stand-in for it."""
-    x = as_real_float(x, "gelu")
-    if as_choice(approximate, "approximate", ("none", "tanh")) == "none":
-        return x * ndtr(x)
-    cubic = x + Exact(0.044715, "0.044715") * power(x, 3)
-    return x * sigmoid(sqrt(8 / cast(PI, x.dtype)) * cubic)
 
 
 def _normalised(op: Primitive, x: Any, axis: Any) -> Node:

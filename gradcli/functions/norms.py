@@ -10,8 +10,7 @@ from gradcli.functions.arguments import as_axes, as_axis_list, as_choice, as_ine
 from gradcli.functions.elementwise import AT_JUMP, abs_, unsmooth
 from gradcli.functions.lengths import euclidean, p_norm
 from gradcli.functions.reduce import count_of, kept, max_, min_
-from gradcli.functions.registry import function
-from gradcli.functions.spectra import svdvals
+from gradcli.functions.registry import FUNCTIONS, function
 from gradcli.graph.node import Node, Shape
 from gradcli.ops.arithmetic import absolute, equal
 from gradcli.ops.constants import uniform_value
@@ -52,7 +51,7 @@ def _matrix_norm(x: Node, order: Any, rows: int, columns: int) -> Node:
         return euclidean(x, (first, last))
     if order in (1, -1, inf, -inf):
         return _extreme(SUM(abs_(x), axes=(first if abs(order) == 1 else last,)), (first,), order > 0)
-    values = svdvals(x)
+    values = FUNCTIONS["svdvals"](x)  # imported only now
     if order == -2 and not values.shape[-1]:
         raise UsageError("an empty matrix has no smallest singular value")
     ends = {"nuc": (None, None), 2: (0, 1), -2: (-1, None)}[order]

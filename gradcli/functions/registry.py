@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from typing import Any, TypeVar
 
 from gradcli.errors import UsageError, did_you_mean
@@ -65,12 +66,48 @@ class Function:
             raise UsageError(f"{self.name}: {error}", hint=f"it is {self.signature}") from None
 
 
-FUNCTIONS: dict[str, Function] = {}  # aliases included
+# Importing a module registers its functions. To start quickly, a search imports them in turn, the most used first.
+_MODULES = """elementwise reduce products shape create derivatives neural control special running moments norms ranking
+    arrange systems sampled spectra determinants exponential"""
+_registered: dict[str, Function] = {}
+_imported: set[str] = set()
+
+
+def _import_until(name: str | None) -> None:
+    for module in _MODULES.split():
+        if name in _registered:
+            return
+        if module not in _imported:
+            import_module(f"{__package__}.{module}")
+            _imported.add(module)
+
+
+def load_all() -> None:
+    """Define every function, and so every primitive."""
+    _import_until(None)
+
+
+class _Functions(Mapping[str, Function]):
+    def __getitem__(self, name: str) -> Function:
+        if name not in _registered:
+            _import_until(name)
+        return _registered[name]
+
+    def __iter__(self) -> Iterator[str]:
+        load_all()
+        return iter(sorted(_registered))
+
+    def __len__(self) -> int:
+        load_all()
+        return len(_registered)
+
+
+FUNCTIONS = _Functions()  # aliases included
 
 
 def register(function: Function, aliases: tuple[str, ...] = ()) -> None:
     function.aliases = aliases
-    FUNCTIONS.update(dict.fromkeys((function.name, *aliases), function))
+    _registered.update(dict.fromkeys((function.name, *aliases), function))
 
 
 def function(family: str, *examples: str, aliases: tuple[str, ...] = ()) -> Callable[[Builder], Builder]:

@@ -6,14 +6,15 @@ from typing import Any
 
 from gradcli.errors import UsageError
 from gradcli.functions import special_kernels as kernels
-from gradcli.functions.arguments import as_int, as_operand
+from gradcli.functions.arguments import as_choice, as_int, as_operand, as_real_float, widened
+from gradcli.functions.powers import power
 from gradcli.functions.registry import function, pointwise
-from gradcli.functions.transcendental import exp, log, log1p, real_domain, sqrt
+from gradcli.functions.transcendental import exp, log, log1p, real_domain, sigmoid, sqrt
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.arithmetic import absolute, discard, equal, isnan, minimum, where
-from gradcli.ops.constants import PI, scalar
-from gradcli.ops.elementwise import Elementwise, Partial, real_dtype
+from gradcli.ops.constants import PI, Exact, scalar
+from gradcli.ops.elementwise import Elementwise, Partial, cast, real_dtype
 from gradcli.ops.markers import undefined_where
 
 _HIGHEST_POLYGAMMA = 170  # the next factorial overflows
@@ -134,3 +135,14 @@ def _polygamma(x: Any, n: int) -> Node:
 def polygamma(n: Any, x: Any) -> Node:
     """The n-th derivative of digamma, for one whole number n."""
     return _polygamma(as_operand(x), as_int(n, "the order n of polygamma", least=0))
+
+
+@function("neural", "gelu(3*x)", "gelu(x, approximate='tanh')")
+@widened
+def gelu(x: Any, approximate: Any = "none") -> Node:
+    """x*ndtr(x); with approximate='tanh', the usual stand-in for it."""
+    x = as_real_float(x, "gelu")
+    if as_choice(approximate, "approximate", ("none", "tanh")) == "none":
+        return x * ndtr(x)
+    cubic = x + Exact(0.044715, "0.044715") * power(x, 3)
+    return x * sigmoid(sqrt(8 / cast(PI, x.dtype)) * cubic)

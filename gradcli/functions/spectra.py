@@ -89,7 +89,10 @@ def _with_complement(basis: Node, tangent: Node) -> Node:
 class Factorisation(OnMatrices):
     def of_empty(self, node: Node) -> Any:
         ndim = node.args[0].ndim
-        return [np.zeros(shape) + (np.eye(shape[-2], shape[-1]) if len(shape) == ndim else 0) for shape, _ in node.parts or ()]
+        return [
+            np.zeros(shape) + (np.eye(shape[-2], shape[-1]) if len(shape) == ndim else 0)
+            for shape, _ in node.parts or ()
+        ]
 
     def jvp(self, node: Node, tangents: Any) -> list[Any]:
         parts = items(node)
