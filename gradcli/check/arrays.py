@@ -1,7 +1,7 @@
 """Lazy arrays, and the few kinds of step that everything else is written in.
 
 An array knows which elements of its arguments each of its own depends on, so only those are ever computed. Values are
-kept flat. A choice of elements is a flat boolean mask, or `ALL`; `compute` takes it as flat positions, or `WHOLE`.
+kept flat. A choice of elements, `at`, is sorted flat positions, or `WHOLE`.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ Maybe: TypeAlias = "Array | None"
 ALL, WHOLE = True, slice(None)
 KINDS = "bifc"  # boolean, integer, real, complex
 _EAGER_WORK = 5_000  # planning a smaller step would cost more than taking it
+_SEARCH_WORK = 0.02  # for each position that is looked through
 _serials = count()
 
 
@@ -36,14 +37,13 @@ class Array:
     def __init__(self, shape: Shape, kind: str, *args: Array) -> None:
         self.shape, self.size, self.kind, self.args, self.serial = shape, prod(shape), kind, args, next(_serials)
         self.values: Any = None
-        self.known: Any = None  # the elements that `values` holds
+        self.known: Any = None  # ALL once `values` holds every element
         evaluation = active()
-        work = self.work(self.size, evaluation)
         for arg in args:
             if arg.known is not ALL:
                 break
         else:
-            if work <= _EAGER_WORK * evaluation.price:
+            if (work := self.work(WHOLE, evaluation)) <= _EAGER_WORK * evaluation.price:
                 evaluation.budget.spend(ARRAY_WORK + work)
                 self.values, self.known = self.compute(WHOLE, evaluation), ALL
                 return
@@ -53,12 +53,19 @@ class Array:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def work(self, elements: int, evaluation: Evaluation) -> float:
-        return elements * self.element_work * evaluation.price
+    def count(self, at: Any) -> int:
+        return self.size if at is WHOLE else at.size
 
-    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
-        """The elements of each argument that the wanted ones depend on."""
-        return [wanted] * len(self.args)
+    def work(self, at: Any, evaluation: Evaluation) -> float:
+        return self.count(at) * self.element_work * evaluation.price
+
+    def needs(self, at: Any) -> Sequence[Any]:
+        """For each argument, the sorted positions that these elements depend on, or ALL."""
+        return [ALL if at is WHOLE else at] * len(self.args)
+
+    def floats(self, places: np.ndarray) -> np.ndarray | None:
+        """Elements as float64, if they are an input's own, only rearranged."""
+        return None
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         raise NotImplementedError
@@ -91,6 +98,10 @@ class Given(Array):
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         values = evaluation.convert(self.source.reshape(-1) if at is WHOLE else self.source.flat[at])
         return self.change(values, at) if self.change else values
+
+    def floats(self, places: np.ndarray) -> np.ndarray | None:
+        is_plain = self.source.dtype.kind in "bf" and not self.change
+        return self.source.reshape(-1)[places].astype(float, copy=False) if is_plain else None
 
 
 class Stepwise(Array):
@@ -131,6 +142,9 @@ class Same(Linear):
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         return self.args[0].values[at]
 
+    def floats(self, places: np.ndarray) -> np.ndarray | None:
+        return self.args[0].floats(places)
+
     def again(self, args: Sequence[Any]) -> Array:
         return reshaped(args[0], self.shape)
 
@@ -151,8 +165,8 @@ class Combination(Linear):
         self.weights = weights
         super().__init__(terms[0].shape, widest(*[term.kind for term in terms]), *terms)
 
-    def work(self, elements: int, evaluation: Evaluation) -> float:
-        return elements * (ELEMENT_WORK + len(self.args)) * evaluation.price
+    def work(self, at: Any, evaluation: Evaluation) -> float:
+        return self.count(at) * (ELEMENT_WORK + len(self.args)) * evaluation.price
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         total: Any = None
@@ -235,10 +249,20 @@ def positions(shape: Shape) -> np.ndarray:
     return np.arange(prod(shape)).reshape(shape)
 
 
-def marked(size: int, places: np.ndarray) -> np.ndarray:
+def marked(places: np.ndarray, size: int) -> np.ndarray:
     mask = np.zeros(size, bool)
     mask[places] = True
     return mask
+
+
+def distinct(places: np.ndarray, size: int) -> np.ndarray:
+    """Positions below `size`, sorted and without repeats."""
+    return np.unique(places) if places.size < size // 64 else np.flatnonzero(marked(places, size))
+
+
+def _picked(places: np.ndarray, at: Any) -> np.ndarray:
+    """Flat indexing of a view, which is copied only if much of it is wanted."""
+    return places.reshape(-1)[at] if at is WHOLE or at.size > places.size // 8 else places.flat[at]
 
 
 class Gather(Linear):
@@ -251,14 +275,17 @@ class Gather(Linear):
         self.places = np.asarray(places)
         super().__init__(self.places.shape, x.kind, x)
 
-    def work(self, elements: int, evaluation: Evaluation) -> float:
-        return elements * COPY_WORK
+    def work(self, at: Any, evaluation: Evaluation) -> float:
+        return self.count(at) * COPY_WORK
 
-    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
-        return [marked(self.args[0].size, self.places[wanted.reshape(self.shape)])]
+    def needs(self, at: Any) -> Sequence[Any]:
+        return [distinct(_picked(self.places, at), self.args[0].size)]
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
-        return self.args[0].values[self.places.reshape(-1) if at is WHOLE else self.places.flat[at]]
+        return self.args[0].values[_picked(self.places, at)]
+
+    def floats(self, places: np.ndarray) -> np.ndarray | None:
+        return self.args[0].floats(_picked(self.places, places))
 
     def again(self, args: Sequence[Any]) -> Array:
         return Gather(args[0], self.places)
@@ -276,19 +303,22 @@ class Scatter(Linear):
         self.places = np.asarray(places)
         super().__init__(shape, x.kind, x)
 
-    def work(self, elements: int, evaluation: Evaluation) -> float:
-        return elements * (2 + self.places.size / max(self.size, 1)) * evaluation.price
+    def work(self, at: Any, evaluation: Evaluation) -> float:
+        return self.count(at) * (2 + self.places.size / max(self.size, 1)) * evaluation.price
 
-    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
-        return [wanted[self.places].reshape(-1)]
+    def needs(self, at: Any) -> Sequence[Any]:
+        if at is WHOLE:
+            return [ALL]
+        active().budget.spend(self.places.size * _SEARCH_WORK)
+        return [np.flatnonzero(marked(at, self.size)[self.places])]
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
-        sources = WHOLE if at is WHOLE else np.flatnonzero(self.needs(marked(self.size, at))[0])
-        totals = evaluation.empty(self.size, self.kind)
-        if self.places.size and (at is WHOLE or np.size(sources)):
+        sources = WHOLE if at is WHOLE else self.needs(at)[0]
+        totals, targets = evaluation.empty(self.count(at), self.kind), _picked(self.places, sources)
+        if targets.size:
             terms = evaluation.disturbed(self.args[0].values[sources], self.kind)
-            np.add.at(totals, self.places.reshape(-1) if at is WHOLE else self.places.flat[sources], terms)
-        return totals[at]
+            np.add.at(totals, targets if at is WHOLE else np.searchsorted(at, targets), terms)
+        return totals
 
     def again(self, args: Sequence[Any]) -> Array:
         return Scatter(args[0], self.places, self.shape)
@@ -311,14 +341,15 @@ class Joined(Linear):
         self.ends = np.cumsum([0, *[part.size for part in parts]])
         super().__init__((int(self.ends[-1]),), widest(*{part.kind for part in parts}), *parts)
 
-    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
-        return np.split(wanted, self.ends[1:-1])
+    def needs(self, at: Any) -> Sequence[Any]:
+        if at is WHOLE:
+            return super().needs(at)
+        return [group - start for start, group in zip(self.ends, np.split(at, np.searchsorted(at, self.ends[1:-1])))]
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         if at is WHOLE:
             return np.concatenate([arg.values for arg in self.args if arg.size] or [evaluation.empty(0, self.kind)])
-        groups = zip(self.args, self.ends, np.split(at, np.searchsorted(at, self.ends[1:-1])))
-        return np.concatenate([arg.values[group - start] for arg, start, group in groups if group.size])
+        return np.concatenate([arg.values[own] for arg, own in zip(self.args, self.needs(at)) if own.size])
 
     def again(self, args: Sequence[Any]) -> Array:
         return Joined([voids(old.shape) if new is None else new for old, new in zip(self.args, args)])
@@ -340,66 +371,3 @@ class Product(Array):
 
     def adjoint(self, cotangent: Array, place: int) -> Maybe:
         return Product(cotangent, conj(self.args[1 - place]))
-
-
-class MatrixProduct(Product):
-    """The product of two stacks of matrices, of shapes (n, i, k) and (n, k, j)."""
-
-    __slots__ = ()
-
-    def __init__(self, a: Array, b: Array) -> None:
-        Array.__init__(self, (*a.shape[:2], b.shape[2]), widest(a.kind, b.kind), a, b)
-
-    def work(self, elements: int, evaluation: Evaluation) -> float:
-        terms = self.args[0].shape[2] * (10 if self.kind == "c" else 1)
-        return elements * (ELEMENT_WORK * evaluation.price + terms * evaluation.product_price)
-
-    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
-        grid = wanted.reshape(self.shape)
-        lines = [grid.any(axis, keepdims=True) for axis in (2, 1)]
-        return [np.broadcast_to(line, arg.shape).reshape(-1) for line, arg in zip(lines, self.args)]
-
-    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
-        if not self.size or not self.args[0].size:
-            return evaluation.empty(self.size, self.kind)[at]
-        a, b = (arg.values.reshape(arg.shape) for arg in self.args)
-        if at is WHOLE or evaluation.in_floats:
-            return (evaluation.disturbed(a, self.kind) @ evaluation.disturbed(b, self.kind)).reshape(-1)[at]
-        entries = zip(*[axis.tolist() for axis in np.unravel_index(at, self.shape)])
-        sums = (evaluation.disturbed(a[n, i], self.kind) @ b[n, :, j] for n, i, j in entries)
-        return np.fromiter(sums, object, at.size)
-
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
-        other = conjugate_transpose(self.args[1 - place])
-        return MatrixProduct(other, cotangent) if place else MatrixProduct(cotangent, other)
-
-
-def conjugate_transpose(x: Array) -> Array:
-    return Gather(conj(x), positions(x.shape).swapaxes(-1, -2))
-
-
-class Implicit(Array):
-    """A function of a stack of matrices that an algorithm finds: `run(evaluation, matrix, *hints)` for each.
-
-    `slope(result, change)` is its change, to first order, as the matrices change. It costs `cubes` * n**3 a matrix.
-    `hints` are constants of the same shape.
-    """
-
-    __slots__ = ("run", "slope", "cubes")
-
-    def __init__(self, run: Callable[..., Any], slope: Callable[..., Array], cubes: float, x: Array, *hints: Array):
-        self.run, self.slope, self.cubes = run, slope, cubes
-        super().__init__(x.shape, x.kind, x, *hints)
-
-    def work(self, elements: int, evaluation: Evaluation) -> float:
-        terms = self.shape[-1] * self.cubes * (10 if self.kind == "c" else 1)
-        return self.size * (ELEMENT_WORK * evaluation.price + terms * evaluation.product_price)
-
-    def needs(self, wanted: np.ndarray) -> Sequence[Any]:
-        return [ALL] * len(self.args)
-
-    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
-        if not self.size:
-            return evaluation.empty(0, self.kind)
-        stacks = [evaluation.solid(arg.values).reshape(-1, *self.shape[-2:]) for arg in self.args]
-        return np.concatenate([self.run(evaluation, *matrices).reshape(-1) for matrices in zip(*stacks)])[at]

@@ -12,8 +12,6 @@ import numpy as np
 from gradcli.check.arrays import (
     Array,
     Gather,
-    Given,
-    Implicit,
     Joined,
     Linear,
     Maybe,
@@ -26,7 +24,8 @@ from gradcli.check.arrays import (
     real,
     voids,
 )
-from gradcli.check.scalar import Function
+from gradcli.check.matrix_steps import Implicit
+from gradcli.check.scalar import Function, constant
 
 
 def _between(outputs: Sequence[Array], variables: Sequence[Array]) -> list[Array]:
@@ -84,7 +83,7 @@ def _adjoint(array: Any, cotangent: Array, place: int) -> Array:
     if isinstance(array, Function):
         return Product(cotangent, conj(array.partial(place)))
     if isinstance(array, Implicit):
-        change = Same(Given(np.broadcast_to(0.0, array.shape)), kind=array.kind)
+        change = Same(constant(0.0, array.shape), kind=array.kind)
         return pull_back([array.slope(array, change)], [change], [cotangent])[0]
     return array.adjoint(cotangent, place)
 

@@ -7,72 +7,82 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import ALL, WHOLE, Array, Implicit, marked
+from gradcli.check.arrays import ALL, WHOLE, Array, distinct, marked
 from gradcli.check.evaluation import active
+from gradcli.check.matrix_steps import Implicit
 
-_PLANNING_WORK = 0.01  # for each element of a mask
+_MANY = 20_000  # positions, from which a table is quicker than a search for each
+
+
+class _Some:
+    """The elements of an array that are known so far, read by position as from the whole."""
+
+    def __init__(self, at: np.ndarray, values: np.ndarray) -> None:
+        self.at, self.values = at, values
+
+    def __getitem__(self, places: np.ndarray) -> np.ndarray:
+        if places.size < _MANY:
+            return self.values[np.searchsorted(self.at, places)]
+        slots = np.empty(self.at[-1] + 1, np.int32)
+        slots[self.at] = np.arange(self.at.size, dtype=np.int32)
+        return self.values[slots[places]]
+
+    def lacks(self, at: np.ndarray, size: int) -> np.ndarray:
+        if at.size < _MANY:
+            return self.at[np.searchsorted(self.at[:-1], at)] != at
+        return ~marked(self.at, size)[at]
 
 
 class Plan:
     """The steps that are still to be taken for these flat positions (None: all), and the `work` of taking them."""
 
-    def __init__(self, root: Array, at: np.ndarray | None = None) -> None:
-        self.root, self.at = root, WHOLE if at is None else at
+    def __init__(self, root: Array, places: np.ndarray | None = None) -> None:
+        self.root, self.places = root, WHOLE if places is None else places
         self.steps: list[tuple[Array, Any, float]] = []
         evaluation = active()
-        wanted: dict[Array, Any] = {root: ALL if at is None else marked(root.size, at)}
-        pending = [(-root.serial, root)]
+        wanted: dict[Array, list[Any]] = {root: [ALL if places is None else distinct(places, root.size)]}
+        pending = [] if root.known is ALL else [(-root.serial, root)]
         while pending:
             array = heappop(pending)[1]
-            missing = _missing(array, wanted.pop(array))
-            if missing is None:
+            if (at := _missing(array, wanted.pop(array))) is None:
                 continue
-            if missing is ALL:
-                # A rearrangement may leave out most of its argument, even when all of it is wanted.
-                is_selective = any(arg.size > array.size for arg in array.args)
-                needs = array.needs(np.ones(array.size, bool)) if is_selective else [ALL] * len(array.args)
-            else:
-                evaluation.budget.spend(array.size * _PLANNING_WORK)
-                needs = array.needs(missing)
-            elements = array.size if missing is ALL else int(np.count_nonzero(missing))
-            self.steps.append((array, missing, array.work(elements, evaluation)))
-            for arg, need in zip(array.args, needs):
-                if arg.known is ALL:
-                    continue
-                if arg not in wanted:
-                    heappush(pending, (-arg.serial, arg))
-                    wanted[arg] = need
-                else:
-                    wanted[arg] = ALL if need is ALL or wanted[arg] is ALL else wanted[arg] | need
+            self.steps.append((array, at, array.work(at, evaluation)))
+            if all(arg.known is ALL for arg in array.args):
+                continue
+            for arg, need in zip(array.args, array.needs(at)):
+                if arg.known is not ALL:
+                    if arg not in wanted:
+                        heappush(pending, (-arg.serial, arg))
+                    wanted.setdefault(arg, []).append(need)
         self.work = sum(work for _, _, work in self.steps)
 
     def run(self) -> np.ndarray:
         evaluation = active()
         evaluation.budget.require(self.work)
-        for array, missing, work in reversed(self.steps):
+        for array, at, work in reversed(self.steps):
             evaluation.budget.spend(work)
-            if missing is ALL:
-                array.values = array.compute(WHOLE, evaluation) if array.size else evaluation.empty(0, array.kind)
-                array.known = ALL
-                continue
-            if array.known is None:
-                array.values, array.known = evaluation.empty(array.size, array.kind), np.zeros(array.size, bool)
-            at = np.flatnonzero(missing)
-            array.values[at], array.known[at] = array.compute(at, evaluation), True
-        return evaluation.solid(self.root.values[self.at])
+            values = array.compute(at, evaluation) if array.size else evaluation.empty(0, array.kind)
+            if at is not WHOLE and array.values is not None:
+                at = np.concatenate([array.values.at, at])
+                order = np.argsort(at, kind="stable")
+                at, values = at[order], np.concatenate([array.values.values, values])[order]
+            array.values, array.known = (values, ALL) if values.size == array.size else (_Some(at, values), None)
+        return evaluation.solid(self.root.values[self.places])
 
 
-def _missing(array: Array, wanted: Any) -> Any:
-    """The wanted elements that are not known yet: ALL, a mask, or None."""
-    if array.known is ALL:
+def _missing(array: Array, needs: list[Any]) -> Any:
+    """The wanted elements that are not known yet: their positions, WHOLE, or None."""
+    if not array.size or any(need is ALL or need.size == array.size for need in needs):
+        if array.values is None:
+            return WHOLE
+        at = np.arange(array.size)
+    else:
+        at = needs[0] if all(need is needs[0] for need in needs) else distinct(np.concatenate(needs), array.size)
+    if array.values is not None:
+        at = at[array.values.lacks(at, array.size)]
+    if not at.size:
         return None
-    if array.known is not None:
-        wanted = ~array.known if wanted is ALL else wanted & ~array.known
-    if wanted is ALL or wanted.all():
-        return ALL
-    if not wanted.any():
-        return None
-    return ALL if isinstance(array, Implicit) else wanted
+    return WHOLE if at.size == array.size or isinstance(array, Implicit) else at
 
 
 def values_of(x: Array) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal, getcontext, localcontext
+from math import prod
 from typing import Any
 
 import mpmath
@@ -68,12 +69,14 @@ class Evaluation:
     void: Any = numbers.VOID
     in_floats = False
 
-    def __init__(self, budget: Budget, digits: int, noise: float = 0, salt: int = 0) -> None:
+    def __init__(self, budget: Budget, digits: int, noise: Any = 0, salt: int = 0) -> None:
         self.budget, self.digits, self.noise = budget, digits, noise
         self.price = self.product_price = max(1.0, (digits / 100) ** 1.5)  # of an element's work, against 50 digits
         self.random = np.random.default_rng(salt)
         self.memo: dict[Any, Any] = {}  # constants and function applications
         self.stops_gradients = False
+        self.flips = 0  # a bit for each free sign: whether it is the opposite of LAPACK's
+        self.signs_chosen = 0
         self.eps = 0.0  # of the narrowest float type among the inputs and the program
 
     @contextmanager
@@ -84,6 +87,11 @@ class Evaluation:
                 yield
         finally:
             _active.reset(token)
+
+    def free_signs(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Signs that a decomposition leaves open."""
+        first, self.signs_chosen = self.signs_chosen, self.signs_chosen + prod(shape)
+        return np.array([-1 if self.flips >> bit & 1 else 1 for bit in range(first, self.signs_chosen)]).reshape(shape)
 
     def empty(self, size: int, kind: str) -> np.ndarray:
         return np.full(size, self.void, object)
@@ -117,7 +125,7 @@ class Evaluation:
     def disturbed(self, values: np.ndarray, kind: str) -> np.ndarray:
         if not self.noise or kind in "bi":
             return values
-        return values + values * self.convert(self.noise * self.random.uniform(-1, 1, values.shape))
+        return values + values * self.convert(self.random.uniform(-1, 1, values.shape)) * self.noise
 
     def apply(self, precise: Callable[..., Any], fast: Callable[..., Any], kind: str, *args: np.ndarray) -> np.ndarray:
         """A scalar function, given as mpmath's and as NumPy's."""

@@ -110,7 +110,9 @@ def to_mpmath(x: Any, is_complex: bool) -> Any:
         return mpmath.nan
     if x.is_infinite() or (x and x.adjusted() > _LARGEST_EXPONENT):
         return mpmath.inf if x > 0 else -mpmath.inf
-    return mpmath.mpf(str(x))
+    if abs(x.adjusted()) > _LARGEST_EXPONENT:  # too small for its exact ratio to be written out
+        return mpmath.mpf(str(x))
+    return mpmath.mp.make_mpf(mpmath.libmp.from_rational(*x.as_integer_ratio(), mpmath.mp.prec, "n"))
 
 
 @lru_cache(maxsize=4096)

@@ -16,7 +16,6 @@ from gradcli.check.arrays import (
     Gather,
     Given,
     Joined,
-    MatrixProduct,
     Product,
     Same,
     Scatter,
@@ -30,6 +29,7 @@ from gradcli.check.arrays import (
 )
 from gradcli.check.demand import floats_of
 from gradcli.check.evaluation import COPY_WORK, active
+from gradcli.check.matrix_steps import MatrixProduct
 from gradcli.check.scalar import DIVIDE, constant
 
 

@@ -14,7 +14,7 @@ from zlib import crc32
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given, Same, Shape, conjugate_transpose, positions, real, reshaped
+from gradcli.check.arrays import Array, Given, Same, Shape, positions, real, reshaped
 from gradcli.check.calculus import Series, pull_back
 from gradcli.check.demand import values_of
 from gradcli.check.evaluation import Evaluation
@@ -22,6 +22,7 @@ from gradcli.check.interpreter import Interpreter
 from gradcli.check.library.control import as_seed, jacobian_row, ones_like, unit
 from gradcli.check.library.decompositions import inv
 from gradcli.check.library.elementwise import sqrt, squared_modulus
+from gradcli.check.matrix_steps import conjugate_transpose
 from gradcli.check.numbers import Complex, from_python
 from gradcli.check.operations import array_of, joined, rearranged, total
 from gradcli.check.problem import Claim, Problem, Value

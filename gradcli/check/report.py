@@ -11,7 +11,8 @@ from gradcli.check.finding import BREAKS_DOWN, NOISE, RIGHT, SENSITIVE, UNDECIDE
 from gradcli.check.numbers import Complex, is_finite
 from gradcli.check.shown import label
 
-_LISTED = 12  # sampled positions, in `_meta`
+_LISTED = 12  # results in words, and sampled positions in `_meta`
+_NAMED = 4  # sampled positions in words
 _EXCUSES = {
     NOISE: "rounding noise around zero",
     SENSITIVE: "off by no more than moving the inputs a few ulp would change",
@@ -77,7 +78,7 @@ def _coverage(finding: Finding) -> dict[str, Any]:
 
 
 def _names(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])
+    return ", ".join(names if len(names) <= _LISTED else [*names[:4], "...", names[-1]])
 
 
 def _method(findings: Sequence[Finding], digits: int) -> str:
@@ -89,19 +90,19 @@ def _method(findings: Sequence[Finding], digits: int) -> str:
         chosen = [finding for finding in findings if finding.in_floats == in_floats]
         whole = [finding.name for finding in chosen if finding.entries.size == prod(finding.shape)]
         scope = [f"every entry of {_names(whole)}"] if whole else []
-        scope += [_sampled(finding) for finding in chosen if finding.name not in whole]
+        if sampled := [finding for finding in chosen if finding.name not in whole]:
+            scope.append(_sampled(sampled))
         if scope:
-            parts.append(f"{how} on {', '.join(scope)}")
+            parts.append(f"{how} on {' and '.join(scope)}")
     return f"SymPy's derivatives, evaluated {'; '.join(parts)}" if parts else "nothing was compared"
 
 
-def _sampled(finding: Finding) -> str:
-    count = finding.entries.size
-    if count <= 3:
-        return (
-            " and ".join(_where(finding, place) for place in range(count)) + f" (sampled from {prod(finding.shape):,})"
-        )
-    return f"{count:,} sampled entries of {finding.name} (of {prod(finding.shape):,})"
+def _sampled(findings: Sequence[Finding]) -> str:
+    entries = [(finding, place) for finding in findings for place in range(min(finding.entries.size, _NAMED + 1))]
+    if len(entries) <= _NAMED:
+        return f"the sampled entries {', '.join(_where(*entry) for entry in entries)}"
+    counts = [f"{finding.name} ({finding.entries.size:,} of {prod(finding.shape):,})" for finding in findings]
+    return f"sampled entries of {_names(counts)}"
 
 
 def _where(finding: Finding, place: int) -> str:

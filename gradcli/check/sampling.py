@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradcli.check.arrays import Array
 from gradcli.check.demand import Plan
-from gradcli.check.evaluation import OverBudget
+from gradcli.check.evaluation import OverBudget, active
 from gradcli.check.reference import Key, Layout, Reference
 from gradcli.check.shown import Numeric, entries_of, stored
 
 MOST_ENTRIES = 100_000  # of one result
-_SAMPLE_SIZES = (1000, 100, 30, 10, 5, 3, 2, 1)
+_SAMPLE_SIZES = (1, 3, 10, 100, 1000)
 _RANDOM_STARTS = 64
 _COMPARING_WORK = 30  # for each entry
 
@@ -31,15 +32,14 @@ class Batch(NamedTuple):
 
 
 def _starts(result: Numeric, size: int, random: np.random.Generator) -> tuple[list[int], np.ndarray]:
-    """The entries that must be checked (the largest, the first that is no number), and others in random order."""
+    """The entries that must be checked (the first that is no number, the largest), and others in random order."""
     numbers, places = stored(result)
     finite = np.isfinite(numbers)
     notable = (
         [int(np.argmax(np.where(finite, abs(numbers.astype(np.result_type(numbers, 0.0))), 0)))] if numbers.size else []
     )
     notable += np.flatnonzero(~finite)[:1].tolist()
-    if places is not None:
-        notable = places[notable].tolist()
+    notable = notable[::-1] if places is None else places[notable[::-1]].tolist()
     return notable, random.permutation(size) if size <= MOST_ENTRIES else random.integers(size, size=_RANDOM_STARTS)
 
 
@@ -62,17 +62,9 @@ def sample(reference: Reference, name: str, result: Numeric, share: float) -> tu
                 raise WrongShape(piece.shape)
             whole = Batch(key, *layout.entries(key, piece))
             room = (stop - budget.spent) / (1 if whole.entries.size == layout.size or batches else 2)
-            for batch in _shrinking(whole, [*notable, start], result, random):
-                plan = Plan(piece, batch.sources)
-                if plan.work + batch.entries.size * _COMPARING_WORK <= room:
-                    break
-            else:  # nothing fits the share, so take what can be had for little more than one entry's work
-                if batches:
-                    break
-                room = min(1.25 * plan.work, budget.left)
-                for batch in _shrinking(whole, [*notable, start], result, random):
-                    if (plan := Plan(piece, batch.sources)).work + batch.entries.size * _COMPARING_WORK <= room:
-                        break
+            batch, plan = _affordable(piece, whole, _samples(whole, [*notable, start], result, random), room)
+            if batches and plan.work > room:
+                break
             values.append(plan.run())
             budget.spent += batch.entries.size * _COMPARING_WORK
         except OverBudget:
@@ -84,23 +76,38 @@ def sample(reference: Reference, name: str, result: Numeric, share: float) -> tu
     return list(batches.values()), np.concatenate(values)
 
 
-def _shrinking(whole: Batch, first: list[int], result: Numeric, random: np.random.Generator) -> Iterator[Batch]:
-    """A batch, then ever smaller samples of it. They begin with `first`, then mix any entries with non-zero ones."""
+def _affordable(piece: Array, whole: Batch, samples: Iterator[Batch], room: float) -> tuple[Batch, Plan]:
+    """The most entries that fit the room, or that cost little more than one does."""
+
+    def planned(batch: Batch) -> tuple[float, Batch, Plan]:
+        plan = Plan(piece, batch.sources)
+        return plan.work + batch.entries.size * _COMPARING_WORK, batch, plan
+
+    everything = planned(whole) if whole.entries.size <= MOST_ENTRIES else None
+    if everything and everything[0] <= room:
+        return everything[1:]
+    best = planned(next(samples))
+    room = max(room, min(1.25 * best[0], active().budget.left))
+    if everything and everything[0] <= room:
+        return everything[1:]
+    for larger in map(planned, samples):
+        if larger[0] > room:
+            break
+        best = larger
+    return best[1:]
+
+
+def _samples(whole: Batch, first: list[int], result: Numeric, random: np.random.Generator) -> Iterator[Batch]:
+    """Ever larger samples of a batch. They begin with `first` and the last, then mix any entries with non-zero ones."""
     size = whole.entries.size
-    if size <= MOST_ENTRIES:
-        yield whole
-    if size == 1:
-        return
-    nonzero = np.flatnonzero(entries_of(result, whole.entries))
-    drawn = random.integers(size, size=(_SAMPLE_SIZES[0], 2))
-    if nonzero.size:
+    drawn = random.integers(size, size=(_SAMPLE_SIZES[-1], 2))
+    if (nonzero := np.flatnonzero(entries_of(result, whole.entries))).size:
         drawn[:, 0] = random.choice(nonzero, len(drawn))
     leading = [place for entry in first for place in np.flatnonzero(whole.entries == entry).tolist()]
     order = list(dict.fromkeys([*leading, size - 1, *drawn.reshape(-1).tolist()]))
     for count in _SAMPLE_SIZES:
-        if count < size:
-            kept = np.sort(order[:count])
-            yield Batch(whole.key, whole.entries[kept], whole.sources[kept])
+        kept = np.sort(order[:count])
+        yield Batch(whole.key, whole.entries[kept], whole.sources[kept])
 
 
 def recompute(reference: Reference, name: str, batches: list[Batch], chosen: np.ndarray) -> np.ndarray:

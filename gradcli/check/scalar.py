@@ -76,9 +76,9 @@ class Function(Array):
         self.function = function
         super().__init__(args[0].shape, widest("f", *[arg.kind for arg in args]), *args)
 
-    def work(self, elements: int, evaluation: Evaluation) -> float:
+    def work(self, at: Any, evaluation: Evaluation) -> float:
         each = 2 * ELEMENT_WORK if evaluation.in_floats else self.function.work * (3 if self.kind == "c" else 1)
-        return elements * each * evaluation.price
+        return self.count(at) * each * evaluation.price
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         args = [evaluation.solid(arg.values[at]) for arg in self.args]

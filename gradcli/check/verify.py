@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal, localcontext
 from math import prod
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,9 @@ from gradcli.results import Digits
 
 DIGITS = 50
 _MORE_DIGITS = 350  # past the whole range of a float, so that no cancellation can hide from it
-_SAMPLING_SHARE = 0.4  # of the budget; the rest is for results whose first entry costs more than their share
-_SMALL = 400_000  # work under which agreement too is confirmed with more digits
+_SAMPLING_SHARE = 0.2  # of the budget; the rest is for results whose first entry costs more than their share
+_PROBED = 4  # entries of each result of a large job, to see whether the digits were enough
+_MOST_SIGNS = 6  # free signs whose every choice is tried
 _ULPS = Decimal(4)
 
 Places = dict[Finding, list[int]]
@@ -60,7 +62,8 @@ class _Study:
         self.findings: list[Finding] = []
         self.misshapen: dict[str, tuple[int, ...]] = {}
         self.eps = float(np.finfo(narrowest(problem)).eps)
-        self.spent = 0.0
+        self.free_signs = 0
+        self.is_small = True  # whether the job can be run many times over
 
     def first_look(self, results: dict[str, Numeric]) -> dict[str, str | None]:
         """Sample every result. Gives those that could not be, each with the obstacle (None: the budget)."""
@@ -68,7 +71,7 @@ class _Study:
         order = sorted(results, key=lambda name: self.problem.claims[name].form in ("value", "squares"))
         budget = Budget(self.work, self.report)
         left = self._sample(Evaluation(budget, self.digits), {name: results[name] for name in order})
-        self.spent = budget.spent
+        self.is_small = budget.spent <= self.work / 30
         too_large = {name: results[name] for name, obstacle in left.items() if obstacle is None}
         if too_large and not self.problem.digits:
             obstacles = {name: obstacle for name, obstacle in left.items() if obstacle}
@@ -93,6 +96,7 @@ class _Study:
             else:
                 self.eps = max(self.eps, evaluation.eps)
                 self.findings.append(Finding(name, result, batches, true, self._accuracy(result)))
+        self.free_signs = max(self.free_signs, evaluation.signs_chosen)
         _release(reference)
         return left
 
@@ -124,26 +128,64 @@ class _Study:
         _release(reference)
         return values
 
+    def _doubt_unsteady(self, findings: list[Finding]) -> None:
+        """Enough cancellation fools 50 digits as it does floats. Disturbing the last digits brings that out."""
+        places = {finding: finding.places(states.RIGHT)[: None if self.is_small else _PROBED] for finding in findings}
+        disturbed = Evaluation(Budget(self.work / 15), self.digits, Decimal(10) ** (10 - self.digits))
+        for finding, values in self._again({f: chosen for f, chosen in places.items() if chosen}, disturbed).items():
+            for place, value in zip(places[finding], values):
+                if not finding.agree(finding.shown[place], value):
+                    finding.states[place] = DOUBTED
+
     def _look_precisely(self, findings: list[Finding]) -> None:
-        deep = self.digits + (_MORE_DIGITS if self.spent <= self.work / 30 else DIGITS)
+        deep = self.digits + (_MORE_DIGITS if self.is_small else DIGITS)
+        with suppress(OverBudget):
+            self._doubt_unsteady(findings)
         places = _doubted(findings)
-        if self.spent <= _SMALL:
-            places = {finding: list(range(len(finding.true))) for finding in findings}
         for finding, values in self._again(places, Evaluation(self.budget, deep)).items():
             finding.deepen(places[finding], values, deep)
             if self.problem.claims[finding.name].vanishes:
                 finding.zeros.update(places[finding])
+        self._try_signs(findings, lambda: Evaluation(self.budget, self.digits))
         self._try_limits(findings, deep)
         self._try_moves(findings, lambda: Evaluation(self.budget, deep))
         places = _doubted(findings, lambda finding, place: finding.error(place).is_finite())
         needed = any(finding.zeros.intersection(chosen) for finding, chosen in places.items())
-        if needed or self.spent <= self.work / 30:  # else it would only tell cancellation from other faults
-            runs = [self._again(places, Evaluation(self.budget, deep, self.eps, salt)) for salt in range(2)]
+        if needed or self.is_small:  # else it would only tell cancellation from other faults
+            runs = [self._again(places, Evaluation(self.budget, deep, Decimal(self.eps), salt)) for salt in range(2)]
             for finding, chosen in places.items():
                 finding.allow_noise(chosen, [run[finding] for run in runs])
 
+    def _try_signs(self, findings: list[Finding], fresh: Callable[[], Evaluation]) -> None:
+        """Eigenvectors, singular vectors and QR may have other signs than LAPACK gave the check."""
+        if not self.free_signs or not _doubted(findings):
+            return
+        exhaustive = self.free_signs <= _MOST_SIGNS and self.is_small
+        random = Random(0)
+        patterns = (
+            range(1, 1 << self.free_signs) if exhaustive else [random.getrandbits(self.free_signs) for _ in range(4)]
+        )
+        places = {finding: finding.places(states.RIGHT, DOUBTED) for finding in findings}
+        for flips in patterns:
+            evaluation = fresh()
+            evaluation.flips = flips
+            run = self._again({finding: chosen for finding, chosen in places.items() if chosen}, evaluation)
+            entries = [(finding, *pair) for finding in run for pair in zip(places[finding], run[finding])]
+            fits = all(finding.agree(finding.shown[place], value) for finding, place, value in entries)
+            for finding, place, value in entries:
+                if fits:
+                    finding.states[place], finding.true[place] = states.RIGHT, value
+                elif (
+                    not exhaustive
+                    and finding.states[place] == DOUBTED
+                    and not finding.agree(value, finding.true[place])
+                ):
+                    finding.states[place] = states.UNDECIDED
+            if fits:
+                return
+
     def _try_moves(self, findings: list[Finding], evaluation: Callable[[], Evaluation]) -> None:
-        for salt in range(3 if self.spent <= self.work / 30 else 1):
+        for salt in range(3 if self.is_small else 1):
             places = _doubted(findings, lambda f, place: is_finite(f.shown[place]) or is_finite(f.true[place]))
             runs = []
             for size in (_ULPS, -_ULPS):
@@ -176,6 +218,7 @@ class _Study:
             for place, value in enumerate(values):
                 if not abs(value - finding.true[place]) <= finding.tolerance / 10:
                     finding.states[place] = states.UNDECIDED
+        self._try_signs(findings, lambda: FloatEvaluation(self.budget))
         self._try_moves(findings, lambda: FloatEvaluation(self.budget))
 
 

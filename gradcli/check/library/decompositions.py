@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.check import matrices
-from gradcli.check.arrays import Array, Choice, Given, Implicit, conj, conjugate_transpose, real, reshaped
+from gradcli.check.arrays import Array, Choice, Given, conj, real, reshaped
 from gradcli.check.demand import floats_of
 from gradcli.check.evaluation import active
 from gradcli.check.library import elementwise
@@ -20,6 +20,7 @@ from gradcli.check.library.elementwise import abs_, log, power, root_of_squares,
 from gradcli.check.library.products import trace
 from gradcli.check.library.reduce import largest, prod_, smallest, sort
 from gradcli.check.library.table import LIBRARY, define, defines
+from gradcli.check.matrix_steps import Implicit, conjugate_transpose
 from gradcli.check.operations import (
     array_of,
     at_least,
@@ -171,6 +172,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     k = min(x.shape[-2:])
     q, r = np.linalg.qr(floats_of(x), "complete" if mode == "complete" else "reduced")
     signs = np.where(np.diagonal(r, 0, -2, -1).real < 0, -1, 1)[..., None, :]
+    signs = signs * active().free_signs(signs.shape)
     basis = _orthonormal(_beside(x[..., :k] * signs, Given(q[..., k:])))
     upper = LIBRARY["triu"](adjoint(basis) @ x)
     return upper if mode == "r" else Qr(basis, upper)
@@ -195,10 +197,10 @@ def _spectrum(x: Array, start: np.ndarray) -> Eigh:
         frozen(vectors),
     )
     values = real(_diagonal(rotated))
-    phases: Any = 1
+    phases: Any = active().free_signs(start[..., :1, :].shape)
     if x.kind == "c":  # each vector's first element stays real
         first = start[..., :1, :].real
-        phases = where(abs(first) > _NEGLIGIBLE, sign(conj(vectors[..., :1, :])) * np.sign(first), 1)
+        phases = where(abs(first) > _NEGLIGIBLE, sign(conj(vectors[..., :1, :])) * np.sign(first), 1) * phases
     return Eigh(sort(values), vectors * phases)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Gather, MatrixProduct, conj, positions, reshaped
+from gradcli.check.arrays import Array, Gather, conj, positions, reshaped
 from gradcli.check.library.reduce import sum_
 from gradcli.check.library.table import define, defines
+from gradcli.check.matrix_steps import MatrixProduct
 from gradcli.check.operations import array_of, joined, known, matmul, rearranged, total, truth
 
 Term = tuple[Array, list[Any]]  # an array, and a label for each axis

@@ -14,7 +14,6 @@ from gradcli.check.library.reduce import largest, mean, median, smallest
 from gradcli.check.library.table import define, defines
 from gradcli.check.operations import array_of, joined, known, plain_key, stretched, whole
 
-
 _STATISTICS = {"maximum": largest, "minimum": smallest, "mean": mean, "median": median}
 
 
