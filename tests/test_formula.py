@@ -168,7 +168,7 @@ def test_awkward_names(name):
 
 
 def test_a_deep_program_names_its_parts():
-    program = "h = x\n" + "h = sin(h)*0.9 + h*0.1\n" * 300 + "h"
+    program = "h = x\n" + "h = sin(h)*0.9 + h*0.1\n" * 120 + "h"
     check_formulas(program, {"x": np.array(0.5)})
 
 

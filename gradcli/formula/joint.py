@@ -51,10 +51,13 @@ class JointGraph:
         self.roots = list(map(self._joint, zip(*samples)))
         for joint in self.order:  # grows as it is walked
             joint.args = list(map(self._joint, zip(*[node.args for node in joint.nodes])))
-        # Program order, but with a constant just before its first use: it may be the count of an earlier mask.
         self.order.sort(key=lambda joint: joint.node.serial)
-        first_use = {arg: joint for joint in reversed(self.order) for arg in joint.args if arg.name == "constant"}
-        self.order.sort(key=lambda joint: (first_use.get(joint, joint).node.serial, joint not in first_use))
+        # Masks come first, since how many elements one keeps is a size that any later number may follow.
+        early = {joint for joint in self.order if joint.name == "nonzero"}
+        for joint in reversed(self.order):
+            if joint in early:
+                early.update(joint.args)
+        self.order.sort(key=lambda joint: joint not in early)
         self.uses = Counter(arg for joint in self.order for arg in joint.args)
 
     def _joint(self, nodes: tuple[Node, ...]) -> Joint:
