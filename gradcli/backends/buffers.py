@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli import limits
 from gradcli.graph.node import Shape
 
 _SMALLEST = 1 << 17  # bytes; the C allocator recycles smaller blocks well by itself
@@ -41,7 +42,7 @@ class Lease:
 def recycled(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """As `numpy.empty`."""
     size = prod(shape) * dtype.itemsize
-    if not _SMALLEST <= size <= _MOST_IDLE:
+    if size < _SMALLEST or size > min(_MOST_IDLE, limits.memory_budget() // 16):
         return np.empty(shape, dtype)
     for block in reversed(_idle.copy()):
         if block[0] == size:

@@ -17,7 +17,11 @@ _MOVING = frozenset("sum max min any all embed concatenate gather scatter".split
 
 
 def _fuses(node: Node) -> bool:
-    return (node.op.elementwise or node.op.name in _MOVING) and node.dtype.char in "fd?"
+    return (
+        (node.op.elementwise or node.op.name in _MOVING)
+        and node.dtype.char in "fd?lq"
+        and not any(x.is_complex for x in node.args)
+    )
 
 
 def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
@@ -25,7 +29,7 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
     saved, launches = 0.0, 0 if in_loop else 1
     for node in ordered(outputs):
         if "body" in node.params:
-            saved += node.params["length"] * (_CALL + seconds_saved(node.params["body"].outputs, in_loop=True))
+            saved += node.params["length"] * max(0, seconds_saved(node.params["body"].outputs, in_loop=True))
         elif _fuses(node) and node.args:
             largest = max(node, node.args[0], key=lambda array: array.size) if node.op.name != "gather" else node
             saved += _CALL + largest.nbytes * (_BYTE_IN_CHAIN if node.op.elementwise else _BYTE_MOVED)

@@ -17,8 +17,9 @@ from gradcli.backends.fusion.indices import (
     is_inside,
     of_atom,
 )
-from gradcli.backends.fusion.ir import ARITHMETIC, BASIC
+from gradcli.backends.fusion.ir import ARITHMETIC, BASIC, WRAPPING
 from gradcli.graph.node import Node, Shape
+from gradcli.ops.constants import INT
 from gradcli.ops.integers import can_wrap
 
 SHORT_AXIS = 4  # an axis this short is written out, beside a longer one
@@ -76,8 +77,10 @@ def can_compile(node: Node, functions: Functions) -> bool:
         return node.dtype.kind == ("b" if name in ("any", "all") else "f")
     if name in VIEWS or name in ("embed", "concatenate", "gather", "iota", "copy") or is_scalar_constant(node):
         return True
-    if not node.op.elementwise or can_wrap(node) or all(map(is_scalar_constant, node.args)):
+    if not node.op.elementwise or all(map(is_scalar_constant, node.args)):
         return False  # an operation on constants is left in a graph only if it warns, and a compiler would fold it
+    if can_wrap(node):
+        return node.dtype == INT and name in WRAPPING
     kind = node.args[0].dtype.kind
     if name == "positions":
         return kind in "iu" and node.args[0].dtype.char not in "LQ" and node.params["size"] > 0

@@ -44,7 +44,9 @@ import numpy as np
 
 BAD_INDEX = 8  # a report bit; the runner must then run the graph on the host, which raises the error
 
-# Floats only: add sub mul div neg abs sign isnan isinf. `maximum` and `minimum` pass NaN on.
+# ARITHMETIC is for floats, and WRAPPING for i8 too, where wrapping around is reported as an overflow.
+# `maximum` and `minimum` pass NaN on.
+WRAPPING = frozenset(["add", "sub", "mul"])
 ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "abs", "sign", "isnan", "isinf"])
 BASIC = ARITHMETIC | {"less", "less_equal", "equal", "maximum", "minimum", "and", "or", "not"}
 

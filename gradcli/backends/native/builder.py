@@ -101,6 +101,12 @@ class Term:
         model = a if isinstance(a, Term) else b
         return self.builder.pure(f"select {self}, {model.like(a)}, {model.like(b)}", model.dtype, model.width)
 
+    def everywhere(self) -> Term:
+        """Whether this condition holds in every lane."""
+        if self.width == 1:
+            return self
+        return self.builder.call(f"llvm.vector.reduce.and.v{self.width}i1", "b1", 1, [self], pure=True)
+
     def at_least(self, low: Any) -> Term:
         """A NaN here stays."""
         return (self.like(low) > self).choose(low, self)

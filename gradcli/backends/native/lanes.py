@@ -12,7 +12,7 @@ from functools import reduce
 from operator import and_
 from typing import TYPE_CHECKING, NamedTuple
 
-from gradcli.backends.fusion.ir import Code, Store, identity
+from gradcli.backends.fusion.ir import WRAPPING, Code, Store, identity
 from gradcli.backends.native.builder import Term, Variable
 from gradcli.backends.native.operations import BINARY
 
@@ -96,7 +96,7 @@ class Lanes:
         value = self.code.values[place]
         if value.op == "position":
             self.positions.update({(place, lane): self.lane(place, lane) for lane in range(self.width)})
-        elif value.dtype[0] not in "iu":
+        elif value.dtype[0] not in "iu" or value.op in WRAPPING:
             self.vector(place)
 
     def vector(self, place: int) -> Term:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gradcli.backends.fusion.costs import cost_of
-from gradcli.backends.fusion.ir import BAD_INDEX, Code, Store, Value, identity, number, placement
-from gradcli.backends.interface import NONFINITE_RESULT
+from gradcli.backends.fusion.ir import BAD_INDEX, WRAPPING, Code, Store, Value, identity, number, placement
+from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.lanes import Lanes, strides_of
 from gradcli.backends.native.machine import Machine
-from gradcli.backends.native.operations import BINARY, apply
+from gradcli.backends.native.operations import BINARY, apply, wrapped
 from gradcli.backends.native.passes import Pass, plan_passes
 
 KEPT_ROW_PADDING = 64  # elements, so that the last vector of a row fits
@@ -99,7 +99,12 @@ class Nest:
             valid = place.bits < size.bits
             self.builder.branch(valid, lambda: None, lambda: self._report(~valid, BAD_INDEX))
             return valid.choose(place, 0)
-        return apply(value, args, self.machine)
+        result = apply(value, args, self.machine)
+        if value.op in WRAPPING and not result.is_float:
+            self._report(
+                ~(~wrapped(value.op, args[0], args[1], result)).everywhere(), MET_NONFINITE | MAY_HIDE_OVERFLOW
+            )
+        return result
 
     def _report(self, condition: Term, bit: int) -> None:
         report = self.frame.report

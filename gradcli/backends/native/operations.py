@@ -55,6 +55,13 @@ def function_names(machine: Machine) -> frozenset[str]:
     return frozenset([*_EXACT, *LIBRARY, *(INLINE if machine.has_fma else ())])
 
 
+def wrapped(op: str, a: Term, b: Term, result: Term) -> Term:
+    """Whether an operation on int64 has wrapped around; for a product, whether it comes near."""
+    if op == "mul":
+        return abs(a.cast("f8") * b.cast("f8")) > 9e18
+    return (a ^ result) & (b ^ result if op == "add" else a ^ b) < 0
+
+
 def apply(value: Value, args: Sequence[Term], machine: Machine) -> Term:
     if value.op == "cast":
         return args[0].cast(value.dtype)

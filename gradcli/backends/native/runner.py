@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcli.backends.buffers import recycled
+from gradcli.backends.estimate import seconds_saved
 from gradcli.backends.fusion.graph import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
@@ -24,7 +25,7 @@ from gradcli.graph.walk import ordered
 
 _MANY_NODES = 2000  # beyond this, a graph is compiled only if its arrays are large enough to repay it
 _ELEMENTS_FOR_EACH = 2000
-_SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.00015
+_SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.0003
 
 
 class NativeRunner:
@@ -56,7 +57,10 @@ class NativeRunner:
         whole = not self.separate and len(ordered(body.outputs)) <= _MANY_NODES
         if whole and (loop := describe_loop(node, self.functions)):
             return NativeLoop(node, loop, self.session)
-        step = Plan(body.params, self._fused(body.outputs, False, node.params["length"]).outputs, self._bind)
+        outputs = list(body.outputs)
+        if self.separate or seconds_saved(outputs) > 0:  # launching from Python costs more than a small NumPy call
+            outputs = self._fused(outputs, False, node.params["length"]).outputs
+        step = Plan(body.params, outputs, self._bind)
         return loop_kernel(node, step, lambda shape, dtype: self.session.empty(shape, dtype))
 
     def seconds_to_compile(self) -> float:

@@ -99,9 +99,6 @@ def guarded(name: str, ordinary: Term, form: Callable[..., Term], *args: Term, h
 
 def unless(ordinary: Term, usual: Term, otherwise: Callable[[], Term]) -> Term:
     """`usual` if every lane is `ordinary`. If not, `otherwise` is computed, and must agree in the lanes that are."""
-    builder, result = ordinary.builder, Variable(usual)
-    everywhere = ordinary
-    if ordinary.width > 1:
-        everywhere = builder.call(f"llvm.vector.reduce.and.v{ordinary.width}i1", "b1", 1, [ordinary], pure=True)
-    builder.branch(everywhere, lambda: None, lambda: result.set(otherwise()))
+    result = Variable(usual)
+    ordinary.builder.branch(ordinary.everywhere(), lambda: None, lambda: result.set(otherwise()))
     return result.get()
