@@ -102,7 +102,8 @@ def test_lsq_joins_several_outputs_and_both_parts_of_complex_ones():
 def test_parameters_that_the_data_leave_open_get_infinite_errors():
     outcome = minimize("a*b*t + c - y", "a=1 b=1 c=0 --wrt a,b,c --method lsq", t=T, y=COUNTS)
     assert [np.isinf(outcome.results[f"stderr_{name}"]) for name in "abc"] == [True, True, False]
-    assert codes(outcome) == ["degenerate"]
+    assert (outcome.status, codes(outcome)) == (0, ["degenerate"])
+    assert_allclose([outcome.results["a"] * outcome.results["b"], outcome.results["c"]], np.polyfit(T, COUNTS, 1))
     assert codes(minimize("x**2 - 2", "x=1 --method lsq")) == ["nonfinite"]
     assert codes(minimize("x**2 - 2", "x=1 --method lsq --only x")) == []
 

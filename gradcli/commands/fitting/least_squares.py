@@ -22,7 +22,8 @@ from gradcli.ops.shapes import concatenate, reshape
 
 MOST_STEPS = 10_000
 _EXPECTED_EVALUATIONS = 50
-_MOST_RESTARTS = 5
+_MOST_RESTARTS = 10
+_CRAWL = 50  # steps, after which Gauss-Newton's are tried
 _MOST_POLISHES = 12
 
 
@@ -94,13 +95,29 @@ class LeastSquares(Search):
             squares = float(residuals @ residuals)
             if not np.isfinite(matrix).all() or not squares <= value * (1 + self.eps**0.5):
                 return
-            scales = _column_scales(matrix)
-            step = np.linalg.lstsq(matrix / scales, residuals)[0] / scales
+            step = self._gauss_newton(matrix, residuals)
             if not (length := float(np.linalg.norm(matrix @ step))) < longest:
                 return
             if attempt:
                 self.best = squares, self.packing.point(x)
             x, longest = x - step, 0.9 * length
+
+    def _gauss_newton(self, matrix: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        scales = _column_scales(matrix)
+        return np.linalg.lstsq(matrix / scales, residuals, rcond=_rank_cut(matrix, self.eps))[0] / scales
+
+    def _leap(self, x: np.ndarray, matrix: np.ndarray, residuals: np.ndarray, to_beat: float) -> bool:
+        """Take Gauss-Newton steps if they do better. SciPy's crawl when the data leave some parameters open."""
+        leapt = False
+        while len(self.history) < self.limit and np.isfinite(matrix).all():
+            before, x = float(residuals @ residuals), x - self._gauss_newton(matrix, residuals)
+            residuals = self._at(self.residuals, x)
+            if len(residuals) != self.count or not (squares := float(residuals @ residuals)) < to_beat:
+                break
+            self.best, to_beat, leapt = (squares, self.packing.point(x)), squares, True
+            self.stepped_from(before)
+            matrix = self._at(self.jacobian, x)
+        return leapt
 
     def _is_fitted(self, end: stationary.EndPoint) -> bool:
         """Whether no parameter can explain any more of the residuals than rounding does."""
@@ -137,6 +154,10 @@ class LeastSquares(Search):
             matrix = self._at(self.jacobian, origin + shift)
             if len(self.history) >= self.limit or not np.isfinite(matrix).all() or not (latest @ matrix).any():
                 raise _Stop
+            if len(accepted) % _CRAWL == 0:
+                gained = accepted[-_CRAWL // 2] - accepted[-1]
+                if self._leap(origin + shift, matrix, latest, accepted[-1] - gained):
+                    raise _Stop
             return matrix
 
         tolerance = 4 * self.eps
@@ -174,6 +195,10 @@ def _column_scales(jacobian: np.ndarray) -> np.ndarray:
     return np.where(scales > 0, scales, 1)
 
 
+def _rank_cut(jacobian: np.ndarray, eps: float) -> float:
+    return 8 * eps * jacobian.shape[1]
+
+
 def standard_errors(jacobian: np.ndarray, squares: float, eps: float) -> np.ndarray:
     """The roots of the diagonal of inv(J.T@J)*squares/(M - N). Infinite for what the data leave open."""
     height, width = jacobian.shape
@@ -183,6 +208,6 @@ def standard_errors(jacobian: np.ndarray, squares: float, eps: float) -> np.ndar
         return np.full(width, np.inf)
     scales = _column_scales(jacobian)
     _, singular, directions = np.linalg.svd(jacobian / scales, full_matrices=False)
-    kept = singular > 8 * eps * width * singular.max(initial=0)
+    kept = singular > _rank_cut(jacobian, eps) * singular.max(initial=0)
     errors = np.linalg.norm(directions[kept].T / singular[kept], axis=1) / scales * (squares / (height - width)) ** 0.5
     return np.where((np.abs(directions[~kept]) > eps**0.5).any(axis=0), np.inf, errors)
