@@ -17,7 +17,9 @@ def summed_rows(ids: Any, updates: Any) -> tuple[Any, Any]:
     """The distinct ids, rising, and the sum of the rows of `updates` at each, in the order of a dense gradient's."""
     rows, places = np.unique(ids, return_inverse=True)
     values = np.zeros_like(updates, accumulator(updates.dtype), shape=(len(rows), *updates.shape[1:]))
-    np.add.at(values, places, updates)
+    np.add.at(values.real, places, updates.real)
+    if updates.dtype.kind == "c":  # CuPy's add.at takes no complex values
+        np.add.at(values.imag, places, updates.imag)
     return rows, values.astype(updates.dtype, copy=False)
 
 

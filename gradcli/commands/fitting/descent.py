@@ -54,8 +54,7 @@ class Descent(Search):
         request, whole = job.request, iter(loss_and_gradients(job).items())
         graph, self.by_rows = dict([next(whole)]), set()
         for place, (name, gradient) in enumerate(whole):
-            summable = not (gradient.is_complex and request.backend == "cuda")  # CuPy's add.at takes no complex values
-            split = split_rows(gradient) if request.sparse and request.method == "sgd" and summable else None
+            split = split_rows(gradient) if request.sparse and request.method == "sgd" else None
             if split and split.rows and split.values and not split.rest:
                 self.by_rows.add(place)
                 graph |= {f"the rows of {name}": split.rows, name: split.values}
