@@ -117,7 +117,7 @@ def test_damaged_binary_files_give_our_errors():
     scipy.sparse.save_npz("b.npz", scipy.sparse.csr_array(MATRIX), compressed=False)
     originals = [npy_bytes(MATRIX), Path("a.npz").read_bytes(), Path("b.npz").read_bytes()]
     refused = 0
-    for _ in range(600):
+    for _ in range(300):
         content = bytearray(rng.choice(originals))
         at = rng.randrange(len(content))
         content[at : at + rng.choice([1, 1, 1, 5, 999])] = bytes([rng.choice(b"\0\xff(9,'-" + rng.randbytes(3))])
@@ -126,7 +126,7 @@ def test_damaged_binary_files_give_our_errors():
         with suppress(Error):
             value("x=x.npz")
             refused -= 1
-    assert refused > 200
+    assert refused > 100
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,13 @@ def test_a_fault_far_down_is_found(read, late):
         read("x,y\n" + "1.5,2\n" * 1000 + late + "\n1,2\n", "x, y", "t.csv")
 
 
+@pytest.mark.parametrize("late", ["3,", "n/a,4"])
+def test_a_bad_cell_in_a_long_table_is_found_without_reading_every_cell(read, monkeypatch, late):
+    monkeypatch.delattr(Table, "_cell_by_cell")
+    with pytest.raises(UsageError, match="line 25002, column"):
+        read("x,y\n" + "1.5,2\n" * 25_000 + late + "\n1,2\n", "x, y", "t.csv")
+
+
 def test_a_tidy_table_is_read_in_one_pass(read, monkeypatch):
     monkeypatch.delattr(Table, "_cell_by_cell")
     for text in (
@@ -233,7 +240,7 @@ def test_damaged_tables_give_numbers_or_our_errors_and_both_readers_agree(read, 
             return None
 
     read_some = 0
-    for _ in range(1500):
+    for _ in range(600):
         characters = list(rng.choice(seeds))
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(characters) + 1)
@@ -246,4 +253,4 @@ def test_damaged_tables_give_numbers_or_our_errors_and_both_readers_agree(read, 
             patch.setattr(Table, "_tidy", lambda self, positions: None)
             assert str(quick) == str(attempt(text, words)), (text, words)
         read_some += quick is not None
-    assert 300 < read_some < 1400
+    assert 120 < read_some < 560

@@ -19,6 +19,7 @@ from gradcli.cli.terminal import laid_out
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.destination import opened
+from gradcli.functions.reference import families
 from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.version import VERSION
 
@@ -45,24 +46,16 @@ def _labelled(rows: Mapping[str, str], style: str) -> Table:
     return table
 
 
-def _families() -> dict[str, list[Function]]:
-    families: dict[str, list[Function]] = {}
-    for name, function in sorted(FUNCTIONS.items()):
-        if name == function.name:
-            families.setdefault(function.family, []).append(function)
-    return dict(sorted(families.items()))
-
-
 def _chosen(names: Sequence[str]) -> Iterator[Function]:
-    families = _families()
-    for name in names or families:
+    by_family = families()
+    for name in names or by_family:
         bare = name.removeprefix("np.").removeprefix("linalg.")
-        if name in families:
-            yield from families[name]
+        if name in by_family:
+            yield from by_family[name]
         elif bare in FUNCTIONS:
             yield FUNCTIONS[bare]
         else:
-            hint = did_you_mean(bare, [*FUNCTIONS, *families]) or "`gradcli functions` lists them all"
+            hint = did_you_mean(bare, [*FUNCTIONS, *by_family]) or "`gradcli functions` lists them all"
             raise UsageError(f"there is no function {name!r}", hint=hint)
 
 
@@ -85,7 +78,7 @@ def show_functions(request: Request) -> None:
     else:
         rows = {
             family: " ".join(name for function in members for name in (function.name, *function.aliases))
-            for family, members in _families().items()
+            for family, members in families().items()
         }
         _show(_labelled(rows, _NAME), Text("\n`gradcli functions NAME` describes a function or a family.", "dim"))
 

@@ -21,6 +21,7 @@ _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
     map(chr, range(0x2000, 0x200B))
 )
 _BYTES_PER_OBJECT = 60  # what Python spends on each line, cell or number that it holds
+_BLOCK = 10_000  # lines
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -124,12 +125,27 @@ class Table:
         if rows is None and len(filled := [line for line in body if line.strip(delimiter + " \t")]) < len(body):
             rows = _loaded(filled, fields, delimiter)
         if rows is None:
+            if len(body) > _BLOCK and not any(line.count('"') % 2 for line in body if '"' in line):
+                self._refuse_early(lines, fields, positions)
             return None
         if every:
             return rows if rows.shape[1] == width else None
         if any((rows[str(at)] != "").any() for at in range(self.layout.width, width)):
             return None
         return np.hstack([rows[str(at)] for at in positions])
+
+    def _refuse_early(self, lines: list[str], fields: np.dtype, positions: Sequence[int]) -> None:
+        """Name a plainly bad cell in the first untidy block of a long table, without reading it all cell by cell."""
+        delimiter = self.layout.delimiter
+        for start in range(self.layout.start, len(lines), _BLOCK):
+            if any(block := lines[start : start + _BLOCK]) and _loaded(block, fields, delimiter) is None:
+                for line, cells in rows_of(self.lines[: start + _BLOCK], start, delimiter, self.where):
+                    cells += [""] * (min(self._count_cells(line), self.layout.width) - len(cells))
+                    is_a_row = len(cells) == self.layout.width and 2 * sum(map(is_number, cells)) >= len(cells)
+                    for at in self.layout.numeric.intersection(positions) if is_a_row else ():
+                        if not is_number(cells[at]):
+                            raise self._bad_cell(line, at, cells[at], ".", whole=False)
+                return
 
     def _has_labels_first(self) -> bool:
         return 0 not in self.layout.numeric
