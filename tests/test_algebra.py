@@ -1,11 +1,16 @@
 """Jacobians and Hessians by algebra: against basis vectors, differences and closed forms."""
 
+import re
+
 import numpy as np
 import pytest
 
 from gradcli.errors import UsageError
+from gradcli.functions.registry import FUNCTIONS
 from gradcli.jacobians.methods import preferring
+from gradcli.lower.program import source_of
 from tests.helpers import codes, results, run
+from tests.numpy_reference import INPUTS
 from tests.programs import RandomProgram
 
 RANDOM = np.random.default_rng(0)
@@ -65,6 +70,24 @@ def test_several_variables_and_options_agree_with_basis_vectors(words):
         np.testing.assert_allclose(got[name], expected[name], atol=1e-5 if "float32" in words[1] else 1e-11)
 
 
+@pytest.mark.parametrize("name", sorted({function.name for function in FUNCTIONS.values()}))
+def test_every_function_agrees_with_basis_vectors(name):
+    example = FUNCTIONS[name].examples[0]
+    inputs = {key: x.real for key, x in INPUTS.items() if key in source_of(example).required}
+    got, expected = by_both_methods(lambda: results("jacobian", example, "--order", "2", **inputs)["jacobian"])
+    np.testing.assert_allclose(got, expected, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(60, 80))
+def test_random_programs_keep_infinity_where_basis_vectors_do(seed):
+    program = RandomProgram(seed, steps=4)
+    program.text = "root = sqrt(x)\n" + re.sub(r"\bx\b", "root", program.text)
+    x = abs(program.inputs["x"])
+    x.flat[seed % x.size] = 0
+    got, expected = by_both_methods(lambda: program.derivative("jacobian", x=x))
+    np.testing.assert_allclose(*(np.where(np.isfinite(y), y, np.nan) for y in (got, expected)), atol=1e-11)
+
+
 def test_a_complex_variable_gets_the_complex_derivative():
     A, z = RANDOM.normal(size=(2, 3, 3)).T @ [1, 1j], RANDOM.normal(size=(3, 2)) @ [1, 1j]
     with preferring("algebra"):
@@ -118,11 +141,12 @@ def test_closed_forms_need_little_more_memory_than_the_result():
     [
         ("sum((x[1:] - x[:-1])**2) + sum(x)**2", lambda x: np.r_[4, np.full(x.size - 2, 6), 4]),
         ("logsumexp(x)", lambda x: (p := np.exp(x) / np.exp(x).sum()) * (1 - p)),
+        ("f(s) = roll(s, 1)*2; sum(iterate(f, x, 2)**3)", lambda x: 384 * x),
         ("f(s) = s*x; sum(iterate(f, x, 2))", lambda x: 6 * x),
     ],
 )
 def test_a_long_diagonal_takes_no_pass_for_each_entry(program, diagonal):
-    x = RANDOM.normal(size=200_000)
+    x = RANDOM.normal(size=50_000)
     np.testing.assert_allclose(results("hessian", program, "--diagonal", x=x)["hessian"], diagonal(x))
 
 

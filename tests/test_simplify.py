@@ -82,6 +82,18 @@ def test_a_gradient_of_many_single_elements_costs_their_number():
     graphs.assert_agree(INPUTS)
 
 
+@pytest.mark.parametrize(
+    "program, symmetric",
+    [("einsum('ia,ib->ba', d[:, None]*X, X)", 1), ("einsum('ai,bi', X, X*d)", 1),
+     ("einsum('ia,ib', X*d, X)", 0), ("einsum('ai,ib', X*d, X)", 0), ("einsum('ab,ab->ab', X*d, X)", 0)],
+)  # fmt: skip
+def test_only_symmetric_products_are_mirrored(program, symmetric):
+    inputs = {"X": RANDOM.uniform(1, 2, (257, 257)), "d": RANDOM.uniform(1, 2, 257)}
+    graphs = Graphs(program, inputs)
+    assert (graphs.rounded[0].op.name == "concatenate") == symmetric
+    graphs.assert_agree(inputs)
+
+
 def loops(graph):
     return [node for node in everything_under(graph) if "body" in node.params]
 

@@ -1,8 +1,9 @@
-"""Computing results under --sparse: matrices by their nonzero entries, and tables' gradients by their touched rows."""
+"""Results found from sparsity: matrices by their nonzero entries, and tables' gradients by their touched rows."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -16,7 +17,7 @@ from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
 from gradcli.derive.products import Differentiable
 from gradcli.derive.reverse import transpose_linear
-from gradcli.errors import Notice
+from gradcli.errors import ComputeError, Notice
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import placeholder
@@ -35,9 +36,11 @@ from gradcli.ops.markers import SEED
 from gradcli.ops.shapes import broadcast, concatenate, embed, reshape, slice_axis, voids_like
 from gradcli.results import Outcome, Sparse, is_derivative
 from gradcli.runtime.executable import Executable
+from gradcli.simplify.cost import work
 
 _SMALL_MATRIX = 1 << 14  # entries, which it is quickest to compute dense
 _FEW_PASSES = 4
+_LONG_DIAGONAL, _BYTES_TRIED_PER_OPERATION = 4096, 1024
 _MOST_PROBES_AT_ONCE = 32
 
 
@@ -47,14 +50,36 @@ def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
         _gradients(job, wanted, outcome)
     elif request.command not in wanted:
         numeric.compute(job, wanted, outcome)
+    elif request.diagonal and not request.sparse:
+        _diagonal(job, wanted, outcome)
     else:
-        with job.space:
-            shape = matrix_selection(job).shape
+        selection = matrix_selection(job)
+        shape = selection.shape
         plain = not (request.batched or request.diagonal or request.vmap or request.order > 1) and len(shape) == 2
         if plain and all(shape) and (preferred_method() or (min(shape) > _FEW_PASSES and prod(shape) > _SMALL_MATRIX)):
-            _Matrix(job, outcome).compute(wanted)
+            _Matrix(job, outcome, selection.picks).compute(wanted)
         else:
             _by_way_of_dense(job, wanted, outcome, shape)
+
+
+def _diagonal(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
+    """A long diagonal that would take a pass for each entry is read off the sparse Hessian, if that is small."""
+    picks = matrix_selection(job).picks[0]
+    if len(picks) > _LONG_DIAGONAL and not (job.request.batched or job.request.vmap):
+        one_pass = work(ordered(job.outputs))
+        if work(ordered(list(result_graph(job, wanted).values()))) > len(picks) * one_pass:
+            trial, room = Outcome(outcome.command), max(256 << 20, one_pass * _BYTES_TRIED_PER_OPERATION)
+            with suppress(ComputeError), limits.memory_limited(min(room, limits.memory_budget())):
+                _Matrix(job, trial, [picks, picks]).compute(wanted)
+            # A NaN may lie off the diagonal, where it deserves no warning.
+            if isinstance(matrix := trial.results.get("hessian"), Sparse) and np.isfinite(matrix.data).all():
+                diagonal, own = np.zeros(len(picks), matrix.dtype), matrix.row == matrix.col
+                diagonal[matrix.row[own]] = matrix.data[own]
+                outcome.results |= trial.results | {"hessian": diagonal}
+                outcome.warnings += trial.warnings
+                outcome.backend = trial.backend
+                return
+    numeric.compute(job, wanted, outcome)
 
 
 def _by_way_of_dense(job: Job, wanted: Sequence[str], outcome: Outcome, shape: tuple[int, ...]) -> None:
@@ -104,10 +129,9 @@ def _gradients(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
 class _Matrix:
     """A Jacobian or Hessian: read off the algebra's terms where that is possible, else probed."""
 
-    def __init__(self, job: Job, outcome: Outcome) -> None:
-        self.job, self.outcome, self.name = job, outcome, job.request.command
+    def __init__(self, job: Job, outcome: Outcome, picks: Sequence[range]) -> None:
+        self.job, self.outcome, self.name, self.picks = job, outcome, job.request.command, picks
         with job.space:
-            self.picks = matrix_selection(job).picks
             self.function = Differentiable(job.outputs, job.variables)
             self.outputs, self.variables = self.function.outputs, self.function.variables
             self.dtype = dense.matrix_dtype(self.outputs, self.variables)

@@ -34,7 +34,7 @@ def _core(term: Node) -> Node:
 
 def split_share(share: Node, varying: Container[Node], room: int) -> tuple[Node | None, list[Node]]:
     """What one step adds to a total, as the part to add at once and the terms to defer, each within `room` bytes."""
-    pending, terms = [share], []
+    pending, terms = [share], list[Node]()
     while pending and len(terms) + len(pending) < _MOST_TERMS:
         node = pending.pop()
         if node.op is add and node.args[0].shape == node.args[1].shape:

@@ -105,7 +105,8 @@ class CollectedTangents(Tangents):
         return total
 
     def _leibniz(self, node: Node) -> Combination:
-        (a, b), total = node.args, {}
+        a, b = node.args
+        total: Combination = {}
         for left, right in ((self.known[a], b), (a, self.known[b])):
             if left and right:
                 times, term = _product(node, left, right)

@@ -39,7 +39,7 @@ def _row_axes(outputs: Sequence[Node], given: Mapping[Node, int | None]) -> list
         if MIXED in inner:
             axes[node] = MIXED
         elif node.op is ITEM:
-            axes[node] = inner[0][node.params["index"]]
+            axes[node] = axes[node.args[0]][node.params["index"]]
         elif node.op is SCAN:
             axes[node] = _through_loop(node, inner)
         else:

@@ -57,7 +57,7 @@ def _if_cheaper(images: Sequence[Node], source: Node, passes: int, by_algebra: C
     """What the algebra gives, unless it costs more than this many passes through the linear graph."""
     known, preferred = ordered(images), preferred_method()
     linear = dependents(known, [source])
-    by_basis = passes * (work(linear) + source.size)
+    by_basis = passes * (work(linear, linear) + source.size)
     too_narrow = any(node.dtype.itemsize < 4 for node in linear)  # reordered float16 products overflow
     too_small = passes == 1 or by_basis < _ALGEBRA_PER_NODE * len(linear)
     if preferred == "basis" or (not preferred and (too_narrow or too_small)):

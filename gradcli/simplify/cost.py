@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from math import prod
 
 from gradcli.graph.node import Node
@@ -13,16 +13,17 @@ from gradcli.ops.contraction import CONTRACT
 PRODUCTS_PER_ELEMENT = 16  # the multiplications that BLAS does while memory delivers one element
 
 
-def work(nodes: Iterable[Node]) -> int:
-    return sum(map(_own_work, nodes))
+def work(nodes: Iterable[Node], counted: Container[Node] | None = None) -> int:
+    """Operands that are not `counted` are read for free, as when many cases go through at once and share them."""
+    return sum(_own_work(node, counted) for node in nodes)
 
 
-def _own_work(node: Node) -> int:
+def _own_work(node: Node, counted: Container[Node] | None) -> int:
     if is_view(node) or not node.args:
         return 0
     if "body" in node.params:
         return node.params["length"] * work(ordered(node.params["body"].outputs))
-    touched = max(node.size, *(arg.size for arg in node.args))
+    touched = max(node.size, 0, *(arg.size for arg in node.args if counted is None or arg in counted))
     if node.op is not CONTRACT:
         return touched
     left, right, _ = node.params["labels"]

@@ -14,15 +14,16 @@ from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
 from gradcli.ops.arithmetic import absolute, add, mul, neg
 from gradcli.ops.constants import CONSTANT, FLOAT, scalar
-from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.contraction import CONTRACT, contract
 from gradcli.ops.indexing import SCATTER
 from gradcli.ops.reductions import SUM, all_axes
-from gradcli.ops.shapes import BROADCAST, EMBED, reshape
+from gradcli.ops.shapes import BROADCAST, EMBED, concatenate, reshape, slice_axis, transpose
 from gradcli.simplify.cost import work
 from gradcli.simplify.factors import Factor, Label, labels_of, new_label, product, spread, volume
 from gradcli.simplify.rewriter import rule
 
 _WORTH_REORDERING = 1 << 14  # elements of work
+_LARGE_SIDE, _STRIPS = 256, 4
 _GAIN = 2  # asked of a new order, since the old operands may be needed anyway
 
 
@@ -143,3 +144,28 @@ def cheaper_order(node: Node) -> Node | None:
         if _GAIN * work(made for made in ordered([result], given) if made not in given) <= before:
             return result
     return None
+
+
+@rule("contract", exact=False)
+def symmetric_product(node: Node) -> Node | None:
+    """X.T@(d[:, None]*X) is symmetric: strips of its upper triangle are computed, and mirrored."""
+    if node.ndim != 2 or any(arg.ndim != 2 or min(arg.shape) < _LARGE_SIDE for arg in node.args):
+        return None
+    left, right, out = node.params["labels"]
+    free = int(left[1] in out)
+    if left[free] == right[free] or left[1 - free] != right[1 - free] or left[1 - free] in out:
+        return None
+
+    def weighted(a: Node, b: Node) -> bool:
+        pairs = (a.args, a.args[::-1]) if a.op is mul else ()
+        return a.shape == b.shape and any(x is b and ((1, 1) + d.shape)[free - 2] == 1 for x, d in pairs)
+
+    if not weighted(*node.args) and not weighted(*node.args[::-1]):
+        return None
+    edges = [node.shape[0] * k // _STRIPS for k in range(_STRIPS + 1)]
+    strips: list[Node] = []
+    for low, high in zip(edges, edges[1:]):
+        a, b = slice_axis(node.args[0], free, low, high), slice_axis(node.args[1], free, low, None)
+        mirrored = [transpose(slice_axis(strip, 1, low, high), (1, 0)) for strip in strips]
+        strips.append(concatenate([*mirrored, contract(a, b, left, right, (left[free], right[free]))], 1))
+    return concatenate(strips, 0)
