@@ -66,7 +66,8 @@ def _compute(job: Job, outcome: Outcome, invented: bool) -> None:
         method = _module("minimize")
         names = method.result_names(job)
     else:
-        method = _module("precise" if request.precise or request.digits else "sparse" if request.sparse else "numeric")
+        ordinary = "sparse" if request.sparse or request.diagonal else "numeric"
+        method = _module("precise" if request.precise or request.digits else ordinary)
         names = result_names(job)
     kept = kept_names([*names, *examples], request.only)
     wanted = [name for name in kept if name not in examples]

@@ -28,11 +28,16 @@ class Update(NamedTuple):
 
 def _gathering(name: str) -> Callable[..., Any]:
     """A method that takes its tuple spread out, as in `x.reshape(2, 3)`."""
-    return lambda x, *parts, **keywords: FUNCTIONS[name](x, *([parts] if len(parts) > 1 else parts), **keywords)
+    return lambda x, /, *parts, **keywords: FUNCTIONS[name](x, *([parts] if len(parts) > 1 else parts), **keywords)
 
 
 def _positional_axis(name: str) -> Callable[..., Any]:
-    return lambda x, axis=None, *rest, **keywords: FUNCTIONS[name](x, *rest, axis=axis, **keywords)
+    def method(x: Any, /, *rest: Any, **keywords: Any) -> Any:
+        if rest and "axis" not in keywords:
+            keywords["axis"], rest = rest[0], rest[1:]
+        return FUNCTIONS[name](x, *rest, **keywords)
+
+    return method
 
 
 def _forwarding(name: str) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from operator import and_
 from typing import Any
 
@@ -14,7 +14,7 @@ from gradcli import limits
 from gradcli.errors import ComputeError, Error, Span, UsageError, did_you_mean
 from gradcli.functions.arguments import DTYPES, as_array, as_int, describe_value, leaves_of, map_tree
 from gradcli.functions.indexing import index, slice_range
-from gradcli.functions.registry import FUNCTIONS
+from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, workspace
 from gradcli.lower import operators
 from gradcli.lower.attributes import At, Update, attribute
@@ -46,7 +46,7 @@ class Source:
         self.required = [
             name
             for name in self.names.reads
-            if name not in CONSTANTS and not (name in FUNCTIONS and name in self.names.maybe_functions)
+            if name not in CONSTANTS and not (name in self.names.maybe_functions and name in FUNCTIONS)
         ]
 
     def require_inputs(self, given: Mapping[str, Any]) -> None:
@@ -85,7 +85,7 @@ class Closure:
     def __init__(self, lowering: _Lowering, definition: tree.Definition, scope: Scope) -> None:
         self.lowering, self.definition, self.scope = lowering, definition, scope
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         name, parameters, body = self.definition
         given = dict(zip(parameters, args)) | keywords
         if len(args) + len(keywords) != len(parameters) or given.keys() != set(parameters):
@@ -194,12 +194,12 @@ class _Lowering:
     def lookup(self, node: tree.Name, scope: Scope, called: bool = False) -> Any:
         name = node.name
         # An input or column named like a function does not hide it from a call.
-        if name in scope and not node.builtin and not (called and name in FUNCTIONS and not callable(scope[name])):
+        if name in scope and not node.builtin and not (called and not callable(scope[name]) and name in FUNCTIONS):
             return scope[name]
-        if name in FUNCTIONS:
-            return FUNCTIONS[name]
         if name in CONSTANTS:
             return CONSTANTS[name]
+        if name in FUNCTIONS:
+            return FUNCTIONS[name]
         hint = did_you_mean(name, [*FUNCTIONS, *scope])
         fallback = "a function sees only the names defined before it; `gradcli functions` lists the built-in ones"
         raise UsageError(f"unknown {'function' if called else 'name'} {name}", node.span, hint or fallback)
@@ -223,17 +223,14 @@ class _Lowering:
             raise UsageError(
                 f"{head.span.text} is not a function", head.span, f"for a product, write {head.span.text}*(...)"
             )
-        if any(function is FUNCTIONS[name] for name in DERIVATIVE_FORMS):
+        if isinstance(function, Function) and function.name in DERIVATIVE_FORMS:
             self.require_variable(variable_argument(node), scope, node.span)
         args = [self.value(argument, scope) for argument in node.arguments]
         keywords = {name: self.value(argument, scope) for name, argument in node.keywords}
         self.space.span = node.span
-        try:
-            return function(*args, **keywords)
-        except TypeError as error:
-            if keywords and "keyword argument" in str(error):
-                raise UsageError(f"{head.span.text} takes no argument named {', '.join(keywords)}") from None
-            raise
+        if keywords and not isinstance(function, Function | Closure | partial):
+            raise UsageError("a mapped function takes its arguments by position, not by name")
+        return function(*args, **keywords)
 
     def require_variable(self, target: tree.Expression | None, scope: Scope, call: Span) -> None:
         if isinstance(target, tree.Group) and not target.is_list:
