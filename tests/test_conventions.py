@@ -1,7 +1,7 @@
 """Awkward points, each with one right answer: the number, and a warning just where a convention or a NaN decided it."""
 
 import shlex
-from math import e, exp, inf, log, nan, pi, sqrt
+from math import e, exp, factorial, inf, log, nan, pi, sqrt
 
 import numpy as np
 import pytest
@@ -106,6 +106,11 @@ ZEROS_AND_SINGULARITIES = [
     ('grad "det(t*eye(5) + diag([0, 0, 1, 2, 3]))" t=0 --order 3', 6 * 11),
     ('grad "det(t*eye(4) + ones((4, 4)))" t=0 --order 3', 24),
     ('grad "det(diag([1e-8, 1, 1e8, 1e4]*(1 + t)))" t=0 --order 3', 24e4),
+    ('grad "det(A)" "A=zeros((20, 20))" --order 2', np.zeros((20, 20))),
+    ('grad "det(t*eye(6) + diag([1, 1, 1, 0, 0, 0]) + 1e-8)" t=0 --order 5', 120 * (3 + 6e-8)),
+    ('grad "det(t*eye(10))" t=0 --order 10', factorial(10)),
+    ('grad "det(t*eye(5) + diag([1, 1, 1e-15, 1e-15, 1e-15]))" t=0 --order 2', 6e-15),
+    ('grad "det(A)" "A=outer(arange(1, 7)/7, sqrt(arange(6)))" --order 3', np.zeros((6, 6))),
     ('grad "det(diag(x))" x=0,2,3,4,5', [120, 0, 0, 0, 0]),
     ('grad "det(diag(x))" x=1e-110,1e-110,1e-110,1', [1e-220, 1e-220, 1e-220, 0]),
     ('grad "slogdet(t*eye(400))[1]" t=1e-3 --order 2', -4e8),

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradcli.derive.forward import Tangents
 from gradcli.functions.arguments import widened
 from gradcli.functions.products import matmul
 from gradcli.functions.registry import function
 from gradcli.functions.spectra import SVD
-from gradcli.functions.stacks import OnMatrices, as_matrices, as_row, last_two, on_diagonal, per_matrix, transposed
+from gradcli.functions.stacks import (
+    Directional,
+    OnMatrices,
+    as_matrices,
+    as_row,
+    last_two,
+    on_diagonal,
+    per_matrix,
+    transposed,
+)
 from gradcli.functions.systems import INVERSE, solve_or_nan
 from gradcli.functions.transcendental import exp
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Type, items
-from gradcli.ops.arithmetic import absolute, imag, isinf, nonzero_or_one, real, times_i, where
-from gradcli.ops.constants import COMPLEX, PI, iota
+from gradcli.graph.primitive import Maybe, Type, items, placeholder
+from gradcli.graph.walk import substitute
+from gradcli.ops.arithmetic import absolute, conj, discard, imag, isnan, maximum, nonzero_or_one, real, times_i, where
+from gradcli.ops.constants import COMPLEX, FLOAT, PI, epsilon, iota, scalar
 from gradcli.ops.elementwise import cast, real_dtype
-from gradcli.ops.markers import held
-from gradcli.ops.reductions import MAX, MIN, SUM, flip, reduce_keeping
-from gradcli.ops.shapes import concatenate, reshape, slice_axis
-
-_MOST_SHIFTED = 15  # how many singular values may vanish, for derivatives past the first
+from gradcli.ops.reductions import ANY, MAX, SUM, accumulator, flip, reduce_keeping
+from gradcli.ops.shapes import broadcast, concatenate, filled, reshape, slice_axis
 
 
 class SlogdetResult(NamedTuple):
@@ -81,34 +92,59 @@ def _crossed(a: Node, b: Node) -> Node:
     return _turned(a, 1, 1) * _turned(b, 2, 2) - _turned(a, 1, 2) * _turned(b, 2, 1)
 
 
-def _lift(a: Node) -> Node:
-    """A matrix of low rank that acts along the small singular directions of `a`, as strongly as the next ones do."""
+def _relative_sizes(x: Node) -> Node:
+    return absolute(x) / nonzero_or_one(reduce_keeping(MAX, absolute(x), last_two(x)))
+
+
+def _lift(a: Node, directions: Sequence[Node], count: int) -> tuple[Node, Node]:
+    """A matrix that acts along the `count` weakest singular directions of `a`, as strongly as the next one does.
+
+    Also where that one may be only rounding. If it is, the determinant's derivatives of order `count` are 0.
+    """
     first, last = last_two(a)
-    rows = nonzero_or_one(reduce_keeping(MAX, absolute(a), (last,)))
-    columns = nonzero_or_one(reduce_keeping(MAX, absolute(a) / rows, (first,)))
+    # Rows and columns are balanced only as far as the directions are graded like the matrix.
+    sizes = reduce(maximum, [_relative_sizes(x) for x in (a, *directions)])
+    rows = nonzero_or_one(reduce_keeping(MAX, sizes, (last,)))
+    columns = nonzero_or_one(reduce_keeping(MAX, sizes / rows, (first,)))
+    rows = rows * nonzero_or_one(reduce_keeping(MAX, absolute(a), (first, last)))
     u, s, vh = items(SVD(a / rows / columns, full=False))
-    rank, n = iota(s.shape[-1]), s.shape[-1]
-    sound = (s > 1e-9 * slice_axis(s, first, 0, 1)) & (rank <= n - 3)
-    level = reduce_keeping(MIN, where(sound, s, np.inf), (first,))
-    level = where(isinf(level), 1, level)
-    amounts = where((s < 0.4 * level) & (rank >= n - _MOST_SHIFTED), level, 0)
-    return held(matmul(u * as_row(amounts), vh) * rows * columns)
+    strong = s.shape[-1] - count
+    level = slice_axis(s, first, strong - 1, strong) if strong else filled(1, (*s.shape[:-1], 1), s.dtype)
+    lost = level <= 4096 * epsilon(FLOAT) * slice_axis(s, first, 0, 1)
+    return matmul(u * as_row(where(s < 0.4 * level, level, 0)), vh) * rows * columns, as_row(lost)
 
 
-def _tangent_by_contour(a: Node, tangent: Node) -> Node:
+class CofactorsDerivative(Directional):
     """The cofactors of a + z*lift are a polynomial in z, so their mean over enough roots of unity is their value at 0.
 
-    At each root the matrix is well conditioned, so det*inv may be differentiated there as often as one likes.
+    At each root the matrix is regular, so the derivatives of det*inv serve there, and are no larger than the result.
     """
-    count = min(a.shape[-1], _MOST_SHIFTED) + 1
-    roots = exp(times_i(reshape(iota(count), (count, *(1,) * a.ndim)) * (2 * cast(PI, real_dtype(COMPLEX)) / count)))
-    shifted = a + roots * _lift(a)
-    sign, logarithm = items(SLOGDET(shifted))
-    inverse = INVERSE(shifted, strict=False)
-    relative = matmul(inverse, cast(tangent, COMPLEX))
-    trace = per_matrix(SUM(transposed(inverse) * tangent, axes=last_two(inverse)))
-    terms = per_matrix(sign * exp(logarithm)) * (trace * inverse - matmul(relative, inverse))
-    return cast(transposed(SUM(terms, axes=(0,)) / count), a.dtype)
+
+    def along(self, a: Node, directions: Sequence[Node]) -> Node | None:
+        return super().along(a, directions) if len(directions) < a.shape[-1] else None
+
+    def expand(self, node: Node) -> Node:
+        a, *directions = node.args
+        lift, doubtful = _lift(cast(a, accumulator(a.dtype)), directions, len(directions) + 1)
+        count = len(directions) + 2
+        angles = reshape(iota(count), (count, *(1,) * a.ndim)) * (2 * scalar(PI) / count)
+        point = placeholder((count, *a.shape), COMPLEX)
+        given = {point: a + exp(times_i(angles)) * lift}
+        sign, logarithm = items(SLOGDET(point))
+        inverse = INVERSE(point, strict=False)
+        result: Any = per_matrix(sign * exp(logarithm)) * inverse
+        for direction, times in Counter(directions).items():
+            step = placeholder(point.shape, COMPLEX)
+            given[step], tangents = broadcast(cast(direction, COMPLEX), point.shape), Tangents({point: step})
+            for _ in range(times):
+                (result,) = tangents.of([result])
+        result, inverse = substitute([result, inverse], given)
+        vanishes = doubtful & ANY(isnan(inverse), axes=(0,))
+        return cast(transposed(discard(vanishes, SUM(result, axes=(0,)) / count)), a.dtype)
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
+        a, *others = (conj(arg) for arg, flag in zip(node.args, linear) if not flag)
+        return [self.along(a, [*others, cotangent]) if flag else None for flag in linear]
 
 
 class Cofactors(OnMatrices):
@@ -135,7 +171,7 @@ class Cofactors(OnMatrices):
         (a,), (tangent,) = node.args, tangents
         n = a.shape[-1]
         if n > 3:
-            return _tangent_by_contour(a, tangent)
+            return COFACTORS_DERIVATIVE.along(a, tangents)
         if n == 3:
             return _crossed(tangent, a) + _crossed(a, tangent)
         opposite = flip(flip(tangent, a.ndim - 1), a.ndim - 2)
@@ -143,6 +179,7 @@ class Cofactors(OnMatrices):
 
 
 DET, SLOGDET, COFACTORS = Determinant("det"), LogDeterminant("slogdet"), Cofactors("cofactors")
+COFACTORS_DERIVATIVE = CofactorsDerivative("cofactors_derivative")
 
 
 @function("linear algebra", "det(A)", "det(T[:, :2, :2])", "det(R.T@R)", "det(R.T@R + eye(4))")

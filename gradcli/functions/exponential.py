@@ -11,7 +11,7 @@ import numpy as np
 
 from gradcli.functions.arguments import widened
 from gradcli.functions.registry import function
-from gradcli.functions.stacks import OnMatrices, adjoint, as_matrices, last_two
+from gradcli.functions.stacks import Directional, OnMatrices, adjoint, as_matrices, last_two
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Maybe, Type
 from gradcli.ops.arithmetic import absolute, discard, equal, nonzero_or_one
@@ -22,7 +22,7 @@ from gradcli.ops.shapes import concatenate, reshape, slice_axis
 
 
 class Exponential(OnMatrices):
-    def infer(self, a: Node, *directions: Node) -> Type:
+    def infer(self, a: Node) -> Type:
         return a.shape, a.dtype
 
     def compute(self, *arrays: Any, **params: Any) -> Any:
@@ -30,26 +30,15 @@ class Exponential(OnMatrices):
 
         return expm(*arrays)
 
-    def jvp(self, node: Node, tangents: Maybe) -> Node | None:
-        a, *directions = node.args
-        total = tangents[0] and _derivative(a, [*directions, tangents[0]])
-        for (direction, tangent), count in Counter(zip(directions, tangents[1:])).items():
-            if tangent:
-                others = list(directions)
-                others.remove(direction)
-                term = count * _derivative(a, [*others, tangent])
-                total = total + term if total else term
-        return total
+    def jvp(self, node: Node, tangents: Any) -> Node | None:
+        return EXPM_DERIVATIVE.along(node.args[0], tangents)
 
 
-class ExponentialDerivative(Exponential):
-    """The derivative of expm(a) along each of its other arguments in turn; their order does not matter.
+class ExponentialDerivative(Directional):
+    """A corner of the exponential of a block matrix.
 
-    It is a corner of the exponential of a block matrix. A direction given k times makes that k + 1 times as wide, not
-    2**k times, which keeps high orders cheap.
+    A direction given k times makes that k + 1 times as wide, not 2**k times, which keeps high orders cheap.
     """
-
-    composite = True
 
     def expand(self, node: Node) -> Node:
         a, *directions = node.args
@@ -76,14 +65,10 @@ class ExponentialDerivative(Exponential):
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         a, *others = (adjoint(arg) for arg, flag in zip(node.args, linear) if not flag)
-        return [_derivative(a, [*others, cotangent]) if flag else None for flag in linear]
+        return [self.along(a, [*others, cotangent]) if flag else None for flag in linear]
 
 
 EXPM, EXPM_DERIVATIVE = Exponential("expm"), ExponentialDerivative("expm_derivative")
-
-
-def _derivative(a: Node, directions: Sequence[Node]) -> Node:
-    return EXPM_DERIVATIVE(a, *sorted(directions, key=lambda x: x.serial))
 
 
 @function("linear algebra", "expm(A)", "expm(3*T[:, :2, :2]**2)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -13,7 +14,7 @@ from gradcli.functions.arguments import as_inexact
 from gradcli.functions.create import row_and_column
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.plan import raise_alarm
-from gradcli.graph.primitive import Kernel, Primitive
+from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import conj, equal, keep
 from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import SUM, accumulator
@@ -56,6 +57,28 @@ class OnMatrices(Primitive):
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return _padded(reduce(np.maximum, [mark.max((-2, -1), initial=0) for mark in marks]), node.ndim)
+
+
+class Directional(OnMatrices):
+    """The derivative of a function of the first argument along each of the others in turn, in any order."""
+
+    composite = True
+
+    def along(self, a: Node, directions: Sequence[Node]) -> Node | None:
+        return self.make(a, *sorted(directions, key=lambda x: x.serial))
+
+    def infer(self, a: Node, *directions: Node) -> Type:
+        return a.shape, a.dtype
+
+    def jvp(self, node: Node, tangents: Maybe) -> Node | None:
+        a, *directions = node.args
+        total = tangents[0] and self.along(a, [*directions, tangents[0]])
+        for (direction, tangent), count in Counter(zip(directions, tangents[1:])).items():
+            others = list(directions)
+            others.remove(direction)
+            if tangent and (term := self.along(a, [*others, tangent])):
+                total = total + count * term if total else count * term
+        return total
 
 
 def _padded(per_matrix: Any, ndim: int) -> Any:
