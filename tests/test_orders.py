@@ -59,8 +59,20 @@ def test_each_order_is_the_gradient_of_the_last(program):
     inputs = {"x": random.uniform(-1, 1, 3)} | ({"A": random.uniform(-1, 1, (3, 3))} if "A" in program else {})
     got = results("grad", program, "--order", "4", "--wrt", "x", **inputs)
     for gradient in list(got.values())[1:]:
-        program = f"grad({program}, x)"
+        program = f"vjp({program}, x, ones_like({program}))"  # reverse mode over reverse mode
         np.testing.assert_allclose(gradient, results("eval", program, **inputs)["value"], rtol=1e-10, atol=1e-12)
+
+
+def test_nested_gradients_cost_what_orders_do(monkeypatch):
+    monkeypatch.setattr(limits, "GRAPH_NODES", 12_000)
+    program = "exp(sin(x))/(1 + x*x)"
+    nested = results("eval", "grad(sum(" * 20 + program + "), x)" * 20, "x=0.25,1")["value"]
+    np.testing.assert_allclose(nested, results("grad", program, "x=0.25,1", "--order", "20")["grad20_x"])
+
+
+def test_a_gradient_by_one_variable_is_not_taken_for_anothers():
+    got = results("eval", "(grad(grad(x*x*y[::-1]**3, x), y), grad(grad(x*x*y[::-1]**3, x), x))", "x=1,2", "y=1,3")
+    np.testing.assert_array_equal(list(got.values()), [[12, 54], [54, 2]])
 
 
 def test_terms_that_cancel_still_carry_a_nan():

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from gradcli.derive.collecting import CollectedTangents
 from gradcli.derive.forward import push_forward
 from gradcli.derive.kinks import activate, has_kinks, watching
 from gradcli.derive.reverse import pull_back
 from gradcli.errors import UsageError
-from gradcli.graph.node import Node, Shape
+from gradcli.graph.node import Node, Shape, Workspace, workspace
 from gradcli.graph.primitive import Maybe
 from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import SEED
+from gradcli.ops.reductions import SUM
 from gradcli.ops.shapes import filled, reshape, voids_like
 
 
@@ -32,6 +34,31 @@ def as_seed(given: Node, like: Node, what: str) -> Node:
     if given.is_complex and not like.is_complex:
         raise UsageError(f"the {what} is complex, but it belongs to a real array")
     return SEED(cast(reshape(given, like.shape), like.dtype if like.is_inexact else FLOAT))
+
+
+class _Towers:
+    """The gradients taken so far, so that `grad(grad(y, x), x)` costs what a second order does."""
+
+    def __init__(self) -> None:
+        self.gradients: set[tuple[Node, Node]] = set()
+        self.along_ones: dict[Node, CollectedTangents] = {}
+
+    def next_order(self, gradient: Node, x: Node) -> Node | None:
+        """The gradient of a gradient's sum.
+
+        The Hessian is symmetric, so that is the gradient's derivative along ones, whose cost grows only polynomially.
+        What is under a stop_gradient is a constant at every order, and changes nothing.
+        """
+        return self.along_ones.setdefault(x, CollectedTangents({x: ones_like(x)})).of([gradient])[0]
+
+    def continued(self, outputs: Sequence[Node], variables: Sequence[Node]) -> list[Node] | None:
+        if len(outputs) != 1 or len(variables) != 1:
+            return None
+        y, x = outputs[0].args[0] if outputs[0].op is SUM else outputs[0], variables[0]
+        return [self.next_order(y, x) or voids_like(x)] if (y, x) in self.gradients else None
+
+
+_TOWERS: WeakKeyDictionary[Workspace, _Towers] = WeakKeyDictionary()
 
 
 class Differentiable:
@@ -55,8 +82,13 @@ class Differentiable:
 
     def vjp(self, cotangents: Maybe | None = None) -> list[Node]:
         """The cotangents default to ones."""
-        cotangents = list(map(ones_like, self.outputs)) if cotangents is None else cotangents
-        return list(map(self.finish, pull_back(self.outputs, self.variables, cotangents), self.variables))
+        if cotangents is not None:
+            return list(map(self.finish, pull_back(self.outputs, self.variables, cotangents), self.variables))
+        towers = _TOWERS.setdefault(workspace(), _Towers())
+        gradients = towers.continued(self.outputs, self.variables) or self.vjp(list(map(ones_like, self.outputs)))
+        if not self.kinked:  # else the next derivative gets variables of its own
+            towers.gradients.update(zip(gradients, self.variables))
+        return gradients
 
     def hvp(self, tangents: Maybe) -> list[Node]:
         """The derivative along `tangents` of the gradient of the outputs' sum."""
@@ -64,14 +96,10 @@ class Differentiable:
 
     def gradients(self, orders: Sequence[int]) -> list[list[Node]]:
         """For each variable, its gradients up to its own order: each is the gradient of the sum of the last."""
-        # The Hessian is symmetric, so that gradient is the last one's derivative along ones, whose cost grows only
-        # polynomially. What is under a stop_gradient is a constant at every order, so it changes nothing.
-        towers = []
-        for x, first, order in zip(self.variables, self.vjp(), orders):
-            tower, along_ones = [first], CollectedTangents({x: ones_like(x)})
+        towers = [[first] for first in self.vjp()]
+        for x, tower, order in zip(self.variables, towers, orders):
             while len(tower) < order:
-                tower.append(self.finish(along_ones.of(tower[-1:])[0], x))
-            towers.append(tower)
+                tower.append(self.finish(_TOWERS[workspace()].next_order(tower[-1], x), x))
         return towers
 
     def _seeds(self, tangents: Maybe) -> dict[Node, Node]:
