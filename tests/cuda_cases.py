@@ -43,7 +43,7 @@ class Pair:
         return "".join(functions.values())
 
     def compare(self, arrays, tolerance=None, elementwise=False):
-        """Assert that the results agree, and give both reports. With `elementwise`, small elements must be right too."""
+        """Assert that the results agree, and give both reports. With `elementwise`, small elements count too."""
         self.cuda.exact = False
         (got, report), (wanted, wanted_report) = self.cuda(arrays), self.numpy(arrays)
         inexact = [x.dtype for x in (*arrays, *wanted) if x.dtype.kind in "fc"]

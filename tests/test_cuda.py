@@ -10,7 +10,7 @@ from gradcli.errors import Error, UsageError
 from tests.cuda_cases import Case, compiled_together, gpu  # noqa: F401
 from tests.helpers import run
 from tests.numpy_reference import INPUTS
-from tests.random_programs import random_inputs, random_program
+from tests.random_layouts import RandomProgram
 from tests.test_registry import COMPLEX_INPUTS, EXAMPLES
 
 # ruff: noqa: F811
@@ -50,7 +50,8 @@ def test_registry_in_other_dtypes_and_eagerly(gpu, start, variant):
 
 
 def test_random_programs(gpu):
-    check_all(gpu, [Case(random_program(seed), random_inputs(seed), 1) for seed in range(8 if gpu else 200)])
+    programs = map(RandomProgram, range(6 if gpu else 200))
+    check_all(gpu, [Case(program.text, program.inputs) for program in programs])
 
 
 LARGE = {

@@ -9,6 +9,7 @@ from gradcli.backends.cuda.operations import FORMS
 from gradcli.backends.cuda.status import host_primitives
 from gradcli.backends.fusion.ir import BASIC
 from gradcli.errors import UsageError
+from gradcli.functions.registry import load_all
 from gradcli.graph.node import PRIMITIVES, Workspace
 from gradcli.graph.primitive import leaf
 from gradcli.ops.elementwise import cast
@@ -77,6 +78,7 @@ def disagreements(pair, dtype):
 @pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "c16", "c8", "i8", "i1", "u8", "u2", "b1"])
 def test_operations_match_numpys(gpu, dtype):  # noqa: F811
     pairs = []
+    load_all()
     for name in FORMS[dtype[0]]:
         with Workspace():
             leaves = [leaf(place, (1,), dtype) for place in range(1 + (name in BINARY.split()))]

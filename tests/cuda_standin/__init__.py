@@ -52,6 +52,7 @@ def _solve(a, b):
 
 
 def _solve_triangular(a, b, lower):
+    assert a.ndim == 2
     return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
 
 

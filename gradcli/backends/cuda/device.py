@@ -53,7 +53,7 @@ def failing_clearly() -> Iterator[None]:
     except cupy().cuda.memory.OutOfMemoryError as error:
         raise ComputeError(f"the GPU ran out of memory: {_first_line(error)}", hint=_LESS_MEMORY) from None
     except (RuntimeError, ImportError, OSError, compile_error) as error:
-        hint = "CuPy needs the CUDA Toolkit's libraries, of its own major version; or use another --backend"
+        hint = 'if a CUDA library is missing: pip install "cupy-cuda12x[ctk]", or "cupy-cuda13x[ctk]" for CUDA 13'
         raise ComputeError(f"CuPy failed: {_first_line(error)}", hint=hint) from error
 
 

@@ -36,6 +36,8 @@ def _solved(a: Any, b: Any) -> Any:
 def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
     from cupyx.scipy.linalg import solve_triangular
 
+    if a.ndim > 2:  # CuPy 13's takes no stacks
+        return _solved(a, b)
     insist(_diagonal(a) != 0)
     return solve_triangular(a, b, lower=lower)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gradcli.functions  # noqa: F401  (defines the primitives)
 from gradcli.backends.cuda.device import cupy
 from gradcli.backends.cuda.library import LIBRARY, PORTABLE
 from gradcli.backends.cuda.matrices import MATRICES
 from gradcli.backends.cuda.operations import FORMS, STRUCTURAL
 from gradcli.backends.cuda.rewrites import REWRITTEN_AWAY
 from gradcli.errors import ComputeError
+from gradcli.functions.registry import load_all
 from gradcli.graph.node import PRIMITIVES
 from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.markers import Marker
@@ -27,6 +27,7 @@ def obstacle() -> str | None:
 
 def host_primitives() -> list[str]:
     """The primitives that always run on the host; "complex erf" for one that does so only on such numbers."""
+    load_all()
     elsewhere = _COMPUTE_NOTHING.union(STRUCTURAL, PORTABLE, MATRICES, REWRITTEN_AWAY)
     found = []
     for name, op in sorted(PRIMITIVES.items()):
