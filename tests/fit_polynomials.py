@@ -27,6 +27,11 @@ def scaled_bessel(order):
     return lambda u: mp.besseli(order, 16 / (u + 1)) * mp.exp(-16 / (u + 1)) * mp.sqrt(16 / (u + 1))
 
 
+def erfinv_ratio(w):
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
 def over_root(t):
     return mp.digamma(1.5 + t) / (1.5 + t - mp.findroot(mp.digamma, 1.46))
 
@@ -45,6 +50,8 @@ FITS = {
     "arctan": (in_square(lambda t: (mp.atan(t) - t) / t**3), (0, 0.1716), 1, BOTH),
     "erf": (in_square(lambda x: mp.erf(x) / x - 1), (0, 1), 0.2, BOTH),
     "erfcx": (scaled_erfcx, (-1, 1), 0.15, BOTH),
+    "erfinv": (lambda t: erfinv_ratio(t + 3.125), (-3.125, 3.125), 0.3, BOTH),
+    "erfinv_tail": (lambda t: erfinv_ratio((t + 4.25) ** 2) / (t + 4.25), (-1.75, 1.76), 0.3, BOTH),
     "gammaln": (lambda t: mp.loggamma(2 + t) / t, (-0.5, 0.5001), 0.05, WIDE),
     "stirling": (in_square(lambda u: stirling(1 / u)), (0, 1 / 64), 2, WIDE),
     "digamma": (over_root, (-0.5, 0.5), 0.2, WIDE),

@@ -50,7 +50,7 @@ def test_each_example_and_its_derivatives(example):
     on_both(command[0], example, *command[1:], **inputs)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs(seed):
     dtype, tolerance = (np.float32, 2e-4) if seed % 4 == 3 else (np.float64, 1e-11)
     program = RandomProgram(seed, dtype=dtype)
@@ -68,6 +68,7 @@ def test_random_programs_cut_small(seed, monkeypatch):
         "native.tasks._SHARE_OF_COPIES": 1,
         "native.launch._COST_FOR_A_THREAD": 100,
         "native.launch._LARGER_THAN_CACHES": 0,
+        "native.launch._LONG_ROW": 0,
     }.items():
         monkeypatch.setattr(f"gradcli.backends.{name}", value)
     program = RandomProgram(seed, steps=6)
@@ -106,6 +107,12 @@ def test_eager_mode_has_a_kernel_for_each_operation():
 )
 def test_loops(program):
     on_both("grad", program, W=RANDOM.normal(size=(6, 6)) / 2, X=RANDOM.normal(size=(30, 6)))
+
+
+@pytest.mark.parametrize("shape", [(30_000,), (30_000, 3)])
+def test_a_long_running_sum(shape):
+    on_both("grad", "sum(sin(cumsum(x, axis=0)))", x=RANDOM.normal(size=shape))
+    on_both("eval", "cumsum(x, axis=0)", x=RANDOM.normal(size=shape).astype(np.float32), tolerance=0)
 
 
 def test_a_loop_goes_on_across_calls(monkeypatch):

@@ -17,11 +17,16 @@ mp = mpmath.mp.clone()
 mp.prec = 130
 BINARY = {"pow", "arctan2", "hypot"}
 ULPS = {"erfc": 5, "ndtr": 5, "log_ndtr": 6, "log_ndtr_derivative": 6, "gammaln": 6, "digamma": 5, "polygamma": 8}
-ULPS |= {"i0": 7, "i1": 7, "tan": 4}
+ULPS |= {"i0": 7, "i1": 7, "tan": 4, "erfinv": 4, "gamma": 7}
 # Past these sizes mpmath is slow, and the result has long since saturated or is tested beside NumPy's.
-REACH = {"pow": 1e30, "erf": 1e6, "erfc": 1e6, "ndtr": 1e6, "log_ndtr": 1e6, "log_ndtr_derivative": 1e3}
-REACH |= dict.fromkeys(["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "i0", "i1"], 1e4)
-LEFT_REACH = {"gammaln": 0, "digamma": 0, "polygamma": 0}  # beside their zeros only absolute accuracy is possible
+REACH = {"pow": 1e30, "erfinv": 1, "erf": 1e6, "erfc": 1e6, "ndtr": 1e6, "log_ndtr": 1e6, "log_ndtr_derivative": 1e3}
+REACH |= dict.fromkeys(["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "i0", "i1", "gamma"], 1e4)
+LEFT_REACH = {
+    "gamma": 0,
+    "gammaln": 0,
+    "digamma": 0,
+    "polygamma": 0,
+}  # beside their zeros only absolute accuracy is possible
 each_function = pytest.mark.parametrize("name", INLINE)
 each_dtype = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
@@ -89,6 +94,25 @@ def test_is_within_a_few_ulp(name, dtype):
     assert error <= ULPS.get(primitive(name)[0].name, 3), where
 
 
+@each_dtype
+@pytest.mark.parametrize("name", ["exp", "exp2", "expm1"])
+def test_an_argument_known_to_be_negative_gives_the_same_bits(name, dtype):
+    x = np.append(samples(dtype, 0, 300), [np.inf, np.nan]).astype(dtype)
+    with Workspace():
+        given = leaf("x", x.shape, dtype)
+        runner = NativeRunner([given], [PRIMITIVES[name](-PRIMITIVES["abs"](given))], Settings("native"))
+    np.testing.assert_array_equal(runner([x])[0][0], computed(name, [-abs(x)])[0])
+
+
+@each_dtype
+def test_whole_results_are_exact(dtype):
+    n = np.arange(1, 11, dtype=dtype)
+    cases = [("log10", [10**n], n), ("log2", [2**n], n), ("exp2", [n], 2**n), ("cbrt", [n**3], n)]
+    cases += [("pow", [n, 0 * n + 3], n * n * n), ("gamma", [n + 1], n.cumprod()), ("cos", [0 * n], n / n)]
+    for name, arrays, wanted in cases:
+        np.testing.assert_array_equal(computed(name, arrays)[0], wanted, name)
+
+
 @each_function
 @each_dtype
 def test_special_values_are_numpys_and_a_new_infinity_is_reported(name, dtype):
@@ -99,7 +123,7 @@ def test_special_values_are_numpys_and_a_new_infinity_is_reported(name, dtype):
     values = np.concatenate([sizes, -sizes])
     arrays = [grid.ravel() for grid in np.meshgrid(values, values)] if name in BINARY else [values]
     got, wanted = computed(name, arrays)[0], computed(name, arrays, native=False)[0]
-    if name in ("gammaln", "log_ndtr_derivative_1"):  # the host's forms overflow a little early
+    if name.startswith(("gammaln", "log_ndtr_", "polygamma")):  # the host's forms overflow a little early
         wanted = np.where(np.isin(abs(values), [info.smallest_subnormal, info.max, np.inf]), got, wanted)
     np.testing.assert_allclose(got, wanted, rtol=200 * info.eps, atol=4 * info.smallest_subnormal)
     if primitive(name)[0].signals:

@@ -6,13 +6,12 @@ Each element goes through the same calls as it would unblocked, so no bit change
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextvars import copy_context
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from gradcli.backends.threads import default_threads, together
+from gradcli.backends.threads import default_threads, in_blocks_of
 from gradcli.graph.body import Body
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan
@@ -20,7 +19,6 @@ from gradcli.graph.primitive import Kernel, Primitive, Type, items
 from gradcli.graph.walk import keeping_origin, ordered, rebuild, users_of
 
 _BLOCK_BYTES = 1 << 18
-_SHORTEST_CHAIN = 2
 
 
 class Blocked(Primitive):
@@ -46,16 +44,12 @@ class Blocked(Primitive):
             if flat:
                 arrays = tuple(x.reshape(-1 if flag else ()) for x, flag in zip(arrays, cut))
             results = [np.empty(shape, output.dtype) for output in chain.outputs]
-            starts, context = iter(range(0, shape[0], rows)), copy_context()  # which holds numpy.errstate
 
-            def work() -> int:
-                for start in starts:
-                    block = slice(start, start + rows)
-                    for result, part in zip(results, plan([x[block] if flag else x for x, flag in zip(arrays, cut)])):
-                        result[block] = part
-                return 0
+            def fill(block: slice) -> None:
+                for result, part in zip(results, plan([x[block] if flag else x for x, flag in zip(arrays, cut)])):
+                    result[block] = part
 
-            together(lambda: context.copy().run(work), threads)
+            in_blocks_of(rows, shape[0], fill, threads)
             return [result.reshape(whole) for result in results]
 
         return run
@@ -87,7 +81,7 @@ def in_blocks(outputs: Sequence[Node], smallest: int, threads: int | None) -> li
     wanted = set(outputs)
     with keeping_origin():
         for _, group in sorted(members.items(), key=lambda item: item[0][0]):
-            if len(group) >= _SHORTEST_CHAIN:
+            if len(group) > 1 or not getattr(group[0].op, "signals", True):  # a special function alone repays threads
                 inside = set(group)
                 read = tuple(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside))
                 made = tuple(node for node in group if node in wanted or not inside.issuperset(users[node]))

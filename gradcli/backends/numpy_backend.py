@@ -11,6 +11,7 @@ import numpy as np
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan
+from gradcli.graph.walk import ordered
 
 LARGE = 1 << 18  # elements; from here on, elementwise chains run in blocks
 _BLOCK = 1 << 17  # elements tested at once, so that the test needs no large array of its own
@@ -40,15 +41,20 @@ def all_finite(array: Any) -> bool:
     return all(np.isfinite(flat[start : start + _BLOCK]).all() for start in range(0, flat.size, _BLOCK))
 
 
+def blocked(outputs: Sequence[Node], threads: int | None) -> Sequence[Node]:
+    """The graph, with any elementwise work on large arrays cut into blocks."""
+    if not any(node.shape and node.op.elementwise and node.size >= LARGE for node in ordered(outputs)):
+        return outputs
+    from gradcli.backends.blocks import in_blocks
+
+    return in_blocks(outputs, LARGE, threads)
+
+
 class NumpyRunner:
     name = "numpy"
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], threads: int | None = None) -> None:
-        self.plan, self.threads = Plan(inputs, outputs), threads
-        if any(node.op.elementwise and node.size >= LARGE for node in self.plan.nodes):
-            from gradcli.backends.blocks import in_blocks
-
-            self.plan = Plan(inputs, in_blocks(outputs, LARGE, threads))
+        self.plan, self.threads = Plan(inputs, blocked(outputs, threads)), threads
         self.peak_bytes = self.plan.peak_bytes
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import copy_context
 from functools import cache
 from queue import SimpleQueue
 from threading import Lock, Thread
@@ -94,3 +95,18 @@ class _Pool:
 
 
 together = _Pool().together
+
+
+def in_blocks_of(length: int, total: int, do: Callable[[slice], Any], threads: int) -> None:
+    """Call `do` for each block of range(total), on several threads, under the caller's `numpy.errstate`."""
+    if total <= length:
+        do(slice(None))
+        return
+    starts, context = iter(range(0, total, length)), copy_context()
+
+    def work() -> int:
+        for start in starts:
+            do(slice(start, start + length))
+        return 0
+
+    together(lambda: context.copy().run(work), threads)

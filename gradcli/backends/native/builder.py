@@ -32,8 +32,12 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[[Term, Any], Ter
         op = "f" + name if self.is_float else name
         texts = sorted([a.text, b.text]) if op in _COMMUTATIVE else [a.text, b.text]
         result = self.builder.pure(f"{op} {self.type} {texts[0]}, {texts[1]}", self.dtype, self.width)
-        if op == "fmul" and (a.number or b.number):
-            self.builder.multiples[result.text] = (a.number, b) if a.number else (b.number, a)
+        if op == "fmul":
+            self.builder.signs[result.text] = 1 if a.text == b.text else a.sign * b.sign
+            if a.number or b.number:
+                self.builder.multiples[result.text] = (a.number, b) if a.number else (b.number, a)
+        elif op == "fadd" and a.sign == b.sign:
+            self.builder.signs[result.text] = a.sign
         return result
 
     return operator
@@ -56,6 +60,11 @@ class Term:
     def is_float(self) -> bool:
         return self.dtype[0] == "f"
 
+    @property
+    def sign(self) -> int:
+        """1 if it is never negative, -1 if never positive, and 0 if that is not known."""
+        return (self.number > 0) - (self.number < 0) if self.number else self.builder.signs.get(self.text, 0)
+
     def like(self, other: Any) -> Term:
         """A number as a term of this type; a term as it is."""
         return other if isinstance(other, Term) else self.builder.constant(other, self.dtype, self.width)
@@ -68,13 +77,17 @@ class Term:
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
 
     def __neg__(self) -> Term:
-        return self.builder.pure(f"fneg {self}", self.dtype, self.width) if self.is_float else 0 - self
+        result = self.builder.pure(f"fneg {self}", self.dtype, self.width) if self.is_float else 0 - self
+        self.builder.signs[result.text] = -self.sign
+        return result
 
     def __invert__(self) -> Term:
         return self ^ (1 if self.dtype == "b1" else -1)
 
     def __abs__(self) -> Term:
-        return self.intrinsic("fabs")
+        result = self.intrinsic("fabs")
+        self.builder.signs[result.text] = 1
+        return result
 
     def test(self, relation: str, other: Any) -> Term:
         """A comparison; unsigned if the dtype is."""
@@ -184,6 +197,11 @@ class Term:
             return self.load("u1", width).cast("b1")
         return self.builder.effect(f"load {type_text(dtype, width)}, {self}, align 1", dtype, width)
 
+    def load_where(self, wanted: Term, others: Term) -> Term:
+        """A vector that is read only in the `wanted` lanes."""
+        name = f"llvm.masked.load.v{others.width}{'f' if others.is_float else 'i'}{8 * int(others.dtype[1])}.p0"
+        return self.builder.call(name, others.dtype, others.width, [self, wanted, others])
+
     def store(self, value: Term) -> None:
         self.builder.line(f"store {value.cast('u1') if value.dtype == 'b1' else value}, {self}, align 1")
 
@@ -217,6 +235,7 @@ class Builder:
         self.declarations: dict[str, None] = {}
         self.known: dict[str, Term] = {}
         self.multiples: dict[str, tuple[float, Term]] = {}  # products with a constant, as their factors
+        self.signs: dict[str, int] = {}
         self.names = count()
 
     def line(self, text: str) -> None:

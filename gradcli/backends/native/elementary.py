@@ -14,6 +14,8 @@ _HALF_PI = {
     "f8": (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
     "f4": (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
 }
+_HEADROOM = 64  # enough to keep a power of two normal, though the result is subnormal
+_LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
 _TWO_THIRDS = (2 / 3, 3.700743415417188e-17)
 
 
@@ -21,23 +23,21 @@ def _exponential_parts(x: Term, correction: Term | None = None, binary: bool = F
     """(p, s, t) with exp(x) = (1 + p)*s*t. Two powers of two reach both the subnormals and overflow."""
     form = format_of(x)
     unit = 1.0 if binary else log(2)
-    x = x.at_least(-(form.bias + form.fraction_bits + 3) * unit).at_most((form.bias + 2) * unit)
-    rounder = form.rounder + 2 * form.bias
+    decays = x.sign < 0  # then t can be a constant
+    x = x.at_least(-(form.bias + form.fraction_bits + 3) * unit)
+    x = x if decays else x.at_most((form.bias + 2) * unit)
+    rounder = form.rounder + form.bias + (_HEADROOM if decays else form.bias)
     shifted = x.fma(1 / unit, rounder)
     n = shifted - rounder
     high, low = _LN2[x.dtype]
     r = (x - n) * log(2) if binary else n.fma(-low, n.fma(-high, x))
     if correction is not None:
         r = r + correction
+    p, whole = (r * r).fma(polynomial("exp", r), r), shifted.bits << form.fraction_bits
+    if decays:
+        return p, whole.as_float, x.like(2.0**-_HEADROOM)
     s = (shifted.bits >> 1) << form.fraction_bits
-    t = (shifted.bits << form.fraction_bits) - s
-    return (r * r).fma(polynomial("exp", r), r), s.as_float, t.as_float
-
-
-def scaled_exp(factor: Term, x: Term, correction: Term) -> Term:
-    """factor*exp(x + correction), which rounds only once into the subnormals."""
-    p, s, t = _exponential_parts(x, correction)
-    return p.fma(factor, factor) * s * t
+    return p, s.as_float, (whole - s).as_float
 
 
 @inline
@@ -187,6 +187,29 @@ def pow_(x: Term, y: Term) -> Term:
         return p.fma(s, s) * t
 
     return guarded("pow", is_plain(x) & (abs(y) < 1e9), form, x, y)
+
+
+@inline
+def log10(x: Term) -> Term:
+    def form(x: Term) -> Term:
+        """With digits to spare, so that powers of ten give whole numbers."""
+        if x.dtype == "f4":
+            return (plain_log(x.cast("f8")) * _LOG10_E[0]).cast("f4")
+        high, low = _long_logarithm(x)
+        return high.fma(_LOG10_E[0], high.fma(_LOG10_E[1], low * _LOG10_E[0]))
+
+    return guarded("log10", is_plain(x), form, x)
+
+
+@inline
+def cbrt(x: Term) -> Term:
+    def form(x: Term) -> Term:
+        guess = exp(plain_log(abs(x)) * (1 / 3))
+        square, square_low = exact_product(guess, guess)
+        excess = square_low.fma(guess, square.fma(guess, -abs(x)))
+        return with_sign_of(guess - excess / (3.0 * square), x)
+
+    return guarded("cbrt", is_plain(abs(x)) & (abs(x) > format_of(x).tiny * 2.0**60), form, x)
 
 
 def _quadrant(x: Term) -> tuple[Term, Term, Term]:

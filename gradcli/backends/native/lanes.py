@@ -147,6 +147,10 @@ class Lanes:
                 result.set(first.load(stored, self.width if step else 1).splat(self.width))
 
         def each() -> None:
+            if self.nest.strides.get(address) == Stride(1) and self.width > 1:
+                last = buffer.element(stored, self.lane(address, self.width - 1)).load(stored).splat(self.width)
+                result.set(buffer.element(stored, self.lane(address, 0)).load_where(self._real(stored), last))
+                return
             result.set(self.builder.vector([at.load(stored) for at in self._addresses(buffer, stored, address)]))
 
         self._either(address, (-1, 0, 1), whole, each)
@@ -163,9 +167,13 @@ class Lanes:
         term = self.vector(place)
         if self.interior or how != "add":
             return term
-        counting = "i" + term.dtype[1]
+        return self._real(term.dtype).choose(term, identity(how, term.dtype))
+
+    def _real(self, dtype: str) -> Term:
+        """Which lanes are not spare, as a mask for this dtype."""
+        counting = "i" + dtype[1]
         left = (self.stop - self.start).at_most(self.width).cast(counting)
-        return (self._numbers(counting) < left.splat(self.width)).choose(term, identity(how, term.dtype))
+        return self._numbers(counting) < left.splat(self.width)
 
     def store(self, store: Store) -> None:
         buffer, term = self.nest.targets[store], self.once(store.value, store.how)

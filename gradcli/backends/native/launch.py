@@ -17,11 +17,13 @@ from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.nest import KEPT_ROW_PADDING, Frame, Nest
 from gradcli.backends.native.passes import plan_passes
 from gradcli.backends.native.tasks import combined_buffers, plan_tasks, total_cost
-from gradcli.backends.threads import together
-from gradcli.graph.node import Node
+from gradcli.backends.threads import in_blocks_of, together
+from gradcli.graph.node import Node, Shape
 
 _COST_FOR_A_THREAD = 1_000_000  # less is done before another thread wakes
 _LARGER_THAN_CACHES = 12 << 20  # bytes written
+_LONG_ROW = 1 << 14
+_BLOCK = 1 << 17  # elements that a thread fills or merges at once
 _UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum, "or": np.logical_or, "and": np.logical_and}
 
 
@@ -73,7 +75,8 @@ class Launch:
         session.functions.append((self.function, total_cost(Kernel(code, (1,) * code.loops))))
         self.tasks = plan_tasks(self.kernel, {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)})
         self.threads = min(session.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
-        self.streaming = node.nbytes >= _LARGER_THAN_CACHES
+        # A cache line that takes both kinds of store is very slow, and there is one at each end of a row.
+        self.streaming = node.nbytes >= _LARGER_THAN_CACHES and min(self.kernel.extents[-1:], default=0) >= _LONG_ROW
         self.scratch_bytes = scratch_bytes(self.kernel)
         hows = {buffer: how for buffer, (how, _) in combined_buffers(code).items()}
         self.combined = {buffer - first: (hows[buffer], copies) for buffer, copies in self.tasks.copies.items()}
@@ -83,18 +86,28 @@ class Launch:
         return Job(self.function, [self.streaming, *self.kernel.sizes], self.tasks.table)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        session, results = self.session, []
-        for place, (shape, dtype) in enumerate(self.types):
-            if place in self.combined:
-                how, copies = self.combined[place]
-                results.append(session.empty((copies, *shape) if copies > 1 else shape, dtype))
-                results[-1].fill(identity(how, code_of(dtype)))
-            else:
-                results.append(session.empty(shape, dtype))
+        session = self.session
+        results = [
+            self._blank(*self.combined[place], *kind) if place in self.combined else session.empty(*kind)
+            for place, kind in enumerate(self.types)
+        ]
         work = self.job.on([*map(contiguous, arrays), *results], self.scratch_bytes)
         report = together(work, self.threads) if self.threads > 1 else work()
         session.report |= report
-        for place, (how, copies) in self.combined.items():
-            if copies > 1:
-                results[place] = _UFUNCS[how].reduce(results[place], 0, out=session.empty(*self.types[place]))
+        for place, (how, _) in self.combined.items():
+            results[place] = self._merged(how, results[place], self.types[place][0])
         return results
+
+    def _blank(self, how: str, copies: int, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        blank, start = self.session.empty((copies, prod(shape)), dtype), identity(how, code_of(dtype))
+        in_blocks_of(_BLOCK, prod(shape), lambda block: blank[:, block].fill(start), self.session.threads)
+        return blank
+
+    def _merged(self, how: str, copies: np.ndarray, shape: Shape) -> np.ndarray:
+        if len(copies) == 1:
+            return copies.reshape(shape)
+        result, combine = self.session.empty(copies.shape[1:], copies.dtype), _UFUNCS[how].reduce
+        in_blocks_of(
+            _BLOCK, result.size, lambda part: combine(copies[:, part], 0, out=result[part]), self.session.threads
+        )
+        return result.reshape(shape)

@@ -17,15 +17,19 @@ from gradcli.backends.native.launch import Session, contiguous, scratch_bytes
 from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.nest import Frame, Nest
 from gradcli.backends.native.tasks import combined_buffers, total_cost
-from gradcli.derive.scan import sections
+from gradcli.derive.scan import close_scan, sections
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import ITEM, LEAF
+from gradcli.graph.primitive import ITEM, LEAF, placeholder
 from gradcli.graph.walk import ordered
-from gradcli.ops.shapes import RESHAPE
+from gradcli.ops.constants import FLOAT
+from gradcli.ops.elementwise import cast
+from gradcli.ops.reductions import CUMSUM
+from gradcli.ops.shapes import RESHAPE, filled
 
 _SMALL_PRODUCT = 1 << 15  # terms; a larger contraction repays a call to BLAS
 _COSTLIEST_STEP = 2_000_000  # a larger body repays threads
 _LARGEST_BODY = 3000  # values
+_LONG_CUMSUM = 20_000
 _ON_STACK = 256  # bytes; a buffer this small can become registers
 _COST_BETWEEN_SIGNALS = 1 << 30  # Python sees an interrupt only between calls
 
@@ -37,6 +41,18 @@ class Loop(NamedTuple):
     bytes: tuple[int, ...]  # for rows, those of one
     kernels: tuple[tuple[Kernel, tuple[int, ...]], ...]  # each with its buffers
     next_carry: tuple[int, ...]
+
+
+def cumsum_as_loop(node: Node) -> Node:
+    """A long running sum down the first axis, which a compiled loop does several times faster than NumPy."""
+    if node.op is not CUMSUM or node.params["axis"] != 0 or node.dtype.char not in "fd":
+        return node
+    if not node.size or node.shape[0] < _LONG_CUMSUM or node.size > node.shape[0] * _SMALL_PRODUCT:
+        return node
+    total, row = placeholder(node.shape[1:], FLOAT), placeholder(node.shape[1:], node.dtype)
+    start, after = filled(-0.0, total.shape, FLOAT), total + cast(row, FLOAT)
+    rows = {node.args[0]: row}
+    return close_scan([total], [after], [start], rows, [cast(after, node.dtype)], node.shape[0], False, False)[1][0]
 
 
 def describe_loop(node: Node, functions: Container[str]) -> Loop | None:

@@ -12,16 +12,16 @@ from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
 from gradcli.backends.native.jit import host_machine
 from gradcli.backends.native.launch import Launch, Session
-from gradcli.backends.native.loops import NativeLoop, describe_loop
+from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, describe_loop
 from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.operations import function_names
-from gradcli.backends.numpy_backend import NumpyRunner, all_finite, reporting
+from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.derive.scan import SCAN, loop_kernel
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import Kernel
-from gradcli.graph.walk import ordered
+from gradcli.graph.walk import ordered, rebuild
 
 _MANY_NODES = 2000  # beyond this, a graph is compiled only if its arrays are large enough to repay it
 _ELEMENTS_FOR_EACH = 2000
@@ -39,14 +39,19 @@ class NativeRunner:
         self.functions = function_names(self.session.machine)
         self.separate = settings.mode == "eager"
         fusion = self._fused(outputs, check=True)
-        self.plan, self.unchecked = Plan(inputs, fusion.outputs, self._bind), fusion.unchecked
+        self.plan, self.unchecked = (
+            Plan(inputs, blocked(fusion.outputs, settings.threads), self._bind),
+            fusion.unchecked,
+        )
         self.peak_bytes = self.plan.peak_bytes
 
     def _fused(self, outputs: Sequence[Node], check: bool, runs: int = 1) -> Fusion:
         nodes = ordered(outputs)
         if len(nodes) > _MANY_NODES and runs * sum(node.size for node in nodes) < _ELEMENTS_FOR_EACH * len(nodes):
             return Fusion(list(outputs), list(range(len(outputs))))
-        return fuse(outputs, self.functions, self.separate, check)
+        return fuse(
+            outputs if self.separate else rebuild(outputs, cumsum_as_loop), self.functions, self.separate, check
+        )
 
     def _bind(self, node: Node) -> Kernel:
         if node.op is FUSED:

@@ -7,8 +7,17 @@ from functools import partial, wraps
 from math import comb, factorial, log, pi, sqrt
 
 from gradcli.backends.native.builder import Term
-from gradcli.backends.native.elementary import exact_product, exp, is_plain, log1p, log_, plain_log, scaled_exp, tan
-from gradcli.backends.native.vector_math import INLINE, format_of, guarded, inline, polynomial, unless, with_sign_of
+from gradcli.backends.native.elementary import exact_product, exp, is_plain, log1p, log_, plain_log, pow_, tan
+from gradcli.backends.native.vector_math import (
+    INLINE,
+    format_of,
+    guarded,
+    horner,
+    inline,
+    polynomial,
+    unless,
+    with_sign_of,
+)
 
 _ERFCX_CENTRE = 4.0
 _DIGAMMA_ROOT = (1.4616321449683622, 9.549995429965697e-17)
@@ -32,10 +41,11 @@ def _erfcx(x: Term) -> Term:
 
 
 def _times_gaussian(factor: Term, x: Term, scale: float) -> Term:
-    """factor*exp(-scale*x*x), with the square taken exactly."""
+    """factor*exp(-scale*x*x). The exponential is the one that a derivative needs too; the factor makes up for the
+    rounding of its square."""
     size = abs(x).at_most(64.0)
-    square, rest = exact_product(size, size * -scale)
-    return scaled_exp(factor, square, rest)
+    lost = exact_product(size, size)[1]
+    return factor.fma(lost * -scale, factor) * exp(-(x * x) if scale == 1 else -scale * (x * x))
 
 
 def _erfc_of_size(x: Term) -> Term:
@@ -81,25 +91,63 @@ def log_ndtr_derivative_1(x: Term) -> Term:
 
 
 @inline
+def erfinv(x: Term) -> Term:
+    """Over x, it is smooth in w = -log(1 - x*x), and in the tails in the root of that."""
+    inside = abs(x) < 1.0
+    size = inside.choose(abs(x), 0.0)
+    w = -plain_log((1.0 - size) * (1.0 + size))
+    central = polynomial("erfinv", w.at_most(6.25) - 3.125) * x
+
+    def anywhere() -> Term:
+        root = w.at_least(6.25).intrinsic("sqrt")
+        tail = polynomial("erfinv_tail", root - 4.25) * root * x
+        beyond = x / inside.choose(1.0, 1.0 - abs(x)).intrinsic("sqrt")  # infinite or NaN, with the flag
+        return inside.choose((w < 6.25).choose(central, tail), beyond)
+
+    return unless(inside & (w < 6.25), central, anywhere)
+
+
+def _shifted_to_two(x: Term) -> tuple[Term, Term, Term]:
+    """(t, factors, below): gamma(x) is gamma(2 + t) times the factors, or over them where `below`. abs(t) <= 1/2."""
+    near = x.at_most(_ASYMPTOTIC)
+    whole = near.intrinsic("rint")
+    factors = (whole > 2.5).choose(near - 1.0, 1.0)
+    for k in range(2, _ASYMPTOTIC - 1):
+        factors = factors * (whole > k + 1.5).choose(near - k, 1.0)
+    below = whole < 1.5
+    return near - whole, (whole < 0.5).choose(near.fma(near, near), below.choose(near, factors)), below
+
+
+def _stirling(x: Term) -> Term:
+    """What Stirling's formula lacks of gammaln."""
+    inverse = 1.0 / x.at_least(_ASYMPTOTIC)
+    return inverse * polynomial("stirling", inverse * inverse)
+
+
+@inline
 @_in_float64
 def gammaln(x: Term) -> Term:
     def form(x: Term) -> Term:
-        # gamma(x) is gamma(2 + t), for abs(t) <= 1/2, times or over a few factors.
-        near = x.at_most(_ASYMPTOTIC)
-        t = near - near.intrinsic("rint")
-        factors = (near > 2.5).choose(near - 1.0, 1.0)
-        for k in range(2, _ASYMPTOTIC - 1):
-            factors = factors * (near - t > k + 1.5).choose(near - k, 1.0)
-        whole = near - t
-        factors = (whole < 0.5).choose(near.fma(near, near), (whole < 1.5).choose(near, factors))
-        is_far = x > _ASYMPTOTIC
+        (t, factors, below), is_far = _shifted_to_two(x), x > _ASYMPTOTIC
         logarithm = plain_log(is_far.choose(x, factors))
-        inverse = 1.0 / x.at_least(_ASYMPTOTIC)
-        series = inverse.fma(polynomial("stirling", inverse * inverse), (log(2 * pi) - 1) / 2)
-        close = t.fma(polynomial("gammaln", t), (whole < 1.5).choose(-logarithm, logarithm))
-        return is_far.choose((x - 0.5).fma(logarithm - 1.0, series), close)
+        close = t.fma(polynomial("gammaln", t), below.choose(-logarithm, logarithm))
+        return is_far.choose((x - 0.5).fma(logarithm - 1.0, _stirling(x) + (log(2 * pi) - 1) / 2), close)
 
     return guarded("gammaln", is_plain(x) & (x < 1e300), form, x)
+
+
+@inline
+@_in_float64
+def gamma(x: Term) -> Term:
+    def form(x: Term) -> Term:
+        (t, factors, below), is_far = _shifted_to_two(x), x > _ASYMPTOTIC
+        smooth = exp(is_far.choose(_stirling(x), t * polynomial("gammaln", t)))
+        root = pow_(x, x.fma(0.5, -0.25))
+        far = root * exp(-x) * root * sqrt(2 * pi)
+        return smooth * is_far.choose(far, below.choose(1.0 / factors, factors))
+
+    # The C library's factorials are exact.
+    return guarded("gamma", is_plain(x) & (x < 171.0) & x.test("ne", x.intrinsic("rint")), form, x)
 
 
 def _cotangent(x: Term) -> Term:
@@ -123,9 +171,7 @@ def _reflected(x: Term, n: int, positive: Callable[[Term], Term]) -> Term:
         for _ in range(n):
             slopes = [-pi * power * c for power, c in enumerate(coefficients)][1:]
             coefficients = [a + b for a, b in zip([*slopes, 0.0, 0.0], [0.0, 0.0, *slopes])]
-        total = z.like(0.0)
-        for coefficient in reversed(coefficients):
-            total = total.fma(_cotangent(z), coefficient)
+        total = horner(coefficients, _cotangent(z))
         at_pole = z.test("eq", z.intrinsic("rint"))
         away = at_pole.choose(0.0, z)
         pole = (1.0 if n % 2 else away) / abs(away)  # by dividing, which raises the flag

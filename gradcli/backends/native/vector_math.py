@@ -56,12 +56,12 @@ def polynomial(name: str, x: Term) -> Term:
     """Horner's rule; a long one runs as two halves in x*x, which halves the latency."""
     first, *rest = POLYNOMIALS[name, x.dtype]
     if len(rest) < 7:
-        return _horner([first, *rest], x)
+        return horner([first, *rest], x)
     square = x * x
-    return _horner(rest[1::2], square).fma(x, _horner(rest[::2], square)).fma(x, first)
+    return horner(rest[1::2], square).fma(x, horner(rest[::2], square)).fma(x, first)
 
 
-def _horner(coefficients: Sequence[float], x: Term) -> Term:
+def horner(coefficients: Sequence[float], x: Term) -> Term:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = total.fma(x, coefficient)
