@@ -62,6 +62,7 @@ PROGRAMS = [
     *combinations("det(W[:{0}, :{0}])", "1 2 3 4 6 17"),
     "det(outer(L[:5], L[5:10]))",
     "det(W[:6, :3]@W[:3, :6])",
+    "linspace(x, y, 3, axis=1)",
     "cross(R[:, :2], x[:2])",
     "cross(T, v, axisa=1, axisc=0)",
     "tensordot(T, R, (1, 0))",
@@ -148,7 +149,6 @@ def test_dtype_of_one_array(program):
     [
         ("sum(x, where=x > 0)", "argument where"),
         ("var(x, mean=0)", "argument mean"),
-        ("eigh(S, UPLO='U')", "argument UPLO"),
         ("interp(x, p, y, period=1)", "argument period"),
         ("svd(A, hermitian=True)", "argument hermitian"),
         ("pad(x, 1, 'linear_ramp')", "linear_ramp"),

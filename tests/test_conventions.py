@@ -167,6 +167,7 @@ FAR_OUT = [
 
 SYMMETRIC_IN_REPEATED_VALUES = [
     ('grad "sum(eigvalsh(A))" A=eye(3)', np.eye(3)),
+    ("grad \"sum(eigvalsh(A, UPLO='U'))\" A=eye(3)", np.eye(3)),
     ('grad "sum(log(eigvalsh(A)))" A=2*eye(3)', np.eye(3) / 2),
     ('grad "sum(eigvalsh(A)**2)" "A=ones((3, 3))"', 2 * np.ones((3, 3))),
     ('grad "eigvalsh(A)[-1]" "A=ones((3, 3))"', np.ones((3, 3)) / 3),
@@ -254,6 +255,7 @@ REFUSED = [
     ('eval "solve_triangular(A, [1, 1])" A=[[1,2],[3,0]]', ComputeError, "singular"),
     ('eval "cholesky(A)" A=[[1,2],[2,1]]', ComputeError, "not positive definite"),
     ('eval "cholesky(outer(x, x))" x=0.1,0.7', ComputeError, "singular"),
+    ("eval \"eigh(A, 'U')\" A=[[1,2],[0,1]]", UsageError, "UPLO"),
     ('eval "interp(1, x, x)" x=2,1', UsageError, "must not decrease"),
     ('eval "take(x, 2)" x=1,2', UsageError, "out of range"),
     ('eval "take_along_axis(x, i)" x=1,2 i=0,-3', UsageError, "out of range"),

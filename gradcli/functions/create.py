@@ -11,6 +11,7 @@ from gradcli import limits
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
+    as_axis,
     as_dtype,
     as_flag,
     as_inexact,
@@ -28,7 +29,7 @@ from gradcli.graph.node import Node, workspace
 from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import INT, constant, iota
 from gradcli.ops.elementwise import cast, promoted, strong
-from gradcli.ops.shapes import broadcast, filled, reshape, slice_axis
+from gradcli.ops.shapes import broadcast, filled, move_axis, reshape, slice_axis
 
 
 @function("create", "array([[a, 1], [0, a*a]])", aliases=("asarray",))
@@ -105,7 +106,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> No
 
 
 @function("create", "linspace(0, a, 4)*x", "linspace(x, y, 3, endpoint=False)")
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Node:
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None, axis: Any = 0) -> Node:
     """num evenly spaced values from start to stop."""
     first, last = promoted(as_inexact(start), as_inexact(stop))
     count, closed = as_int(num, "num", least=0), as_flag(endpoint, "endpoint")
@@ -113,6 +114,7 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtyp
     values = cast(steps, first.dtype) * ((last - first) / max(count - closed, 1)) + first
     if closed and count > 1:
         values = where(equal(steps, count - 1), last, values)
+    values = move_axis(values, 0, as_axis(axis, values.ndim))
     return with_dtype(floor(values) if dtype is not None and as_dtype(dtype).kind in "iu" else values, dtype)
 
 

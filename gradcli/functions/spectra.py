@@ -20,6 +20,7 @@ from gradcli.functions.stacks import (
     as_row,
     below_diagonal,
     hermitian_part,
+    last_two,
     main_diagonal,
     on_diagonal,
     per_matrix,
@@ -28,11 +29,11 @@ from gradcli.functions.systems import SOLVE_TRIANGULAR
 from gradcli.functions.transcendental import cbrt
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Type, items
-from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, keep, real, times_i, where
+from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, keep, maximum, real, times_i, where
 from gradcli.ops.constants import epsilon
 from gradcli.ops.elementwise import cast, real_dtype
-from gradcli.ops.markers import kink, kinked_by_rule, met_kink, tangent_kink
-from gradcli.ops.reductions import ANY, MAX, SUM
+from gradcli.ops.markers import kink, kinked_by_rule, met_kink, require, tangent_kink
+from gradcli.ops.reductions import ANY, MAX, SUM, reduce_keeping
 from gradcli.ops.shapes import broadcast, concatenate, embed_axis, filled, slice_axis
 
 REPEATED_EIGENVALUES, REPEATED_SINGULAR_VALUES = "has repeated eigenvalues", "has repeated singular values"
@@ -233,16 +234,22 @@ EIGH, SVD, QR, PINV = Eigh("eigh"), Svd("svd"), Qr("qr"), PseudoInverse("pinv")
 
 @function("linear algebra", "w, V = eigh(S); (w, V*V[0])", "V = eigh(A*z[:3]).eigenvectors; V*conj(V[0])")
 @widened
-def eigh(a: Any) -> EighResult:
-    """(eigenvalues, eigenvectors) of the Hermitian part of a: ascending, with the vectors as columns."""
-    return EighResult(*items(EIGH(hermitian_part(as_matrices(a, "eigh")))))
+def eigh(a: Any, UPLO: Any = None) -> EighResult:
+    """(eigenvalues, eigenvectors) of the Hermitian part of a: ascending, with the vectors as columns. With UPLO, a
+    must be Hermitian, so that either triangle gives the same."""
+    x = as_matrices(a, "eigh")
+    if as_choice(UPLO, "UPLO", (None, "L", "U")) and x.size:
+        slack = maximum(rounding(x), 1e-12) * reduce_keeping(MAX, absolute(x), last_two(x))
+        message = "UPLO is supported only for a Hermitian matrix: both triangles are read"
+        x = require(x, ~(absolute(x - adjoint(x)) > slack), UsageError, message, "mirror one: tril(A) + tril(A, -1).mT")
+    return EighResult(*items(EIGH(hermitian_part(x))))
 
 
 @function("linear algebra", "eigvalsh(S)", "eigvalsh(T[:, :, :3])")
-def eigvalsh(a: Any) -> Node:
+def eigvalsh(a: Any, UPLO: Any = None) -> Node:
     """The ascending eigenvalues of the Hermitian part of a."""
     as_matrices(a, "eigvalsh")
-    return eigh(a).eigenvalues
+    return eigh(a, UPLO).eigenvalues
 
 
 @function(
