@@ -211,10 +211,10 @@ def written_out(terms: Sequence[Term], shape: Shape) -> Node:
     """The sum of some terms as an array, with the axes of their rows and then those of their columns."""
     scattered = [term for term in terms if not _is_block(term.rows + term.columns)]
     if len(scattered) < 2 or prod(shape) < _SCATTER_TOGETHER:
-        return reduce(add, [_placed(term, shape) for term in terms])
+        return reduce(add, (_placed(term, shape) for term in terms))  # each added, and freed, before the next is made
     places = concatenate([flat_entries(term, term.rows + term.columns, shape) for term in scattered], 0)
     together = SCATTER(concatenate(list(map(flat_values, scattered)), 0), places, shape=(prod(shape),))
-    return reduce(add, [_placed(term, shape) for term in terms if term not in scattered], reshape(together, shape))
+    return reduce(add, (_placed(term, shape) for term in terms if term not in scattered), reshape(together, shape))
 
 
 def _is_block(axes: Sequence[Position]) -> bool:
