@@ -85,3 +85,11 @@ def test_a_long_loop_names_the_step(step, code, underlined):
     (warning,) = outcome.warnings
     assert (warning.code, warning.span.text) == (code, underlined)
     assert "in step 70001" in warning.message
+
+
+@BACKENDS
+def test_reordering_a_product_does_not_make_it_overflow(backend):
+    scale = {"A": np.full((40, 40), 1e-200), "B": np.full((40, 40), 1e200), "x": np.full(40, 1e200)}
+    outcome = run("eval", "(A@B)@x", "--backend", backend, **scale)
+    np.testing.assert_allclose(outcome.results["value"], 1600e200)
+    assert codes(outcome) == []

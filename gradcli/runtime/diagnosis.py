@@ -20,21 +20,25 @@ _PRECISE_HINT = "on small inputs, --precise computes in arbitrary precision and 
 
 def diagnose(
     inputs: Sequence[Node], outputs: Mapping[str, Node], arrays: Sequence[Any], results: Sequence[Any], at_kink: bool
-) -> list[Notice]:
-    """`outputs` are masked, and still hold their markers. `results` are what the back end computed."""
+) -> tuple[list[Any], list[Notice]]:
+    """The outputs computed as written, and the warnings.
+
+    `outputs` are masked, and still hold their markers. `results` are what the back end computed.
+    """
     nodes = list(outputs.values())
     prober = Tracer(nudge=True)
     tracer = Tracer(persistent=prober.persistent)
     plan = tracer.plan(inputs, nodes)
-    broken = [name for name, result in zip(outputs, results) if not all_finite(result)]
     if 4 * plan.peak_bytes > limits.memory_budget():
-        code = NONFINITE if broken else "kink" if at_kink else OVERFLOW
-        return [Notice(code, "the run met a NaN, an overflow or a kink, but there is too little memory to find where")]
+        code = NONFINITE if not all(map(all_finite, results)) else "kink" if at_kink else OVERFLOW
+        message = "the run met a NaN, an overflow or a kink, but there is too little memory to find where"
+        return list(results), [Notice(code, message)]
     if at_kink:
         with suppress(Error):  # beside the point the program may not run at all; then no tie counts as persistent
             prober.run(prober.plan(inputs, nodes), inputs, arrays)
     found: dict[Any, tuple[int, list[str]]] = {}
-    for name, traced in zip(outputs, tracer.run(plan, inputs, arrays)):
+    values = tracer.run(plan, inputs, arrays)
+    for name, traced in zip(outputs, values):
         for concern, marks in traced.marks.items():
             for mark in tracer.ledger.first_of_each_event(marks, _MOST_ORIGINS):
                 node = tracer.ledger.origin(mark).node
@@ -45,9 +49,10 @@ def diagnose(
         _notice(concern, tracer.ledger.origin(mark), reached)
         for (concern, _), (mark, reached) in sorted(found.items(), key=lambda item: -item[1][0])
     ]
+    broken = [name for name, traced in zip(outputs, values) if not all_finite(traced.array)]
     if broken and all(notice.code != NONFINITE for notice in notices):
         notices.append(Notice(NONFINITE, f"NaN or infinity in {_listed(broken)}"))
-    return notices
+    return [traced.array for traced in values], notices
 
 
 def _listed(names: Sequence[str]) -> str:

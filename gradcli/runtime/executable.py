@@ -69,13 +69,20 @@ class Executable:
         at_kink = len(results) > len(self.outputs) and bool(results.pop())
         if not explain or not (at_kink or report & (MAY_HIDE_OVERFLOW | NONFINITE_RESULT)):
             return results, []
+        if self.backend != "cuda":
+            return self._diagnosed(arrays, results, at_kink, report)
+        from gradcli.backends.cuda.device import to_device, to_host
+
+        found, warnings = self._diagnosed(list(map(to_host, arrays)), list(map(to_host, results)), at_kink, report)
+        return found if isinstance(results[0], np.ndarray | np.generic) else list(map(to_device, found)), warnings
+
+    def _diagnosed(
+        self, arrays: Sequence[Any], results: list[Any], at_kink: bool, report: int
+    ) -> tuple[list[Any], list[Notice]]:
         from gradcli.runtime.diagnosis import diagnose
 
-        on_host = arrays, results
-        if self.backend == "cuda":
-            from gradcli.backends.cuda.device import to_host
-
-            on_host = list(map(to_host, arrays)), list(map(to_host, results))
         with self.space:
             traced = dict(zip(self.outputs, self._masked_outputs()[1]))
-            return results, diagnose(self.inputs, traced, *on_host, at_kink)
+            as_written, warnings = diagnose(self.inputs, traced, arrays, results, at_kink)
+        # A reordered product can overflow where the program as written does not. The warnings are about the latter.
+        return as_written if report & (MAY_HIDE_OVERFLOW | NONFINITE_RESULT) else results, warnings
