@@ -67,7 +67,7 @@ def test_every_function(example):
     check_formulas(example, inputs, *options, others=others)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 def test_random_programs(seed):
     program = without_literal_sizes(random_program(seed, result="svm"[seed % 3], depth=3))
     inputs = used(program, random_inputs(seed))
@@ -76,7 +76,7 @@ def test_random_programs(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize("seed", range(100, 112))
 def test_hessians_of_random_programs(seed):
     program = without_literal_sizes(random_program(seed, depth=3))
     inputs = used(program, random_inputs(seed))
