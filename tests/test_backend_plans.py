@@ -70,6 +70,13 @@ def test_a_deep_stencil_is_not_computed_again_and_again():
     assert sum(len(kernel.code.values) for kernel in kernels(runner(program, x=(10**5,)))) < 40 * 100
 
 
+def test_a_very_long_graph_is_not_compiled():
+    program = "+".join(f"sin({n}*x)" for n in range(2, 800))
+    compiled = runner(program, x=(3,))
+    assert not kernels(compiled)
+    assert compiled([np.ones(3)])[0][0] == pytest.approx(np.sin(np.arange(2, 800)).sum())
+
+
 def test_eager_mode_fuses_nothing():
     assert len(kernels(runner("sum(exp(x*x) + 1)", Settings("native", "eager"), x=(100,)))) == 4
 

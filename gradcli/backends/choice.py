@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from gradcli import limits
-from gradcli.backends.estimate import seconds_saved
+from gradcli.backends.estimate import is_too_long, seconds_saved
 from gradcli.backends.interface import Runner, Settings
 from gradcli.backends.numpy_backend import NumpyRunner
 from gradcli.errors import ComputeError
 from gradcli.graph.node import Node
 from gradcli.simplify.pipeline import simplify
 
-_SECONDS_TO_IMPORT, _SECONDS_TO_PLAN = 0.06, 0.003
+_SECONDS_TO_IMPORT = 0.07
 _PATIENCE = 1.5  # a first run may spend this many times what it saves, since the cache keeps the gain
 
 
@@ -47,7 +47,9 @@ def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settin
     saved = settings.repeats * seconds_saved(simplified)
     cramped = plain.peak_bytes + sum(node.nbytes for node in inputs) > limits.memory_budget() // 2
     # The import counts even once it is done: which back end runs a job must not depend on the jobs before it.
-    if (saved < _SECONDS_TO_IMPORT + _SECONDS_TO_PLAN and not cramped) or native_obstacle():
+    if saved < _SECONDS_TO_IMPORT and not cramped:
+        return plain
+    if is_too_long(simplified, settings.repeats) or native_obstacle():
         return plain
     from gradcli.backends.native.runner import NativeRunner
 

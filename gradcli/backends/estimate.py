@@ -12,6 +12,8 @@ _CALL = 1e-6  # seconds for one NumPy call on a small array
 _LAUNCH = 8e-6  # and for one compiled kernel
 _BYTE_IN_CHAIN, _BYTE_MOVED = 0.05e-9, 0.2e-9  # what fusing saves for each byte: elementwise, and otherwise
 _FUNCTION, _SPECIAL_FUNCTION = 2.5e-9, 12e-9  # what a vector form saves on each element
+_TO_COMPILE_CHEAP, _TO_COMPILE_OTHER = 0.0004, 0.004  # seconds for each operation
+_BRIEF_COMPILE, _LONGEST_COMPILE = 2, 20
 _CHEAP = frozenset("add sub mul div neg abs less less_equal equal and or not cast sqrt".split())  # noqa: SIM905
 _MOVING = frozenset("sum max min any all embed concatenate gather scatter".split())  # noqa: SIM905
 
@@ -40,3 +42,10 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
         elif node.args and not is_view(node) and any(map(_fuses, node.args)):
             launches += 1
     return saved - launches * _LAUNCH
+
+
+def is_too_long(outputs: Sequence[Node], runs: int) -> bool:
+    """Whether a graph is so long that it is left to NumPy, whatever back end was asked for."""
+    fusing = [node.op for node in ordered(outputs) if node.args and _fuses(node)]
+    seconds = sum(_TO_COMPILE_CHEAP if op.name in _CHEAP else _TO_COMPILE_OTHER for op in fusing)
+    return seconds > _LONGEST_COMPILE or (seconds > _BRIEF_COMPILE and seconds > runs * seconds_saved(outputs))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcli.backends.buffers import recycled
-from gradcli.backends.estimate import seconds_saved
+from gradcli.backends.estimate import is_too_long, seconds_saved
 from gradcli.backends.fusion.graph import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
@@ -21,10 +21,8 @@ from gradcli.derive.scan import SCAN, loop_kernel
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import Kernel
-from gradcli.graph.walk import ordered, rebuild
+from gradcli.graph.walk import rebuild
 
-_MANY_NODES = 2000  # beyond this, a graph is compiled only if its arrays are large enough to repay it
-_ELEMENTS_FOR_EACH = 2000
 _SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.0003
 
 
@@ -46,8 +44,7 @@ class NativeRunner:
         self.peak_bytes = self.plan.peak_bytes
 
     def _fused(self, outputs: Sequence[Node], check: bool, runs: int = 1) -> Fusion:
-        nodes = ordered(outputs)
-        if len(nodes) > _MANY_NODES and runs * sum(node.size for node in nodes) < _ELEMENTS_FOR_EACH * len(nodes):
+        if is_too_long(outputs, runs * self.settings.repeats):
             return Fusion(list(outputs), list(range(len(outputs))))
         return fuse(
             outputs if self.separate else rebuild(outputs, cumsum_as_loop), self.functions, self.separate, check
@@ -59,7 +56,7 @@ class NativeRunner:
         if node.op is not SCAN:
             return host_kernel(node)
         body = node.params["body"]
-        whole = not self.separate and len(ordered(body.outputs)) <= _MANY_NODES
+        whole = not self.separate and not is_too_long(body.outputs, node.params["length"] * self.settings.repeats)
         if whole and (loop := describe_loop(node, self.functions)):
             return NativeLoop(node, loop, self.session)
         outputs = list(body.outputs)
