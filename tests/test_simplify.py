@@ -106,6 +106,24 @@ def test_a_recurrent_gradient_keeps_one_product_in_each_loop():
     graphs.assert_agree(INPUTS)
 
 
+def test_elementwise_work_leaves_an_interpreted_loop_but_not_a_compiled_one():
+    graphs = Graphs("step(h, r) = (h*sin(r), exp(h)); scan(step, x, A)[1]", INPUTS)
+    with graphs.space:
+        compiled = simplify(graphs.written, True, compiled=True)
+    inside = [{node.op.name for node in ordered(loops(g)[0].params["body"].outputs)} for g in (graphs.exact, compiled)]
+    assert inside == [{"leaf", "mul"}, {"leaf", "mul", "sin", "exp"}]
+    graphs.assert_agree(INPUTS)
+
+
+def test_a_long_scalar_graph_that_runs_once_only_has_its_composites_expanded():
+    graphs = Graphs("+".join(f"2*({k}*sigmoid(x[0]))" for k in range(1000)), INPUTS)
+    with graphs.space:
+        graphs.rounded = simplify(graphs.written, True, once=True)
+    assert len(ordered(graphs.rounded)) > len(ordered(graphs.written))
+    assert not any(node.op.composite for node in ordered(graphs.rounded))
+    graphs.assert_agree(INPUTS)
+
+
 def test_a_loop_with_a_kink_runs_once_for_its_value_and_its_gradient():
     graphs = Graphs("f(s) = abs(s*x - 1); y = iterate(f, x, 9); (y, grad(y, x))", INPUTS)
     assert len(loops(graphs.exact)) == 2

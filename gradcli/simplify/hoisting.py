@@ -15,24 +15,28 @@ from gradcli.graph.walk import dependents, substitute
 from gradcli.simplify.loops import replacing_loops
 
 _SHORTEST_LOOP = 4
-_WIDEST_ROW = 1 << 10  # elements; wider rows gain nothing from longer arrays, except in a matrix product
+# Elementwise work on all steps at once saves only calls, and costs memory traffic. It moves for narrow rows in an
+# interpreted loop, and for wider ones where that may free a matrix product.
+_NARROW_ROW, _WIDE_ROW = 64, 1024
 
 
-def hoist(outputs: Sequence[Node], rounding: bool) -> list[Node]:
+def hoist(outputs: Sequence[Node], rounding: bool, compiled: bool) -> list[Node]:
     """Sums and contractions move only with `rounding`: for all steps at once they add in another order."""
-    return replacing_loops(outputs, lambda loop, args: _Loop(loop.with_args(args), rounding).shortened())
+    return replacing_loops(outputs, lambda loop, args: _Loop(loop.with_args(args), rounding, compiled).shortened())
 
 
 class _Loop:
-    def __init__(self, loop: Node, rounding: bool) -> None:
+    def __init__(self, loop: Node, rounding: bool, compiled: bool) -> None:
         self.rounding, self.length, self.reverse = rounding, loop.params["length"], loop.params["reverse"]
         self.room = spare_bytes() if self.length >= _SHORTEST_LOOP else -1
         constants, self.init, xs = sections(loop, loop.args)
         self.carry = [placeholder(x.shape, x.dtype) for x in self.init]
         self.rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs}
         body = loop.params["body"]
-        body = body._replace(outputs=tuple(hoist(body.outputs, rounding)))
+        body = body._replace(outputs=tuple(hoist(body.outputs, rounding, compiled)))
         self.outputs = body([*constants, *self.carry, *map(self.rows.get, xs)])
+        multiplies = rounding and any(node.op.name == "contract" for node in self.varying(self.outputs))
+        self.widest = _WIDE_ROW if multiplies else 0 if compiled else _NARROW_ROW
 
     def varying(self, outputs: Sequence[Node]) -> list[Node]:
         """What each step computes for these outputs, in order."""
@@ -46,7 +50,7 @@ class _Loop:
             return self.rounding
         reductions = ("any", "all", "sum") if self.rounding else ("any", "all")
         simple = node.op.elementwise or node.op.moves_data or node.op.name in reductions
-        return simple and (node.size <= _WIDEST_ROW or is_view(node))
+        return simple and (node.size <= self.widest or is_view(node))
 
     def reserve(self, nodes: Iterable[Node]) -> bool:
         """Whether there is room for all steps' values of these nodes; if so, it is taken."""

@@ -14,8 +14,11 @@ from gradcli.simplify.rewriter import apply_rules, expand_composites
 _LONG_GRAPH, _TINY_ARRAY = 2000, 64  # trying the rules on a node takes longer than running it on so few elements
 
 
-def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False) -> list[Node]:
-    """`rounding` allows rewrites that change the last bits. A graph that runs `once` may not repay any."""
+def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False, compiled: bool = False) -> list[Node]:
+    """`rounding` allows rewrites that change the last bits. A graph that runs `once` may not repay any.
+
+    `compiled` says that loops will run as machine code, where a step costs little.
+    """
     nodes = ordered(outputs)
     operations = Counter(node.op.name for node in nodes)
     if operations["embed"] >= MANY_PIECES:
@@ -31,4 +34,4 @@ def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False) -> lis
     from gradcli.simplify.hoisting import hoist
     from gradcli.simplify.loops import merge_loops, prune_loops
 
-    return prune_loops(apply_rules(hoist(prune_loops(merge_loops(outputs)), rounding), rounding))
+    return prune_loops(apply_rules(hoist(prune_loops(merge_loops(outputs)), rounding, compiled), rounding))
