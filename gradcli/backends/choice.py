@@ -29,7 +29,7 @@ def native_obstacle() -> str | None:
 
 def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settings) -> Runner:
     """`outputs` hold no markers."""
-    fused = settings.mode == "graph"
+    fused, once = settings.mode == "graph", settings.repeats == 1
     if settings.backend == "cuda":
         from gradcli.backends.cuda.runner import CudaRunner
 
@@ -39,8 +39,8 @@ def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settin
             raise ComputeError(f"the native back end is not available: {obstacle}", hint="use --backend numpy")
         from gradcli.backends.native.runner import NativeRunner
 
-        return NativeRunner(inputs, simplify(outputs, rounding=fused), settings)
-    simplified = simplify(outputs, rounding=fused and not settings.exact)
+        return NativeRunner(inputs, simplify(outputs, rounding=fused, once=once, compiled=True), settings)
+    simplified = simplify(outputs, rounding=fused and not settings.exact, once=once)
     plain = NumpyRunner(inputs, simplified, settings.threads)
     if settings.backend == "numpy" or not fused:
         return plain
@@ -53,6 +53,6 @@ def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settin
         return plain
     from gradcli.backends.native.runner import NativeRunner
 
-    compiled = NativeRunner(inputs, simplify(outputs, rounding=True) if settings.exact else simplified, settings)
+    compiled = NativeRunner(inputs, simplify(outputs, rounding=True, compiled=True), settings)
     leaner = cramped and compiled.peak_bytes < plain.peak_bytes
     return compiled if leaner or compiled.seconds_to_compile() < _PATIENCE * saved else plain

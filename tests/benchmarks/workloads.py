@@ -21,7 +21,7 @@ class Workload(NamedTuple):
     name: str
     program: str
     wrt: str
-    inputs: dict  # name: (shape, how to draw it)
+    inputs: dict  # name: how to draw it
     peer: Callable  # the same function of (a namespace of the peer's functions, **inputs)
     order: int = 1
     dtype: str = "float64"
@@ -119,11 +119,15 @@ class Functions:
         return next(getattr(module, name) for module in self.modules if hasattr(module, name))
 
 
-def in_gradcli(workload, arrays):
+def program_of(workload):
     *definitions, output = workload.program.split("; ")
     for _ in range(workload.order):
         output = f"{'hessian' if workload.hessian else 'grad'}({output}, {workload.wrt})"
-    compiled = gradcli.compile("; ".join([*definitions, output]))
+    return "; ".join([*definitions, output])
+
+
+def in_gradcli(workload, arrays, backend="auto"):
+    compiled = gradcli.compile(program_of(workload), backend)
     return lambda: compiled(**arrays)
 
 
@@ -153,7 +157,7 @@ def in_jax(workload, arrays):
     return lambda: compiled(x, others).block_until_ready()
 
 
-def in_torch(workload, arrays):
+def in_torch(workload, arrays, device="cpu"):
     import torch
 
     def scan(step, carry, xs):
@@ -168,15 +172,15 @@ def in_torch(workload, arrays):
 
     functions = Functions(torch, torch.special, torch.nn.functional, scan=scan)
     derivative = differentiated(workload, functions, gradient, torch.func.hessian)
-    others = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    others = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
     x = others.pop(workload.wrt).requires_grad_(not workload.hessian)
     return lambda: derivative(x, others).detach()
 
 
-def measure(run, seconds):
+def measure(run, seconds, fetch=np.asarray):
     """The result, and the best time of at least three calls after the first."""
     time.sleep(0.2)  # the last library's threads stop spinning
-    result, times, deadline = np.asarray(run()), [], time.perf_counter() + seconds
+    result, times, deadline = fetch(run()), [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         run()
@@ -184,7 +188,7 @@ def measure(run, seconds):
     return result, min(times)
 
 
-def main():
+def main(contenders=(in_gradcli, in_jax, in_torch), fetch=np.asarray):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="only these workloads")
     parser.add_argument("--alone", action="store_true", help="time only gradcli")
@@ -199,11 +203,11 @@ def main():
         random = np.random.default_rng(0)
         arrays = {name: draw(random) for name, draw in workload.inputs.items()}
         arrays = {name: x.astype(workload.dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
-        ours, our_time = measure(in_gradcli(workload, arrays), options.seconds)
+        ours, our_time = measure(contenders[0](workload, arrays), options.seconds, fetch)
         if options.alone:
             print(f"| {workload.name} | {1e3 * our_time:.2f} | | | | |", flush=True)
             continue
-        results, times = zip(*(measure(peer(workload, arrays), options.seconds) for peer in (in_jax, in_torch)))
+        results, times = zip(*(measure(peer(workload, arrays), options.seconds, fetch) for peer in contenders[1:]))
         difference = max(abs(ours - result).max() for result in results) / abs(ours).max()
         assert difference < np.finfo(workload.dtype).eps ** 0.5, f"{workload.name}: results differ by {difference}"
         cells = [f"{1e3 * seconds:.1f}" for seconds in (our_time, *times)]
