@@ -69,6 +69,7 @@ def test_random_programs_cut_small(seed, monkeypatch):
         "native.launch._COST_FOR_A_THREAD": 100,
         "native.launch._LARGER_THAN_CACHES": 0,
         "native.launch._LONG_ROW": 0,
+        "native.launch.COST_BETWEEN_SIGNALS": 5000,
     }.items():
         monkeypatch.setattr(f"gradcli.backends.{name}", value)
     program = RandomProgram(seed, steps=6)
@@ -81,6 +82,11 @@ def test_random_programs_cut_small(seed, monkeypatch):
 def test_every_length_of_the_last_vector(length):
     x = RANDOM.normal(size=(7, length))
     on_both("grad", "sum(softmax(x)*roll(x, 1, axis=1)[:, ::-1]) + max(x)*sum(pad(x, 1)[2:, 2:]*x)", x=x)
+
+
+def test_slices_with_steps():
+    x = RANDOM.normal(size=(21, 9, 40))
+    on_both("grad", "sum(tanh(x[:-1:2, 1:, ::2]*x[1::2, :-1, ::-2])) + sum(x[3:, 7:0:-3, 5]**3)", x=x)
 
 
 def test_inputs_in_any_layout():
@@ -116,7 +122,7 @@ def test_a_long_running_sum(shape):
 
 
 def test_a_loop_goes_on_across_calls(monkeypatch):
-    monkeypatch.setattr("gradcli.backends.native.loops._COST_BETWEEN_SIGNALS", 5000)
+    monkeypatch.setattr("gradcli.backends.native.loops.COST_BETWEEN_SIGNALS", 5000)
     on_both("grad", "f(h, x) = (tanh(h*x + 1), h); sum(scan(f, X[0], X)[1])", X=RANDOM.normal(size=(101, 40)))
 
 

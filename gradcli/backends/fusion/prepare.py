@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
+from operator import and_
+
+import numpy as np
 
 from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import equal, where
-from gradcli.ops.constants import FLOAT, IOTA
+from gradcli.ops.constants import FLOAT, IOTA, constant, void
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.indexing import POSITIONS, SCATTER, axis_positions
+from gradcli.ops.indexing import GATHER, POSITIONS, SCATTER, axis_positions
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import RESHAPE, TRANSPOSE, broadcast, reshape, transpose
+from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, broadcast, embed, reshape, transpose
 
 
 def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
     """Contractions of at most `small_product` terms become sums, as do those that BLAS would do no faster."""
 
     def rewrite(node: Node) -> Node:
+        if node.op is EMBED:
+            return _as_gather(node) or node
         if node.op is CONTRACT and node.dtype.char in "fd" and all(arg.size for arg in node.args):
             return _as_sum(node, small_product) or node
         return (node.op is SCATTER and node.dtype.kind == "f" and _as_choice(node)) or _widened(node)
@@ -33,6 +39,23 @@ def _widened(node: Node) -> Node:
     if node.op not in (SUM, SCATTER) or node.dtype.char != "f" or not is_combining(node):
         return node
     return cast(node.with_args([cast(node.args[0], FLOAT), *node.args[1:]]), node.dtype)
+
+
+def _as_gather(node: Node) -> Node | None:
+    """An embedding with steps reads through a table for each such axis, if those are small beside the result."""
+    x, ranges = node.args[0], list(node.params["ranges"])
+    stepping = [axis for axis, along in enumerate(ranges) if abs(along.step) > 1 and len(along) > 1]
+    if not stepping or not x.size or any(node.shape[axis] * SHORT_AXIS > node.size for axis in stepping):
+        return None
+    positions, masks = [axis_positions(x.shape, axis) for axis in range(x.ndim)], []
+    for axis in stepping:
+        table = np.full(node.shape[axis], -1)
+        table[ranges[axis]] = range(x.shape[axis])
+        table = table.reshape([-1 if other == axis else 1 for other in range(x.ndim)])
+        positions[axis], ranges[axis] = constant(table.clip(0)), range(node.shape[axis])
+        masks.append(constant(table >= 0))
+    spread = where(reduce(and_, masks), GATHER(x, *positions), void(x.dtype))
+    return embed(spread, ranges, node.shape)
 
 
 def _counted_axis(index: Node, size: int) -> int | None:

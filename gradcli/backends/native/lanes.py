@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gradcli.backends.native.nest import Nest
 
 Test = tuple[int, ...]  # (place, limit), as in the args of `clamp` and `inside`
-_LANE_BY_LANE = frozenset(["loop", "index", "clamp", "position"])
 
 
 class Stride(NamedTuple):
@@ -53,9 +52,12 @@ def strides_of(code: Code, depths: list[int]) -> dict[int, Stride]:
 
 
 class Lanes:
-    def __init__(self, nest: Nest, start: Term, stop: Term, width: int, interior: bool) -> None:
+    """`assumed` holds the tests that the interior body takes for granted; it is None in the edge one."""
+
+    def __init__(self, nest: Nest, start: Term, stop: Term, width: int, assumed: frozenset[Test] | None) -> None:
         self.nest, self.builder, self.code = nest, nest.builder, nest.code
-        self.start, self.stop, self.width, self.interior = start, stop, width, interior
+        self.start, self.stop, self.width, self.interior = start, stop, width, assumed is not None
+        self.assumed = assumed or frozenset()
         self.vectors: dict[int, Term] = {}
         self.positions: dict[tuple[int, int], Term] = {}
 
@@ -87,7 +89,13 @@ class Lanes:
             and usually_inside(self.code, value.args)
         ):
             return self.lane(value.args[0], lane)
-        if value.op in _LANE_BY_LANE or (value.op in ("load", "cast") and value.dtype[0] in "iu"):
+        if value.op == "index":
+            total = self.nest.invariant_parts[place]
+            for atom, factor in zip(value.args[1::2], value.args[2::2]):
+                if self.nest.depths[atom] == self.code.loops:
+                    total = total + self.lane(atom, lane) * self.nest.terms[factor]
+            return total
+        if value.op in ("clamp", "position") or (value.op in ("load", "cast") and value.dtype[0] in "iu"):
             return self.nest.compute(value, [self.lane(arg, lane) for arg in value.args])
         return self.vector(place).lane(lane)
 
@@ -100,7 +108,8 @@ class Lanes:
             self.vector(place)
 
     def vector(self, place: int) -> Term:
-        if self.nest.depths[place] < self.code.loops:
+        decided = self.interior and self.code.values[place].op in ("inside", "and")
+        if self.nest.depths[place] < self.code.loops and not decided:
             return self.nest.terms[place].splat(self.width)
         if place not in self.vectors:
             self.vectors[place] = self._vector(place)
@@ -115,7 +124,7 @@ class Lanes:
             return counters if self.interior else counters.at_most((self.stop - 1).splat(self.width))
         if value.op == "position":
             return self.builder.vector([self.lane(place, lane) for lane in range(self.width)])
-        if value.op == "inside" and self.interior and value.args[0] in self.nest.strides:
+        if value.op == "inside" and self.interior and value.args in self.assumed:
             return self.builder.constant(usually_inside(self.code, value.args), "b1", self.width)
         return self.nest.compute(value, list(map(self.vector, value.args)))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import Code, Kernel, code_of, identity
 from gradcli.backends.native.builder import Builder, Variable
 from gradcli.backends.native.driver import KERNEL_PARAMETERS, Job
@@ -20,6 +21,7 @@ from gradcli.backends.native.tasks import combined_buffers, plan_tasks, total_co
 from gradcli.backends.threads import in_blocks_of, together
 from gradcli.graph.node import Node, Shape
 
+COST_BETWEEN_SIGNALS = 1 << 31  # Python sees an interrupt only between calls
 _COST_FOR_A_THREAD = 1_000_000  # less is done before another thread wakes
 _LARGER_THAN_CACHES = 12 << 20  # bytes written
 _LONG_ROW = 1 << 14
@@ -34,6 +36,7 @@ class Session:
         self.machine, self.threads = machine, threads
         self.empty: Callable[..., np.ndarray] = np.empty
         self.report = 0
+        self.working_bytes = 0  # the most that a kernel needs beside its results
         self.functions: list[tuple[Function, int]] = []  # each with the cost of its code, for estimating compile time
 
 
@@ -55,6 +58,11 @@ def kernel_module(code: Code, machine: Machine) -> str:
     return builder.module(report.get())
 
 
+def code_cost(code: Code) -> int:
+    """A measure of compile time. A clamped index is dear, since each load through it branches at the edges."""
+    return sum(cost_of(value.op) + 60 * (value.op == "clamp") for value in code.values) + 4 * len(code.stores)
+
+
 def scratch_bytes(kernel: Kernel) -> int:
     rows = sum(len(work.kept) for work in plan_passes(kernel.code))
     return rows and rows * 8 * (kernel.extents[-1] + KEPT_ROW_PADDING)
@@ -72,7 +80,7 @@ class Launch:
         code, first = self.kernel.code, len(node.args)
         self.session, self.types = session, node.parts or ()
         self.function = Function(code, lambda: kernel_module(code, session.machine), session.machine)
-        session.functions.append((self.function, total_cost(Kernel(code, (1,) * code.loops))))
+        session.functions.append((self.function, code_cost(code)))
         self.tasks = plan_tasks(self.kernel, {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)})
         self.threads = min(session.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
         # A cache line that takes both kinds of store is very slow, and there is one at each end of a row.
@@ -80,10 +88,14 @@ class Launch:
         self.scratch_bytes = scratch_bytes(self.kernel)
         hows = {buffer: how for buffer, (how, _) in combined_buffers(code).items()}
         self.combined = {buffer - first: (hows[buffer], copies) for buffer, copies in self.tasks.copies.items()}
+        copied = sum(n * 8 * prod(self.types[place][0]) for place, (_, n) in self.combined.items() if n > 1)
+        session.working_bytes = max(session.working_bytes, copied)
 
     @cached_property
-    def job(self) -> Job:
-        return Job(self.function, [self.streaming, *self.kernel.sizes], self.tasks.table)
+    def jobs(self) -> list[Job]:
+        count = min(len(self.tasks.table), 1 + total_cost(self.kernel) // (COST_BETWEEN_SIGNALS * self.threads))
+        sizes = [self.streaming, *self.kernel.sizes]
+        return [Job(self.function, sizes, tasks) for tasks in np.array_split(self.tasks.table, count)]
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         session = self.session
@@ -91,9 +103,10 @@ class Launch:
             self._blank(*self.combined[place], *kind) if place in self.combined else session.empty(*kind)
             for place, kind in enumerate(self.types)
         ]
-        work = self.job.on([*map(contiguous, arrays), *results], self.scratch_bytes)
-        report = together(work, self.threads) if self.threads > 1 else work()
-        session.report |= report
+        buffers = [*map(contiguous, arrays), *results]
+        for job in self.jobs:
+            work = job.on(buffers, self.scratch_bytes)
+            session.report |= together(work, self.threads) if self.threads > 1 else work()
         for place, (how, _) in self.combined.items():
             results[place] = self._merged(how, results[place], self.types[place][0])
         return results

@@ -13,7 +13,7 @@ from gradcli.backends.fusion.ir import Kernel, identity
 from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.driver import KERNEL_PARAMETERS, Job
 from gradcli.backends.native.jit import Function
-from gradcli.backends.native.launch import Session, contiguous, scratch_bytes
+from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, Session, code_cost, contiguous, scratch_bytes
 from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.nest import Frame, Nest
 from gradcli.backends.native.tasks import combined_buffers, total_cost
@@ -31,7 +31,6 @@ _COSTLIEST_STEP = 2_000_000  # a larger body repays threads
 _LARGEST_BODY = 3000  # values
 _LONG_CUMSUM = 20_000
 _ON_STACK = 256  # bytes; a buffer this small can become registers
-_COST_BETWEEN_SIGNALS = 1 << 30  # Python sees an interrupt only between calls
 
 
 class Loop(NamedTuple):
@@ -155,10 +154,10 @@ class NativeLoop:
     def __init__(self, node: Node, loop: Loop, session: Session) -> None:
         self.node, self.session = node, session
         self.function = Function(loop, lambda: loop_module(loop, session.machine), session.machine, thorough=True)
-        cost = sum(total_cost(Kernel(kernel.code, (1,) * kernel.code.loops)) + 20 for kernel, _ in loop.kernels)
+        cost = sum(code_cost(kernel.code) + 20 for kernel, _ in loop.kernels)
         session.functions.append((self.function, 2 * cost))
         self.scratch_bytes = _scratch_places(loop)[1]
-        self.steps_in_a_call = max(1, _COST_BETWEEN_SIGNALS // (step_cost(loop) + 500))
+        self.steps_in_a_call = max(1, COST_BETWEEN_SIGNALS // (step_cost(loop) + 500))
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         node, session, length = self.node, self.session, self.node.params["length"]

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import BAD_INDEX, WRAPPING, Code, Store, Value, identity, number, placement
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.backends.native.builder import Builder, Term, Variable
-from gradcli.backends.native.lanes import Lanes, strides_of
+from gradcli.backends.native.lanes import Lanes, Test, strides_of
 from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.operations import BINARY, apply, wrapped
 from gradcli.backends.native.passes import Pass, plan_passes
 
+_LOOK_AHEAD = 16
 KEPT_ROW_PADDING = 64  # elements, so that the last vector of a row fits
 
 
@@ -70,6 +71,7 @@ class Nest:
         self.strides = strides_of(code, self.depths)
         self.widths = vector_widths(code, machine, extent)
         self.terms: dict[int, Term] = {}
+        self.invariant_parts: dict[int, Term] = {}  # of the innermost loop's `index` values
         self.counters: list[Term] = []
         self.totals: dict[int, Total] = {}
         self.targets = {
@@ -162,14 +164,48 @@ class Nest:
     def _is_due(self, place: int) -> bool:
         return self.code.rows == self.code.loops or self.depths[place] > self.code.rows
 
+    def _is_known(self, place: int) -> bool:
+        """Whether a value comes from the loops outside every pass."""
+        return self.depths[place] <= min(self.code.rows, self.code.loops - 1) and not self.stages[place]
+
+    def _hoist(self, places: Sequence[int]) -> None:
+        """Write ahead of the innermost loop what its steps would otherwise repeat."""
+        for place in places:
+            value = self.code.values[place]
+            outer = [arg for arg in value.args if self.depths[arg] < self.code.loops]
+            if value.op == "index":
+                pairs = [pair for pair in zip(value.args[1::2], value.args[2::2]) if pair[0] in outer]
+                terms = [self.terms[atom] * self.terms[factor] for atom, factor in pairs]
+                self.invariant_parts[place] = sum(terms, self.terms[value.args[0]])
+            for arg in outer:
+                if self.terms[arg].is_float:
+                    self.terms[arg].splat(self.widths[0])
+
+    def _step_through(self, counter: Variable, tests: frozenset[Test], step: Callable[[int, bool], None]) -> None:
+        """Call `step(width, interior)` until the innermost loop is done."""
+        builder, stop, (wide, narrow) = self.builder, self.frame.box[-1][1], self.widths
+        with builder.repeat(lambda: counter.get() < stop):
+            start = counter.get()
+            if not tests and self.extent is not None and self.extent % wide == 0:
+                step(wide, True)
+                return
+
+            def holds(steps: int) -> Term:
+                return Lanes(self, start, stop, steps * wide, None).holds(tests)
+
+            def interior() -> None:
+                # Where there are tests, one look ahead covers many steps.
+                end = holds(_LOOK_AHEAD).choose(start + _LOOK_AHEAD * wide, start + wide) if tests else stop
+                with builder.repeat(lambda: counter.get() + wide <= end):
+                    step(wide, True)
+
+            builder.branch(holds(1), interior, lambda: step(narrow, False))
+
     def _innermost(self, work: Pass) -> None:
-        code, builder, (wide, narrow) = self.code, self.builder, self.widths
+        code, builder, narrow = self.code, self.builder, self.widths[1]
         first, stop = self.frame.box[-1]
         places = [place for place in work.values if self.depths[place] == code.loops]
-        for place in places:
-            for arg in code.values[place].args:
-                if self.depths[arg] < code.loops and self.terms[arg].is_float:
-                    self.terms[arg].splat(wide)  # written here, so that it is not done in each step
+        self._hoist(places)
         # What goes to one address throughout this loop is combined in registers first.
         gathered = [store for store in work.stores if store.how and self.depths[store.address] < code.loops]
         totals = {place: self.totals[place] for place in work.reductions}
@@ -180,7 +216,7 @@ class Nest:
         counter = Variable(first)
 
         def step(width: int, interior: bool) -> None:
-            lanes = Lanes(self, counter.get(), stop, width, interior)
+            lanes = Lanes(self, counter.get(), stop, width, tests if interior else None)
             for place, row in work.recalled.items():
                 lanes.vectors[place] = self._kept(row, lanes, place).load(code.values[place].dtype, width)
             for place in places:
@@ -198,13 +234,11 @@ class Nest:
             counter.set(lanes.start + width)
 
         tested = [code.values[place].args for place in places if code.values[place].op in ("clamp", "inside")]
+        tested += [
+            value.args for place, value in enumerate(code.values) if value.op == "inside" and self._is_known(place)
+        ]
         tests = frozenset(test for test in tested if test[0] in self.strides)
-        with builder.repeat(lambda: counter.get() < stop):
-            if self.extent is not None and self.extent % wide == 0 and not tests:
-                step(wide, True)
-            else:
-                usual = Lanes(self, counter.get(), stop, wide, False).holds(tests)
-                builder.branch(usual, lambda: step(wide, True), lambda: step(narrow, False))
+        self._step_through(counter, tests, step)
         for store, (_, _, total) in zip(gathered, summed[len(totals) :]):
             self._store(store, total.result())
         if checked:

@@ -41,7 +41,7 @@ class NativeRunner:
             Plan(inputs, blocked(fusion.outputs, settings.threads), self._bind),
             fusion.unchecked,
         )
-        self.peak_bytes = self.plan.peak_bytes
+        self.peak_bytes = self.plan.peak_bytes + self.session.working_bytes
 
     def _fused(self, outputs: Sequence[Node], check: bool, runs: int = 1) -> Fusion:
         if is_too_long(outputs, runs * self.settings.repeats):
