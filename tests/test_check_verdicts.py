@@ -50,6 +50,7 @@ def test_cancellation_fails(words):
     "words",
     [
         ("grad", "log(exp(x) + exp(2*x))", "x=400"),
+        ("grad", "log(exp(x) + exp(2*x))", "x=20000"),
         ("eval", "x/sqrt(1 + x*x)", "x=1e20", "--dtype", "float32"),
         ("eval", "x*x", "x=100", "--dtype", "int8"),
     ],
@@ -81,6 +82,15 @@ def test_an_overflow_on_the_way_fails(words):
         ("grad", "where(x > 0, sqrt(x), 2*x)", "x=-4,9", "--order", "2"),
         ("jacobian", "sqrt(x)", "x=0,4"),
         ("grad", "sum(x**k)", "x=0", "k=0,1,2,3", "--wrt", "x", "--order", "2"),
+        ("grad", "xlogy(x, y)", "x=0,0,1,2,0", "y=0,1,0,3,-1", "--order", "2"),
+        ("grad", "arctan2(-x, y)", "x=0,1", "y=-1,1"),
+        ("grad", "maximum(x, y) + logaddexp(x, y)", "x=nan,1,inf,1", "y=1,nan,inf,2"),
+        ("grad", "jvp(log(x), x, [0, 1])", "x=-1,2"),
+        ("grad", "gelu(x) + erfc(x) + softplus(x)", "x=1e300,-1e300,40,-40"),
+        ("grad", "gammaln(x)", "x=0,-1,-1.5,200,1"),
+        ("grad", "sqrt(z) + arcsin(z)", "z=[-4+0j, 2+0j, 2j]"),
+        ("eval", "qr(A), svd(A), pinv(A)", "A=[[1,2],[2,4],[3,6]]"),
+        ("grad", "eigvalsh(A)", "A=randn(2,4,4)", "--order", "2"),
         ("grad", "sinc(x)", "x=0,3e-9", "--order", "3"),
         ("hessian", "det(A)", "A=[[3,6],[1,2]]"),
         ("grad", "sum(eigvalsh(A)**2)", "A=eye(3)"),
@@ -98,7 +108,11 @@ def test_what_is_no_fault_passes(words):
     json.dumps(outcome.meta(), allow_nan=False)
 
 
-@pytest.mark.parametrize("words", [("cos(sqrt(x))", "x=0"), ("log(x)", "x=-1"), ("x*x", "x=zeros(0)")], ids=" ".join)
+@pytest.mark.parametrize(
+    "words",
+    [("cos(sqrt(x))", "x=0"), ("log_ndtr(x)", "x=-1e10"), ("log(x)", "x=-1"), ("x*x", "x=zeros(0)")],
+    ids=" ".join,
+)
 def test_no_number_is_no_pass(words):
     outcome = checked("grad", *words)
     assert (outcome.extra["check"]["status"], outcome.status) == ("unchecked", 3)
@@ -141,9 +155,13 @@ def test_a_failure_names_the_entry_and_both_numbers():
 def test_every_digit_of_a_long_answer_counts():
     with mpmath.workdps(70):
         right = mpmath.nstr(mpmath.cos(mpmath.mpf(1) / 10), 60)
-    problem = Problem(parse("sin(x)"), {"x": Value(np.array(0.1), parse("0.1"))}, {"g": Claim("grad")}, ["x"], digits=60)
+    problem = Problem(
+        parse("sin(x)"), {"x": Value(np.array(0.1), parse("0.1"))}, {"g": Claim("grad")}, ["x"], digits=60
+    )
     for text, expected in ((right, "passed"), (right[:-4] + "0000", "failed")):
-        assert verify(problem, {"g": Digits(np.array(float(text)), np.array(text, object))}).details["status"] == expected
+        assert (
+            verify(problem, {"g": Digits(np.array(float(text)), np.array(text, object))}).details["status"] == expected
+        )
 
 
 def test_an_entry_missing_from_a_sparse_result_is_found():

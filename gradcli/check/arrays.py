@@ -156,6 +156,25 @@ def reshaped(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else Same(x, shape)
 
 
+class Seed(Linear):
+    """An array whose zeros are void, as those of a user's tangent or cotangent are."""
+
+    __slots__ = ()
+
+    def __init__(self, x: Array) -> None:
+        super().__init__(x.shape, x.kind, x)
+
+    def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
+        values = self.args[0].values[at]
+        return np.where(values == 0, evaluation.empty(1, "f"), values)
+
+    def again(self, args: Sequence[Any]) -> Array:
+        return args[0]
+
+    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+        return cotangent
+
+
 class Combination(Linear):
     """A sum with whole-number weights."""
 

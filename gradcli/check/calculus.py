@@ -84,7 +84,7 @@ def _adjoint(array: Any, cotangent: Array, place: int) -> Array:
         return Product(cotangent, conj(array.partial(place)))
     if isinstance(array, Implicit):
         change = Same(constant(0.0, array.shape), kind=array.kind)
-        return pull_back([array.slope(array, change)], [change], [cotangent])[0]
+        return pull_back([array.slope(change)], [change], [cotangent])[0]
     return array.adjoint(cotangent, place)
 
 
@@ -134,7 +134,7 @@ class Series:
             if any(parts):
                 terms.append((1, array.again(parts)))
         elif isinstance(array, Product):
-            yield from self._leibniz(terms, type(array), *array.args, order, 0)
+            yield from self._leibniz(terms, type(array), array.args[0], array.args[1], order, 0)
         elif isinstance(array, Function):
             for place, arg in enumerate(array.args):
                 if (yield arg, 1):
@@ -144,7 +144,7 @@ class Series:
             return first and (yield first, order - 1)
         elif isinstance(array, Implicit) and (change := (yield array.args[0], 1)):
             self.rates[rate := Same(change)] = array.args[0]
-            return array.slope(array, rate)
+            return array.slope(rate)
         return combined(terms) if terms else None
 
     @staticmethod

@@ -39,6 +39,7 @@ class Plan:
     def __init__(self, root: Array, places: np.ndarray | None = None) -> None:
         self.root, self.places = root, WHOLE if places is None else places
         self.steps: list[tuple[Array, Any, float]] = []
+        self.work = 0.0
         evaluation = active()
         wanted: dict[Array, list[Any]] = {root: [ALL if places is None else distinct(places, root.size)]}
         pending = [] if root.known is ALL else [(-root.serial, root)]
@@ -46,7 +47,10 @@ class Plan:
             array = heappop(pending)[1]
             if (at := _missing(array, wanted.pop(array))) is None:
                 continue
-            self.steps.append((array, at, array.work(at, evaluation)))
+            self.steps.append((array, at, work := array.work(at, evaluation)))
+            self.work += work
+            if self.work > evaluation.budget.left:  # it cannot be run, so the rest need not be planned
+                break
             if all(arg.known is ALL for arg in array.args):
                 continue
             for arg, need in zip(array.args, array.needs(at)):
@@ -54,7 +58,6 @@ class Plan:
                     if arg not in wanted:
                         heappush(pending, (-arg.serial, arg))
                     wanted.setdefault(arg, []).append(need)
-        self.work = sum(work for _, _, work in self.steps)
 
     def run(self) -> np.ndarray:
         evaluation = active()

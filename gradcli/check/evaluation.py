@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from decimal import Decimal, getcontext, localcontext
+from decimal import Decimal, Overflow, Underflow, getcontext, localcontext
 from math import prod
 from typing import Any
 
@@ -75,6 +75,8 @@ class Evaluation:
         self.random = np.random.default_rng(salt)
         self.memo: dict[Any, Any] = {}  # constants and function applications
         self.stops_gradients = False
+        self.perturbs = False  # whether a derivative came from the perturbation of a matrix, and not from SymPy
+        self.out_of_range = False  # whether a number left even the range of decimals
         self.flips = 0  # a bit for each free sign: whether it is the opposite of LAPACK's
         self.signs_chosen = 0
         self.eps = 0.0  # of the narrowest float type among the inputs and the program
@@ -85,6 +87,7 @@ class Evaluation:
         try:
             with localcontext(numbers.context_of(self.digits)), mpmath.workdps(self.digits), np.errstate(all="ignore"):
                 yield
+                self.out_of_range |= bool(getcontext().flags[Overflow] or getcontext().flags[Underflow])
         finally:
             _active.reset(token)
 
@@ -135,8 +138,10 @@ class Evaluation:
             try:
                 result = precise(*[numbers.to_mpmath(x, is_complex) for x in operands])
                 return numbers.from_mpmath(mpmath.mpmathify(result), is_complex)
-            except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):  # a pole, or no number at all
-                return numbers.NAN
+            except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):
+                # At a pole or far out in a tail, where floats can tell an infinity or a whole limit as well.
+                rough = np.nan if is_complex else float(fast(*map(float, operands)))
+                return Decimal(rough) if rough == np.round(rough) else numbers.NAN
 
         return np.frompyfunc(one, len(args), 1)(*args)
 

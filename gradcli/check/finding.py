@@ -69,17 +69,19 @@ class Finding:
         gap = abs(self.shown[place] - self.true[place])
         return gap if gap.is_finite() else INFINITY
 
-    def deepen(self, places: Sequence[int], values: Sequence[Any], digits: int) -> None:
-        """Take values at higher precision. What shrank with the rounding error is an exact zero."""
+    def deepen(self, places: Sequence[int], values: Sequence[Any], digits: int) -> bool:
+        """Take values at higher precision, and say if any changed. What shrank with the rounding is an exact zero."""
+        earlier = list(self.true)
         negligible = Decimal(10) ** (30 - digits)
         for place, value in zip(places, values):
             before = self.true[place]
             shrank = is_finite(before) and abs(value) <= max(abs(before) * Decimal("1e-20"), negligible)
-            if shrank and not (value and self.agree(self.shown[place], value)):
+            if shrank and not abs(self.shown[place] - value) < self.accuracy * abs(value):
                 value = ZERO
                 self.zeros.add(place)
             self.true[place] = value
         self.judge()
+        return not all(self.agree(earlier[place], self.true[place]) for place in places)
 
     def allow_moves(self, place: int, moved: Sequence[Any]) -> None:
         """Excuse an error that is within what moving the inputs does to the true value."""
@@ -104,7 +106,7 @@ class Finding:
                     self.states[place] = NOISE
 
     def take_limits(self, place: int, sides: Sequence[Any], final: bool) -> None:
-        """Judge by the limits from two sides. A side that is NaN lies outside the domain."""
+        """Judge by the limits from several sides. A side that is NaN lies outside the domain."""
         shown, seen = self.shown[place], [side for side in sides if not is_nan(side)]
         slack = max((self.accuracy * abs(side) for side in seen if is_finite(side)), default=ZERO)
         if matching := [side for side in seen if self.agree(shown, side, slack)]:

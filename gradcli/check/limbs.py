@@ -22,7 +22,8 @@ def _of_floats(rows: np.ndarray, count: int) -> Limbs | None:
     if not np.isfinite(tops).all():
         return None
     exponents = np.frexp(tops)[1]
-    rest, limbs = np.ldexp(rows, -exponents[:, None]), []
+    rest = np.ldexp(rows, -exponents[:, None])
+    limbs: list[np.ndarray] = []
     while len(limbs) < count and (not limbs or rest.any()):
         rest *= 1 << _BITS
         limbs.append(np.trunc(rest))

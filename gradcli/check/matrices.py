@@ -35,6 +35,7 @@ def eigenvectors(evaluation: Evaluation, matrix: np.ndarray, start: np.ndarray) 
     for _ in range((evaluation.digits // 14).bit_length()):  # each step doubles the digits of orthogonality
         vectors = (3 * vectors - vectors @ (vectors.conj().T @ vectors)) / 2
     rotated = vectors.conj().T @ matrix @ vectors
+    rotated = (rotated + rotated.conj().T) / 2  # a disturbed matrix is only nearly Hermitian
     negligible = abs(rotated).max() * Decimal(10) ** (3 - evaluation.digits)
     for _ in range(_SWEEPS):
         turned = False

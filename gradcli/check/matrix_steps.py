@@ -120,11 +120,15 @@ class Implicit(Array):
     `hints` are constants of the same shape.
     """
 
-    __slots__ = ("run", "slope", "cubes")
+    __slots__ = ("run", "rule", "cubes")
 
     def __init__(self, run: Callable[..., Any], slope: Callable[..., Array], cubes: float, x: Array, *hints: Array):
-        self.run, self.slope, self.cubes = run, slope, cubes
+        self.run, self.rule, self.cubes = run, slope, cubes
         super().__init__(x.shape, x.kind, x, *hints)
+
+    def slope(self, change: Array) -> Array:
+        active().perturbs = True
+        return self.rule(self, change)
 
     def work(self, at: Any, evaluation: Evaluation) -> float:
         terms = self.shape[-1] * self.cubes * (_COMPLEX_WORK if self.kind == "c" else 1)

@@ -5,14 +5,14 @@ Decimal does the arithmetic because it is written in C, and is ten times faster 
 
 from __future__ import annotations
 
-from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, getcontext
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, Overflow, getcontext
 from functools import lru_cache
 from typing import Any
 
 import mpmath
 
 ZERO, ONE, NAN, INFINITY = map(Decimal, ("0", "1", "nan", "inf"))
-_LARGEST_EXPONENT = 5000  # mpmath would spend minutes on the sine of a larger number
+_LONGEST_RATIO = 1000  # digits
 
 
 def context_of(digits: int) -> Context:
@@ -108,9 +108,9 @@ def to_mpmath(x: Any, is_complex: bool) -> Any:
         return mpmath.mpc(to_mpmath(x.real, False), to_mpmath(x.imag, False))
     if x.is_nan():
         return mpmath.nan
-    if x.is_infinite() or (x and x.adjusted() > _LARGEST_EXPONENT):
+    if x.is_infinite():
         return mpmath.inf if x > 0 else -mpmath.inf
-    if abs(x.adjusted()) > _LARGEST_EXPONENT:  # too small for its exact ratio to be written out
+    if abs(x.adjusted()) > _LONGEST_RATIO:
         return mpmath.mpf(str(x))
     return mpmath.mp.make_mpf(mpmath.libmp.from_rational(*x.as_integer_ratio(), mpmath.mp.prec, "n"))
 
@@ -129,4 +129,7 @@ def from_mpmath(x: Any, is_complex: bool) -> Any:
     negative, mantissa, exponent, _ = x.real._mpf_
     if not mantissa:
         return Decimal(float(x.real))
+    if abs(exponent) > 3 * MAX_EMAX:
+        getcontext().flags[Overflow] = True
+        return (INFINITY if exponent > 0 else ZERO).copy_sign(-1 if negative else 1)
     return Decimal(int(-mantissa if negative else mantissa)) * _power_of_two(exponent, getcontext().prec)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -87,8 +88,8 @@ class Reference:
         steps = random.uniform(0.5, 1, (2, array.size)) * (1 if aside else random.choice([-1, 1], (2, array.size)))
         step = steps[0] + 1j * steps[1] if array.dtype.kind == "c" else steps[0]
 
-        reach = size if aside else size * ulp_of(self.problem, array.dtype)
-        reach = np.array([float(reach) if self.evaluation.in_floats else reach])
+        size = size if aside else size * _ulp(self.problem, array.dtype)
+        reach = np.array([float(size) if self.evaluation.in_floats else size])
 
         def change(values: np.ndarray, at: Any) -> np.ndarray:
             scale = np.where(values == 0, 1, abs(values)) if aside else values
@@ -125,7 +126,7 @@ def narrowest(problem: Problem) -> np.dtype:
     return min((np.finfo(dtype).dtype for dtype in dtypes), key=lambda dtype: dtype.itemsize, default=np.dtype(float))
 
 
-def ulp_of(problem: Problem, dtype: np.dtype) -> Decimal:
+def _ulp(problem: Problem, dtype: np.dtype) -> Decimal:
     return Decimal(10) ** -problem.digits if problem.digits else Decimal(float(np.finfo(dtype).eps))
 
 
@@ -237,9 +238,11 @@ class _Case:
         else:
             result, columns = self._row(first), columns[1:]
         for column in columns:
-            assert column is not None
-            result = Series([self._unit(self.variables, column)]).derivative(result)
+            result = self._once((result, column), partial(self._along_column, result, column))
         return result
+
+    def _along_column(self, array: Array, column: Any) -> Array:
+        return Series([self._unit(self.variables, column)]).derivative(array)
 
 
 class Layout:

@@ -13,6 +13,7 @@ from gradcli.check.shown import label
 
 _LISTED = 12  # results in words, and sampled positions in `_meta`
 _NAMED = 4  # sampled positions in words
+_PERTURBATION = "; inverses and eigenvectors, where SymPy cannot follow, by perturbation theory"
 _EXCUSES = {
     NOISE: "rounding noise around zero",
     SENSITIVE: "off by no more than moving the inputs a few ulp would change",
@@ -34,6 +35,7 @@ def verdict_of(
     misshapen: Mapping[str, tuple[int, ...]],
     digits: int,
     work: float,
+    perturbs: bool,
 ) -> Verdict:
     wrong = [f"{name} should have shape {shape}" for name, shape in misshapen.items()]
     wrong += [_wrong(finding) for finding in findings if finding.places(WRONG)]
@@ -47,7 +49,7 @@ def verdict_of(
     errors = [error for finding in findings for error in _relative_errors(finding)]
     details: dict[str, Any] = {
         "status": "failed" if wrong else "unchecked" if open_questions else "passed",
-        "method": _method(findings, digits),
+        "method": _method(findings, digits) + _PERTURBATION * perturbs,
         "entries": sum(finding.entries.size for finding in findings),
         "max_error": min(float(max(errors, default=0)), 1e308),
         "excused": {},
@@ -94,7 +96,7 @@ def _method(findings: Sequence[Finding], digits: int) -> str:
             scope.append(_sampled(sampled))
         if scope:
             parts.append(f"{how} on {' and '.join(scope)}")
-    return f"SymPy's derivatives, evaluated {'; '.join(parts)}" if parts else "nothing was compared"
+    return f"compared with an independent SymPy computation {'; '.join(parts)}" if parts else "nothing was compared"
 
 
 def _sampled(findings: Sequence[Finding]) -> str:

@@ -16,6 +16,7 @@ from gradcli.check.shown import Numeric, entries_of, stored
 MOST_ENTRIES = 100_000  # of one result
 _SAMPLE_SIZES = (1, 3, 10, 100, 1000)
 _RANDOM_STARTS = 64
+_BATCH_WORK = 3_000
 _COMPARING_WORK = 30  # for each entry
 
 
@@ -66,7 +67,7 @@ def sample(reference: Reference, name: str, result: Numeric, share: float) -> tu
             if batches and plan.work > room:
                 break
             values.append(plan.run())
-            budget.spent += batch.entries.size * _COMPARING_WORK
+            budget.spent += _BATCH_WORK + batch.entries.size * _COMPARING_WORK
         except OverBudget:
             if not batches:
                 raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from decimal import Overflow, getcontext
 from functools import cache, reduce
 from typing import Any
 
@@ -17,6 +18,9 @@ from gradcli.check.numbers import from_mpmath
 U, V = SYMBOLS = sympy.symbols("u v")
 # Their derivatives' formulas go on past the end of the real domain, where the convention is NaN.
 _BOUNDED = {"log", "log1p", "atanh", "acosh"}
+_SLOWLY_GROWING = {"log", "log1p", "asinh", "acosh", "atan", "atan2"}
+_HUGE = 2500  # bits; mpmath would spend minutes on another function of a larger number
+_SLOWEST = {"polygamma", "erfinv"}
 _MPMATH = {"Pow": mpmath.power, "polygamma": mpmath.psi, "hyper": mpmath.hyp0f1}
 _SCIPY = {"besseli": "iv", "besselj": "jv", "hyper": "hyp0f1"}
 
@@ -37,7 +41,8 @@ class Scalar:
         fixed = expression.bq if self.name == "hyper" else [arg for arg in expression.args if arg.is_number]
         self.fixed = [int(arg) if arg.is_Integer else float(arg) for arg in fixed]
         self.is_division, self.is_root = expression == U / V, expression == sympy.sqrt(U)
-        self.work = ELEMENT_WORK * 2 if self.is_division else FUNCTION_WORK * (1 if hasattr(np, self.name) else 5)
+        slowness = 1 if hasattr(np, self.name.lower()) else 25 if self.name in _SLOWEST else 8
+        self.work = ELEMENT_WORK * 2 if self.is_division else FUNCTION_WORK * slowness
         self._derivatives: dict[int, Any] = {}
 
     def derivative(self, place: int) -> Any:
@@ -50,10 +55,13 @@ class Scalar:
             return args[0] / args[1]
         if self.is_root:
             return evaluation.apply(mpmath.sqrt, np.sqrt, kind, *args) if kind == "c" else evaluation.sqrt(*args)
-        precise = _MPMATH.get(self.name) or getattr(mpmath, self.name)
-        return evaluation.apply(
-            lambda *xs: precise(*self.fixed, *xs), lambda *xs: _in_floats(self.name)(*self.fixed, *xs), kind, *args
-        )
+        return evaluation.apply(self._precise, lambda *xs: _in_floats(self.name)(*self.fixed, *xs), kind, *args)
+
+    def _precise(self, *xs: Any) -> Any:
+        if self.name not in _SLOWLY_GROWING and mpmath.mag(xs[-1]) > _HUGE and mpmath.isfinite(xs[-1]):
+            getcontext().flags[Overflow] = True
+            raise OverflowError
+        return (_MPMATH.get(self.name) or getattr(mpmath, self.name))(*self.fixed, *xs)
 
     def __call__(self, *args: Array) -> Array:
         """Applications are shared, so that sin, cos, sin... close into a cycle, and high orders stay cheap."""
@@ -134,6 +142,6 @@ def _reader(expression: Any) -> Callable[[Sequence[Array]], Array]:
         if expression.is_Add:
             return lambda args: combined([(1, part(args)) for part in parts])
         join = Product if expression.is_Mul else POWER
-        return lambda args: reduce(join, [part(args) for part in parts])  # type: ignore[arg-type]
+        return lambda args: reduce(join, [part(args) for part in parts])
     function, inner = scalar(expression.func(*expression.args[:-1], U)), _reader(expression.args[-1])
     return lambda args: function(inner(args))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.check import finding as states
+from gradcli.check.arrays import positions
 from gradcli.check.evaluation import Budget, Evaluation, FloatEvaluation, OverBudget, Unsupported
 from gradcli.check.finding import DOUBTED, Finding, decimals, limit_of
 from gradcli.check.numbers import context_of, is_finite
@@ -21,27 +22,31 @@ from gradcli.check.reference import Move, Reference, narrowest
 from gradcli.check.report import Verdict, verdict_of
 from gradcli.check.sampling import WrongShape, recompute, sample
 from gradcli.check.shown import Numeric
-from gradcli.limits import CHECK_WORK
+from gradcli.limits import CHECK_WORK, memory_budget
 from gradcli.progress import Report, progress
 from gradcli.results import Digits
 
 DIGITS = 50
 _MORE_DIGITS = 350  # past the whole range of a float, so that no cancellation can hide from it
 _SAMPLING_SHARE = 0.2  # of the budget; the rest is for results whose first entry costs more than their share
+_SMALL_RESULT, _SMALL_SHARE = 10_000, 0.6  # a result of so few entries is worth checking in full
 _PROBED = 4  # entries of each result of a large job, to see whether the digits were enough
 _MOST_SIGNS = 6  # free signs whose every choice is tried
+_BYTES_A_STEP = 40  # at most
+_SIDES = ((1, 0), (-1, 0), (1, 1))  # the sign of a step beside the point, and the seed of its direction
 _ULPS = Decimal(4)
 
 Places = dict[Finding, list[int]]
 
 
 def verify(problem: Problem, results: Mapping[str, Numeric], work: float = CHECK_WORK) -> Verdict:
+    work = min(work, memory_budget() / _BYTES_A_STEP)
     digits = max(DIGITS, (problem.digits or 0) + 30)
     with progress("checking", work) as report, localcontext(context_of(digits)), _no_collection():
         study = _Study(problem, digits, work, report)
         left = study.first_look({name: result for name, result in results.items() if prod(result.shape)})
         study.second_look()
-        return verdict_of(study.findings, left, study.misshapen, digits, work)
+        return verdict_of(study.findings, left, study.misshapen, digits, work, study.perturbs)
 
 
 @contextmanager
@@ -62,7 +67,7 @@ class _Study:
         self.findings: list[Finding] = []
         self.misshapen: dict[str, tuple[int, ...]] = {}
         self.eps = float(np.finfo(narrowest(problem)).eps)
-        self.free_signs = 0
+        self.free_signs, self.perturbs, self.out_of_range = 0, False, False
         self.is_small = True  # whether the job can be run many times over
 
     def first_look(self, results: dict[str, Numeric]) -> dict[str, str | None]:
@@ -83,7 +88,8 @@ class _Study:
         left: dict[str, str | None] = {}
         for done, (name, result) in enumerate(results.items()):
             budget.remark = name
-            share = max(_SAMPLING_SHARE * self.work - budget.spent, self.work / 100) / (len(results) - done)
+            allowed = self.work * (_SMALL_SHARE if prod(result.shape) <= _SMALL_RESULT else _SAMPLING_SHARE)
+            share = max(allowed - budget.spent, self.work / 100) / (len(results) - done)
             try:
                 with reference.running():
                     batches, true = sample(reference, name, result, share)
@@ -96,6 +102,8 @@ class _Study:
             else:
                 self.eps = max(self.eps, evaluation.eps)
                 self.findings.append(Finding(name, result, batches, true, self._accuracy(result)))
+                self.out_of_range |= evaluation.out_of_range
+        self.perturbs |= evaluation.perturbs
         self.free_signs = max(self.free_signs, evaluation.signs_chosen)
         _release(reference)
         return left
@@ -114,10 +122,12 @@ class _Study:
             try:
                 look(findings)
                 outcome = states.WRONG
-            except (OverBudget, MemoryError, Unsupported, ArithmeticError, ValueError, IndexError):
+            except Exception:  # past the budget, or past what the check can follow
                 outcome = states.UNDECIDED
             for finding in findings:
                 finding.states[finding.states == DOUBTED] = outcome
+                if self.out_of_range:  # then a NaN or an infinity may be the check's own doing
+                    finding.states[[not is_finite(true) for true in finding.true]] = states.UNDECIDED
 
     def _again(self, places: Places, evaluation: Evaluation, move: Move | None = None) -> dict[Finding, list[Any]]:
         reference, values = Reference(self.problem, evaluation, move), {}
@@ -139,20 +149,24 @@ class _Study:
 
     def _look_precisely(self, findings: list[Finding]) -> None:
         deep = self.digits + (_MORE_DIGITS if self.is_small else DIGITS)
-        with suppress(OverBudget):
+        with suppress(OverBudget, ValueError, IndexError):
             self._doubt_unsteady(findings)
         places = _doubted(findings)
+        digits = self.digits  # for the runs that follow, unless it proves too few
         for finding, values in self._again(places, Evaluation(self.budget, deep)).items():
-            finding.deepen(places[finding], values, deep)
+            digits = deep if finding.deepen(places[finding], values, deep) else digits
             if self.problem.claims[finding.name].vanishes:
                 finding.zeros.update(places[finding])
-        self._try_signs(findings, lambda: Evaluation(self.budget, self.digits))
         self._try_limits(findings, deep)
-        self._try_moves(findings, lambda: Evaluation(self.budget, deep))
+        self._try_moves(findings, lambda: Evaluation(self.budget, digits))
+        self._try_noise(findings, digits)
+        self._try_signs(findings, lambda: Evaluation(self.budget, digits))
+
+    def _try_noise(self, findings: list[Finding], digits: int) -> None:
         places = _doubted(findings, lambda finding, place: finding.error(place).is_finite())
         needed = any(finding.zeros.intersection(chosen) for finding, chosen in places.items())
         if needed or self.is_small:  # else it would only tell cancellation from other faults
-            runs = [self._again(places, Evaluation(self.budget, deep, Decimal(self.eps), salt)) for salt in range(2)]
+            runs = [self._again(places, Evaluation(self.budget, digits, Decimal(self.eps), salt)) for salt in range(2)]
             for finding, chosen in places.items():
                 finding.allow_noise(chosen, [run[finding] for run in runs])
 
@@ -196,17 +210,30 @@ class _Study:
                     finding.allow_moves(place, moved)
 
     def _try_limits(self, findings: list[Finding], deep: int) -> None:
-        """Where the formula gives no number, or a limit was asked for, go beside the point."""
-        expected, step = self.problem.takes_limits, Decimal(10) ** -self.digits
+        """Go beside the point where the formula gives no number, or a limit was asked for.
+
+        So too for a value, which on a branch cut takes its side from the sign of a zero.
+        """
+        parts = (
+            part(x.array)
+            for x in self.problem.inputs.values()
+            for part in (np.real, np.imag)[: 1 + np.iscomplexobj(x.array)]
+        )
+        has_zeros = self.is_small and not all(part.all() for part in parts)
+
+        def qualifies(finding: Finding, place: int) -> bool:
+            is_value = has_zeros and self.problem.claims[finding.name].form == "value"
+            return is_value or self.problem.takes_limits or not is_finite(finding.true[place])
+
+        step = Decimal(10) ** -self.digits
         digits = deep + 2 * self.digits * max(claim.order + 1 for claim in self.problem.claims.values())
         for aside in ("variables", "inputs") if self.problem.wrt else ("inputs",):
-            places = _doubted(findings, lambda finding, place: expected or not is_finite(finding.true[place]))
-            sizes = (step, step**2, -step, -(step**2))
-            runs = [self._again(places, Evaluation(self.budget, digits), Move(size, 0, aside)) for size in sizes]
+            places = _doubted(findings, qualifies)
+            moves = [Move(sign * size, salt, aside) for sign, salt in _SIDES for size in (step, step**2)]
+            runs = [self._again(places, Evaluation(self.budget, digits), move) for move in moves]
             for finding, chosen in places.items():
                 for place, *values in zip(chosen, *[run[finding] for run in runs]):
-                    sides = [limit_of(*values[:2]), limit_of(*values[2:])]
-                    finding.take_limits(place, sides, aside == "inputs")
+                    finding.take_limits(place, list(map(limit_of, values[::2], values[1::2])), aside == "inputs")
 
     def _look_in_floats(self, findings: list[Finding]) -> None:
         """A double-precision value is evidence only if disturbing every step of it leaves it where it was."""
@@ -218,8 +245,8 @@ class _Study:
             for place, value in enumerate(values):
                 if not abs(value - finding.true[place]) <= finding.tolerance / 10:
                     finding.states[place] = states.UNDECIDED
-        self._try_signs(findings, lambda: FloatEvaluation(self.budget))
         self._try_moves(findings, lambda: FloatEvaluation(self.budget))
+        self._try_signs(findings, lambda: FloatEvaluation(self.budget))
 
 
 def _doubted(findings: list[Finding], test: Callable[[Finding, int], bool] = lambda finding, place: True) -> Places:
@@ -231,3 +258,4 @@ def _release(reference: Reference) -> None:
     """Break the cycles that would keep a run's arrays alive while the collector is off."""
     for held in (reference.cases, reference.wholes, reference.literals, reference.evaluation.memo):
         held.clear()
+    positions.cache_clear()

@@ -40,7 +40,7 @@ def check(job: Job, outcome: Outcome) -> None:
     details, summary, reasons = verify(problem, {name: results[name] for name in results if name in problem.claims})
     outcome.extra["check"] = details | {"method": remark + details["method"]}
     if details["entries"]:
-        outcome.notes.append(f"{'check passed' if details['status'] == 'passed' else 'checked'}: {remark}{summary}")
+        outcome.notes.append(f"check{' passed' * (details['status'] == 'passed')}: {remark}{summary}")
     for reason in reasons:
         outcome.fail(3, f"{'check failed' if details['status'] == 'failed' else 'unchecked'}: {reason}")
 
@@ -67,7 +67,7 @@ def _formulas(job: Job, outcome: Outcome) -> _Subject:
     derived = Job(
         request.replace(command="hessian" if request.hessian else "grad"), job.source, job.given, {}, job.seed
     )
-    return _Subject(_problem(derived), numbers, "the formulas in their text form, run at these inputs, against ")
+    return _Subject(_problem(derived), numbers, "the formulas, run in their text form at these inputs, ")
 
 
 def _point_found(job: Job, outcome: Outcome) -> _Subject:
@@ -120,15 +120,15 @@ def _problem(job: Job) -> Problem:
         source = source_of(given.text)
         return Value(given.array, None if source.names.reads.keys() & job.inputs.keys() else source.tree)
 
-    seeds = [(*key.split(" "), value(given)) for key, given in job.seeds.items()]
+    seeds = [(key.split(" "), value(given)) for key, given in job.seeds.items()]
     return Problem(
         program=job.source.tree,
         inputs={name: value(given) for name, given in job.inputs.items()},
         claims=_claims(job),
         wrt=job.wrt,
         indices=frozenset(job.indices),
-        tangents={name: seed for role, name, seed in seeds if role == "tangent"},
-        cotangents=[seed for role, _, seed in seeds if role == "cotangent"],
+        tangents={name: seed for (role, name), seed in seeds if role == "tangent"},
+        cotangents=[seed for (role, _), seed in seeds if role == "cotangent"],
         seed=job.seed,
         batched=request.batched,
         picked=matrix_selection(job).ranges if request.command in MATRICES else (),
@@ -140,7 +140,8 @@ def _problem(job: Job) -> Problem:
 
 
 def expect(job: Job, reader: Reader, outcome: Outcome) -> None:
-    request, reports = job.request, {}
+    request = job.request
+    reports: dict[str, dict[str, Any]] = {}
     for word in request.expect:
         if not (match := BINDING.fullmatch(word)):
             raise UsageError(f"--expect takes NAME=VALUE, not {word!r}", hint=f"NAME is one of {_listed(outcome)}")

@@ -32,7 +32,9 @@ def main(part=""):
             start, before = time.perf_counter(), os.times()
             done = subprocess.run(command, capture_output=True, text=True)
             cpu = sum(os.times()[2:4]) - sum(before[2:4])
-            print(f"{name}: {time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU)\n  {done.stderr.strip()}", flush=True)
+            print(
+                f"{name}: {time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU)\n  {done.stderr.strip()}", flush=True
+            )
 
 
 if __name__ == "__main__":

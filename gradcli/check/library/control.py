@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Choice, Given, Same, conj, reshaped
+from gradcli.check.arrays import Array, Given, Same, Seed, conj, reshaped
 from gradcli.check.calculus import Series, pull_back
 from gradcli.check.evaluation import ARRAY_WORK, Unsupported, active
 from gradcli.check.library.table import defines
-from gradcli.check.operations import array_of, frozen, joined, known, rearranged, stretched, truth
+from gradcli.check.operations import array_of, frozen, joined, known, rearranged, stretched
 from gradcli.check.scalar import constant
 
 
@@ -39,23 +39,19 @@ def ones_like(x: Array) -> Array:
     return constant(1.0, x.shape)
 
 
-def as_seed(given: Array, owner: Array) -> Array:
-    """A constant tangent or cotangent, whose zeros are void."""
-    seed = reshaped(given, owner.shape)
-    return Choice(truth(seed), seed, None)
+def as_seed(given: Any, owner: Array) -> Array:
+    return Seed(reshaped(array_of(given), owner.shape))
 
 
 def _seeds(v: Any, owners: list[Array]) -> list[Array]:
-    """Seeds inside a program may be differentiated by, so their zeros stay numbers."""
-    given = [v] if len(owners) == 1 and len(leaves(v)) != 1 else leaves(v)
-    return [reshaped(array_of(seed), owner.shape) for seed, owner in zip(given, owners)]
+    return list(map(as_seed, [v] if len(owners) == 1 and len(leaves(v)) != 1 else leaves(v), owners))
 
 
 def unit(x: Array, place: Any) -> Array:
     """Ones at a flat position of x, or at several, among voids."""
     chosen = np.zeros(x.size, bool)
     chosen[place] = True
-    return Choice(Given(chosen.reshape(x.shape)), ones_like(x), None)
+    return Seed(Given(chosen.reshape(x.shape), "f"))
 
 
 def jacobian_row(y: Array, variables: Sequence[Array], picked: Array) -> list[Array]:

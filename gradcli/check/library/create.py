@@ -10,7 +10,7 @@ import numpy as np
 from gradcli.check.arrays import Array, Given
 from gradcli.check.library.elementwise import converted, floor, power
 from gradcli.check.library.table import define, defines
-from gradcli.check.operations import allocate, array_of, known, stretched, together, whole
+from gradcli.check.operations import allocate, array_of, known, rearranged, stretched, together, whole
 
 define("array asarray", lambda object, dtype=None: converted(object, dtype))
 define("zeros", lambda shape, dtype="float64": full(shape, 0, dtype))
@@ -50,13 +50,13 @@ def _as_typed(bound: Any) -> Any:
 
 
 @defines()
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Array:
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Array:
     first, last = together(start, stop)
     allocate(count := known(num))
     steps = Given(np.arange(count).reshape(count, *[1] * first.ndim))
     values = first + (last - first) * steps / max(count - known(endpoint), 1)
     values = floor(values) if dtype is not None and np.dtype(dtype).kind in "iu" else values
-    return converted(values, dtype)
+    return converted(rearranged(values, np.moveaxis, 0, known(axis)), dtype)
 
 
 @defines()

@@ -171,9 +171,10 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     x = at_least("f", a)
     k = min(x.shape[-2:])
     q, r = np.linalg.qr(floats_of(x), "complete" if mode == "complete" else "reduced")
-    signs = np.where(np.diagonal(r, 0, -2, -1).real < 0, -1, 1)[..., None, :]
-    signs = signs * active().free_signs(signs.shape)
-    basis = _orthonormal(_beside(x[..., :k] * signs, Given(q[..., k:])))
+    pivots = np.diagonal(r, 0, -2, -1).real[..., None, :]
+    dependent = abs(pivots) <= 1e-15 * abs(r[..., :k]).max(-2, keepdims=True, initial=0)
+    columns = where(dependent, q[..., :k], x[..., :k] * np.sign(pivots)) * active().free_signs(pivots.shape)
+    basis = _orthonormal(_beside(columns, Given(q[..., k:])))
     upper = LIBRARY["triu"](adjoint(basis) @ x)
     return upper if mode == "r" else Qr(basis, upper)
 
@@ -205,12 +206,12 @@ def _spectrum(x: Array, start: np.ndarray) -> Eigh:
 
 
 @defines()
-def eigh(a: Any) -> Eigh:
+def eigh(a: Any, UPLO: Any = None) -> Eigh:
     x = _hermitian(a)
     return _spectrum(x, np.linalg.eigh(floats_of(x))[1])
 
 
-define("eigvalsh", lambda a: eigh(a).eigenvalues)
+define("eigvalsh", lambda a, UPLO=None: eigh(a).eigenvalues)
 
 
 @defines()

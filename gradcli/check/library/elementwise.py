@@ -125,7 +125,8 @@ def angle(z: Any, deg: Any = False) -> Array:
 def logaddexp(x1: Any, x2: Any) -> Array:
     a, b = together(x1, x2)
     high, low = where(a < b, b, a), where(a < b, a, b)
-    return where(equal(high, -np.inf), -np.inf, where(isinf(high), high, high + log1p(exp(low - high))))
+    unbounded = where(high < 0, -np.inf, maximum(a, b))
+    return where(isinf(high), unbounded, high + log1p(exp(low - high)))
 
 
 @defines()
@@ -171,7 +172,7 @@ def mod(x1: Any, x2: Any) -> Array:
 
 
 def _extremum(a: Array, b: Array, first: Array, second: Array) -> Array:
-    tied = (a + b) / 2 if {a.kind, b.kind} & set("fc") else a
+    tied = (a + b) / where(equal(a, b), 2, 1) if {a.kind, b.kind} & set("fc") else a
     return where(first, a, where(second, b, tied))
 
 

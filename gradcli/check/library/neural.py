@@ -6,12 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given, reshaped
+from gradcli.check.arrays import Array, Given, Seed, reshaped
 from gradcli.check.library.elementwise import exp, expm1, isinf, log, logaddexp, pi, real, sqrt
 from gradcli.check.library.reduce import extreme_value
 from gradcli.check.library.special import ndtr
 from gradcli.check.library.table import define, defines
-from gradcli.check.operations import allocate, array_of, axes_of, equal, known, reduced_shape, total, where, whole
+from gradcli.check.operations import (
+    allocate,
+    array_of,
+    axes_of,
+    equal,
+    known,
+    reduced_shape,
+    together,
+    total,
+    where,
+    whole,
+)
 
 define("softplus", lambda x: logaddexp(x, 0.0))
 define("log_sigmoid log_expit", lambda x: -logaddexp(-array_of(x), 0.0))
@@ -61,10 +72,10 @@ def log_softmax(x: Any, axis: Any = -1) -> Array:
 
 
 @defines()
-def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Array:
-    x = array_of(a)
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Array:
+    x, weights = (array_of(a), None) if b is None else together(a, b)
     low, shift = _lowered(x, axis)
-    mass = total(exp(low), axis, True)
+    mass = total(Seed(weights) * exp(low) if weights else exp(low), axis, True)
     result = where(equal(mass, 0), -np.inf, log(mass) + shift)
     return reshaped(result, reduced_shape(result, axes_of(result, axis), keepdims))
 

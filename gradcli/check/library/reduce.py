@@ -98,8 +98,9 @@ def extreme(pick: np.ufunc) -> Callable[..., Array]:
         best = extreme_value(x, axes, pick)
         if x.kind != "f":
             return reshaped(best, reduced_shape(x, axes, keepdims))
-        winners = equal(x, best) + isnan(x)
-        return total(where(winners, x, 0), axis, keepdims) / total(winners, axis, keepdims)
+        winners = equal(x, best)
+        shares = where(isnan(best), x * best, where(winners, x, 0))
+        return total(shares, axis, keepdims) / total(winners, axis, keepdims)
 
     return reduction
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy
 
-from gradcli.check.arrays import Array
+from gradcli.check.arrays import Array, Seed
 from gradcli.check.library.elementwise import by_sympy, floor, isnan, log, log1p, pi, sin, sqrt
 from gradcli.check.library.table import define, defines
-from gradcli.check.operations import array_of, equal, known, together, where
+from gradcli.check.operations import array_of, known, where
 from gradcli.check.scalar import U, scalar
 
 erfc = by_sympy("erfc", sympy.erfc(U))
@@ -42,11 +42,10 @@ def gammaln(x: Any) -> Array:
     return where(left, log(pi() / sin(pi() * (x - floor(x)))) - right, right)
 
 
-def _times_log(x: Any, y: Any, logarithm: Any, pole: int) -> Array:
-    """Where x is 0 the value is 0, whatever the logarithm."""
-    x, y = together(x, y)
-    return x * where(equal(x, 0) * equal((y > pole) + isnan(y), 0), 0.0, logarithm(y))
+def _times_log(x: Any, logarithm: Array, y: Any) -> Array:
+    """Where x is 0 the value is 0, whatever the logarithm of a number is."""
+    return where(isnan(y), logarithm * x, Seed(array_of(x)) * logarithm)
 
 
-define("xlogy", lambda x1, x2: _times_log(x1, x2, log, 0))
-define("xlog1py", lambda x1, x2: _times_log(x1, x2, log1p, -1))
+define("xlogy", lambda x1, x2: _times_log(x1, log(x2), x2))
+define("xlog1py", lambda x1, x2: _times_log(x1, log1p(x2), x2))

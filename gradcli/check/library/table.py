@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
-Definition = TypeVar("Definition", bound=Callable[..., Any])
-LIBRARY: dict[str, Callable[..., Any]] = {}
+Definition: TypeAlias = Callable[..., Any]
+LIBRARY: dict[str, Definition] = {}
 
 
 def define(names: str, function: Definition) -> Definition:
