@@ -13,7 +13,7 @@ from gradcli.graph.node import PRIMITIVES
 from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.markers import Marker
 
-_COMPUTE_NOTHING = frozenset(["leaf", "pack", "constant", "void", "epsilon", "fused", "scan", "positions"])
+_COMPUTE_NOTHING = frozenset(["leaf", "pack", "constant", "void", "epsilon", "scan", "positions"])
 
 
 def obstacle() -> str | None:
@@ -31,7 +31,8 @@ def host_primitives() -> list[str]:
     elsewhere = _COMPUTE_NOTHING.union(STRUCTURAL, PORTABLE, MATRICES, REWRITTEN_AWAY)
     found = []
     for name, op in sorted(PRIMITIVES.items()):
-        if op.composite or isinstance(op, Marker) or name in elsewhere:
+        of_a_back_end = type(op).__module__.startswith("gradcli.backends.")
+        if op.composite or isinstance(op, Marker) or of_a_back_end or name in elsewhere:
             continue
         kinds = {kind for kind, forms in FORMS.items() if name in forms}.union(LIBRARY.get(name, ("",))[0])
         if not kinds:
