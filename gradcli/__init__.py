@@ -56,9 +56,8 @@ _HOMES = {
 def __getattr__(name: str) -> _typing.Any:
     if name == "__version__":
         return _import("gradcli.version").VERSION
-    if name == "__all__":
-        library = _import("gradcli.api.library")
-        return sorted({*_HOMES, *library.FUNCTIONS, *library.CONSTANTS})
+    if name == "__all__":  # `import *` leaves sum, max, compile and their like to Python
+        return [name for name in __dir__() if not hasattr(_import("builtins"), name) and name != "__version__"]
     if name in _HOMES:
         return globals().setdefault(name, getattr(_import(f"gradcli.{_HOMES[name]}"), name))
     # `from gradcli import limits` asks here first, and must not load the library.
@@ -72,4 +71,5 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return [*__getattr__("__all__"), "__version__"]
+    library = _import("gradcli.api.library")
+    return sorted({*_HOMES, *library.FUNCTIONS, *library.CONSTANTS, "__version__"})

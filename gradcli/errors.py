@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 EXCERPT_WIDTH = 72
+INTERRUPTED = 130  # the exit status after Ctrl-C, as a shell gives it
 
 
 class Span(NamedTuple):

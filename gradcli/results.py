@@ -74,6 +74,7 @@ class Outcome:
         self.notes: list[str] = []  # remarks for standard error
         self.failures: list[str] = []  # why the status is not 0
         self.formulas: dict[str, str] = {}  # shown beside the numbers of example runs
+        self.document = ""  # all of `formula`'s results as one program, module or piece of LaTeX
         self.extra: dict[str, Any] = {}  # further keys of `_meta`, such as "check"
 
     def fail(self, status: int, reason: str) -> None:

@@ -62,7 +62,7 @@ def test_every_job_is_answered_in_order(way, tmp_path):
         "grad 'sin(' x=1",
         '{"id": [7], "arguments": []}',
         "{broken",
-        "eval x x=-",
+        "eval -f - x=1",
         "batch",
         "grad abs(x) x=0 --strict",
         "grad x*x x=1,2 -o g.npy",

@@ -47,7 +47,7 @@ def test_values_and_two_derivatives_equal_those_of_the_compiled_program(example)
     *statements, last = [part.strip() for part in example.split(";")]
     used = {name: INPUTS[name] for name in gradcli.compile(example)._source.required}
     tensors = {name: tensor(array, requires_grad=name != "i") for name, array in used.items()}
-    scope = {name: getattr(gradcli, name) for name in gradcli.__all__} | tensors
+    scope = {name: getattr(gradcli, name) for name in dir(gradcli)} | tensors
     exec("\n".join([*statements, f"result = {last}"]), scope)
     outputs = list(scope["result"]) if isinstance(scope["result"], tuple | list) else [scope["result"]]
     want = gradcli.compile(example, "numpy")(**used)
@@ -281,3 +281,24 @@ def test_importing_the_package_is_light_and_no_module_hides_a_function():
     subprocess.run([sys.executable, "-c", code], check=True)
     modules = {path.stem for path in Path(gradcli.__file__).parent.iterdir()}
     assert modules.isdisjoint(gradcli.__all__) and set(FUNCTIONS) < set(dir(gradcli))
+
+
+def test_numpy_namesakes_are_not_taken_for_our_functions():
+    x = gradcli.tensor(np.arange(8.0).reshape(2, 2, 2), requires_grad=True)
+    np.testing.assert_array_equal(np.trace(x).numpy(), [6, 8])
+    with pytest.raises(gradcli.Error):
+        np.linalg.trace(x)
+
+
+def test_jit_notices_a_rebound_integer_and_traces_once_otherwise():
+    power, traces = 2, 0
+
+    @gradcli.jit
+    def f(x):
+        nonlocal traces
+        traces += 1
+        return x**power
+
+    assert [float(f(3.0).numpy()) for _ in range(2)] == [9, 9]
+    power = 3
+    assert (float(f(3.0).numpy()), traces) == (27, 2)

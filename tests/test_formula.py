@@ -9,7 +9,6 @@ import sys
 import numpy as np
 import pytest
 
-from gradcli.commands.formula import document
 from gradcli.errors import UsageError
 from gradcli.files.json_output import to_json
 from tests.formula_laws import assert_same, check_formulas, evaluated, imported
@@ -59,8 +58,7 @@ MATRIX = np.sin(np.arange(16.0) ** 1.3).reshape(4, 4)
 
 
 def written(*words, **arrays):
-    notation = words[words.index("--as") + 1] if "--as" in words else "text"
-    return document(run("formula", *words, **arrays), notation)
+    return run("formula", *words, **arrays).document
 
 
 @pytest.mark.parametrize("words", TEXTBOOK)

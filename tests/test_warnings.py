@@ -27,6 +27,8 @@ LOOP = "f(h, r) = ({}, h); scan(f, 1.0, x)[0]"
         (["grad", "abs(x)", "x=0", "--order", "2", "--only", "grad2_x"], "kink", "abs(x)", "kink"),
         (["grad", "floor(x)", "x=0.5,2"], "kink", "floor(x)", "jump at element [1]"),
         (["grad", "(x > 1)*y", "x=1", "y=2"], "kink", "x > 1", "tie"),
+        (["grad", "where(floor(x) > 0.5, x, 0)", "x=1"], "kink", "floor(x)", "jump"),
+        (["eval", "grad(abs(x), x) > 0.5", "x=0"], "kink", "abs(x)", "kink"),
         (["hessian", "max(x)", "x=1,1"], "kink", "max(x)", "tie"),
         (["eval", "a = 0; x*grad(relu(a), a)", "x=1"], "kink", "relu(a)", "kink"),
         (["grad", LOOP.format("abs(h - r)"), "x=3,2,5"], "kink", "abs(h - r)", "in step 1"),
@@ -46,6 +48,7 @@ def test_a_warning_names_its_origin(backend, words, code, underlined, said):
     [
         (["where(x > 0, log(x), 0)", "x=-1,2"], [0, 0.5]),
         (["where(x > 1, abs(x), 0)", "x=0,2"], [0, 1]),
+        (["where(abs(x) < 1, x*x/2, abs(x) - 0.5)", "x=0,2"], [0, 1]),
         (["sqrt(x)[1]", "x=0,4"], [0, 0.25]),
         (["minimum(exp(x), 2)", "x=0,900"], [1, 0]),
         (["tanh(exp(x))*0 + sigmoid(x)", "x=-900,-800"], [0, 0]),

@@ -66,7 +66,9 @@ def numpy_ufunc(ufunc: np.ufunc, method: str, args: Any, keywords: Any) -> Any:
 
 def numpy_function(function: Any, args: Any, keywords: Any) -> Any:
     name = function.__name__
-    if name in _NO_GRADIENT_TO_LOSE or not _is_recorded(flatten((args, keywords))[1]):
+    # np.linalg.trace and np.emath.sqrt are not np.trace and np.sqrt.
+    namesake = next((getattr(home, name) for home in (np, np.linalg, np.fft) if callable(getattr(home, name, 0))), None)
+    if name in _NO_GRADIENT_TO_LOSE or function is not namesake or not _is_recorded(flatten((args, keywords))[1]):
         return _by_numpy(function, name, args, keywords)
     if name in _AXIS_SECOND and isinstance(args[0], Tensor):
         return getattr(args[0], _AXIS_SECOND[name])(*args[1:], **keywords)

@@ -21,7 +21,7 @@ from gradcli.derive.kinks import strip_markers
 from gradcli.derive.reverse import pull_back
 from gradcli.errors import Notice
 from gradcli.graph.node import Node, Shape, Workspace, workspace
-from gradcli.graph.plan import Plan
+from gradcli.graph.plan import Plan, guards_hold
 from gradcli.graph.primitive import leaf
 from gradcli.graph.walk import keeping_origin, ordered, substitute
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING
@@ -115,8 +115,7 @@ class Operation:
         plan, read = self._guard_plan
         if any(arrays[place] is None for place in read):
             return False
-        with np.errstate(all="ignore"):
-            return all(np.array_equal(*pair, equal_nan=True) for pair in zip(plan(arrays), self.guards.values()))
+        return guards_hold(self.guards, plan, arrays)
 
     @cached_property
     def _simplified(self) -> list[Node]:
@@ -152,12 +151,14 @@ class Operation:
         key = (key, *extra)
         if found := self._derived.get(key):
             return found[0]
+        remember(self._derived, key, made := self._derive(extra, build))
+        return made
+
+    def _derive(self, extra: Sequence[Kind], build: Callable[..., Sequence[Node]]) -> Operation:
         with Workspace():
             params = [kind_of(x, x.weak).placeholder() for x in self.params]
             more = [kind.placeholder() for kind in extra]
-            made = Operation(params + more, build(params, self.inline(params), more), self.settings)
-        remember(self._derived, key, made)
-        return made
+            return Operation(params + more, build(params, self.inline(params), more), self.settings)
 
     def vjp(self, needs: Flags, given: Flags) -> tuple[Operation, list[int]]:
         """From the parameters and the `given` outputs' cotangents to shares for the parameters at the listed places."""
@@ -173,7 +174,7 @@ class Operation:
             return [share for share in shares.values() if share]
 
         kinds = [kind_of(kind) for kind, flag in zip(self.kinds, given) if flag]
-        made = self.derived(object(), kinds, build), places
+        made = self._derive(kinds, build), places
         remember(self._derived, (needs, given), made)
         return made
 

@@ -28,12 +28,10 @@ def seed(value: int) -> None:
 
 
 class _Space(Workspace):
-    drew = False
-
     def random(self) -> np.random.Generator:
         global _generator
         refuse_in_trace("rand and randn", "draw the numbers outside, and pass them in")
-        self.drew, _generator = True, np.random.default_rng(_generator)
+        self.has_drawn, _generator = True, np.random.default_rng(_generator)
         return _generator
 
 
@@ -106,6 +104,6 @@ def traced(
         space.values = {}
         kinds = tuple(kind_of(y, y.weak) if isinstance(y, Node) else plain(y) for y in results)
         variant = Traced(Operation(params, [y for y in results if isinstance(y, Node)]), form, kinds)
-    if not space.drew:
+    if not space.has_drawn:
         remember(_cache, key, variant, KEPT_CALLS)
-    return variant, not space.drew and not space.guards
+    return variant, not space.has_drawn and not space.guards

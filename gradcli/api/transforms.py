@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -99,12 +100,15 @@ def _is_data(value: Any) -> bool:
 
 
 def _outer_data(f: Any) -> list[Any]:
-    """The arrays and floats that a function's own code names outside it. Binding one anew calls for a new trace."""
-    values = [f.__globals__.get(name) for name in f.__code__.co_names] if hasattr(f, "__code__") else []
+    """The arrays and numbers that a function's own code names outside it. Binding one anew calls for a new trace."""
+    codes, values = [f.__code__] if hasattr(f, "__code__") else [], []
+    for code in codes:
+        values += map(f.__globals__.get, code.co_names)
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
     for cell in getattr(f, "__closure__", None) or ():
         with suppress(ValueError):  # not bound yet
             values.append(cell.cell_contents)
-    return list(filter(_is_data, values))
+    return [value for value in values if _is_data(value) or isinstance(value, int)]
 
 
 def _same_objects(these: Sequence[Any], those: Sequence[Any]) -> bool:
@@ -140,7 +144,7 @@ def jit(f: Callable[..., Any], backend: str = "auto", *, threads: int | None = N
                 break
         else:
             captured = capture("jit", run, [(x._data, x._kind) for x in inputs], settings)
-            remember(cache, (outline, signature), (captured, outer))
+            remember(cache, (outline, signature), (captured, _outer_data(f)))
         captured.require_local_derivatives(inputs, "jit")
         return captured.traced.arranged(apply(captured.traced.op, inputs + captured.closure))
 

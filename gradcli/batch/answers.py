@@ -10,7 +10,7 @@ from gradcli.commands.execute import execute
 from gradcli.commands.inputs import Reader
 from gradcli.commands.job_cache import JobCache
 from gradcli.commands.request import Request
-from gradcli.errors import ComputeError, Error, UsageError
+from gradcli.errors import INTERRUPTED, ComputeError, Error, UsageError
 from gradcli.files.json_output import to_json
 from gradcli.results import Outcome
 
@@ -44,7 +44,6 @@ def failure(line: Line, error: Exception) -> Answer:
 
 def checked_request(order: Order, defaults: dict[str, Any]) -> Request:
     request = order.request(defaults)
-    request.stdin_taken = True
     if request.output in ("-", "/dev/stdout"):
         raise UsageError("a job's -o cannot be standard output, which holds the batch's answers")
     if request.output:
@@ -69,6 +68,6 @@ class Answerer:
 
     def outcome(self, request: Request, reader: Reader) -> Outcome:
         outcome = execute(request, reader, self.cache)
-        if outcome.status == 130:  # `minimize` catches Ctrl-C, but it was meant for the whole batch
+        if outcome.status == INTERRUPTED:  # `minimize` catches Ctrl-C, but it was meant for the whole batch
             raise KeyboardInterrupt
         return outcome

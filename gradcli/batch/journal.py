@@ -11,14 +11,15 @@ from itertools import chain
 from typing import BinaryIO
 
 from gradcli.batch.lines import Line, order_of
+from gradcli.commands.deliver import output_path
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError
 
 
 def open_journal(request: Request, jobs: BinaryIO) -> BinaryIO:
     """Standard output, or the -o file, positioned for appending. Nothing in it is lost yet unless --force says so."""
-    path = request.output
-    if path is None or path == "-":
+    path = output_path(request)
+    if path is None:
         if request.resume:
             raise UsageError("--resume needs the -o FILE to go on from")
         return open(sys.stdout.fileno(), "wb", closefd=False)
@@ -57,9 +58,9 @@ def _claim(journal: BinaryIO, path: str, request: Request, jobs: BinaryIO) -> No
         raise UsageError(f"{path} is not empty", hint="go on from it with --resume, or replace it with --force")
 
 
-def resume(journal: BinaryIO, path: str, groups: Iterator[list[Line]]) -> tuple[Iterator[list[Line]], int, int]:
+def resume(journal: BinaryIO, groups: Iterator[list[Line]]) -> tuple[Iterator[list[Line]], int, int]:
     """The jobs that the file has not answered, and how many it has answered, and failed. Drops a half-written line."""
-    pending: list[Line] = []
+    path, pending = journal.name, list[Line]()
     kept = answered = failed = 0
     with open(path, "rb") as earlier:
         for text in earlier:

@@ -77,7 +77,7 @@ class Order(NamedTuple):
                 self.fault, hint='a job is a command\'s words, or {"id": 1, "args": [...], "inputs": {...}}'
             )
         words = self.words[1:] if self.words[:1] == ["gradcli"] else self.words
-        request = parse_words(words)
+        request = parse_words(words, stdin_taken=True)
         if request.command not in PROGRAMS:
             raise UsageError(f"{request.command} cannot be a job in a batch")
         if request.format not in (None, "json") and not request.output:

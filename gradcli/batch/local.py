@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Generator, Iterable, Iterator
@@ -10,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from gradcli import limits
+from gradcli.backends.threads import default_threads
 from gradcli.batch.answers import Answer, failure
 from gradcli.batch.lines import Line
 from gradcli.batch.pipeline import ChunkSizer, in_order
@@ -20,7 +20,7 @@ def on_local_workers(
     groups: Iterable[list[Line]], defaults: dict[str, Any], count: int, timeout: float | None
 ) -> Generator[Answer, None, None]:
     shared = defaults | {
-        "threads": max(1, (defaults.get("threads") or os.cpu_count() or 1) // count),
+        "threads": max(1, (defaults.get("threads") or default_threads()) // count),
         "max_memory": max(1, (defaults.get("max_memory") or limits.memory_budget()) // count),
     }
     workers = [Worker(shared, timeout) for _ in range(count)]

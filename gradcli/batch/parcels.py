@@ -49,7 +49,7 @@ def pack(line: Line, defaults: dict[str, Any]) -> Parcel | Answer:
                 files["file", text] = reader.file(text)
         for word in words:
             if not BINDING.fullmatch(word) and locate(word):
-                wanted = [*source_of(request.program).names.reads, *(request.wrt or ())]
+                wanted = reader.wanted_from_files(source_of(request.program))
                 files["named", word] = reader.named(word, wanted)
         return Parcel(line, request, files)
     except Exception as error:

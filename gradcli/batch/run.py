@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import closing, nullcontext
@@ -28,7 +29,7 @@ def run_batch(request: Request) -> int:
     try:
         with open_journal(request, jobs) as journal:
             if request.resume:
-                groups, done, failed = resume(journal, str(request.output), groups)
+                groups, done, failed = resume(journal, groups)
             # A bar would garble answers that go to the same terminal, and jobs show none of their own.
             bar = progress("jobs") if request.output else nullcontext(lambda done, remark: None)
             with bar as report, showing_progress(None), closing(_answers(request, groups)) as answers:
@@ -49,7 +50,7 @@ def run_batch(request: Request) -> int:
 def _open_jobs(request: Request) -> BinaryIO:
     if len(request.inputs) > 1:
         raise UsageError(f"batch reads one file of jobs, not {len(request.inputs)}", hint="join them with cat")
-    path = request.inputs[0] if request.inputs else "-"
+    path = os.path.expanduser(request.inputs[0]) if request.inputs else "-"
     try:
         return open(0 if path == "-" else path, "rb", buffering=0, closefd=path != "-")
     except OSError as error:

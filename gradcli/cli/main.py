@@ -35,7 +35,7 @@ def run(words: list[str]) -> int:
     try:
         return _run_reporting_errors(words)
     except KeyboardInterrupt:
-        from gradcli.cli.signals import INTERRUPTED
+        from gradcli.errors import INTERRUPTED
 
         return INTERRUPTED
     except BrokenPipeError:

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-INTERRUPTED = 128 + signal.SIGINT
+from gradcli.errors import INTERRUPTED
+
 CLOSED_PIPE = 141  # what a shell reports for any tool whose reader has gone
 _GRACE = 1.0  # seconds for Python to act on Ctrl-C by itself
 

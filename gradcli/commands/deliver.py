@@ -89,8 +89,7 @@ def deliver(outcome: Outcome, request: Request) -> None:
 
             sink.write(to_json(outcome) + "\n")
         elif request.command == "formula":
-            text = import_module("gradcli.commands.formula").document(outcome, request.notation)
-            sink.write(text.removesuffix("\n") + "\n")
+            sink.write(outcome.document.removesuffix("\n") + "\n")
         elif form in _PICTURE_LIBRARIES:
             from gradcli.files.pictures import write_picture
 

@@ -61,16 +61,11 @@ def write_formulas(job: Job, outcome: Outcome, invented: bool) -> None:
         outcome.results.update({name: writer.spelled({name: results[name]}, request.notation) for name in names})
         # As text or LaTeX, the program itself is shown again only when it is asked for.
         shown = [name for name in names if request.only or request.notation == "numpy" or is_derivative(name)]
-        outcome.formulas[request.notation] = writer.spelled({name: results[name] for name in shown}, request.notation)
+        outcome.document = writer.spelled({name: results[name] for name in shown}, request.notation)
     if invented:
         ranks = ", ".join(f"{name} {_rank(given.array.ndim)}" for name, given in job.inputs.items())
         outcome.notes.append(f"no inputs were given, so the formulas take {ranks}; give inputs for other shapes")
     outcome.notes += notes
-
-
-def document(outcome: Outcome, notation: str) -> str:
-    """All the formulas as one program, one module or one piece of LaTeX."""
-    return outcome.formulas[notation]
 
 
 def short_formulas(job: Job, names: Sequence[str]) -> dict[str, str]:

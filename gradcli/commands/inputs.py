@@ -34,7 +34,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*
 class Input(NamedTuple):
     array: np.ndarray
     weak: bool = False  # a typed scalar, which does not widen a float32 array
-    text: str | None = None  # the expression, if it was typed
+    text: str | None = None  # the expression, if it was typed, and neither draws numbers nor reads an input
 
 
 def leaves_for(inputs: Mapping[str, Input]) -> dict[str, Node]:
@@ -111,7 +111,14 @@ class Reader:
             self.seed = space.seed
         (array,), warnings = run([given.array for given in used.values()])
         self.warnings += [warning for warning in warnings if warning.code == "overflow"]
-        return Input(np.array(array, order="C"), node.weak and node.is_inexact, text)
+        repeatable = not used and not space.has_drawn
+        return Input(np.array(array, order="C"), node.weak and node.is_inexact, text if repeatable else None)
+
+    def wanted_from_files(self, source: Source) -> list[str]:
+        """The names that a file given alone may bind."""
+        return [
+            name for name in dict.fromkeys([*source.names.reads, *(self.request.wrt or ())]) if name not in _KEYWORDS
+        ]
 
     def bind(self, source: Source) -> dict[str, Input]:
         """The inputs that the program or --wrt reads, in the order given."""
@@ -124,7 +131,7 @@ class Reader:
             elif match := BINDING.fullmatch(word):
                 bound[_require_read(match[1], wanted)] = self.value(match[2], f"input {match[1]}")
             elif locate(word):
-                for name, array in self.named(word, [name for name in wanted if name not in _KEYWORDS]).items():
+                for name, array in self.named(word, self.wanted_from_files(source)).items():
                     if name in CONSTANTS:
                         self.warnings.append(Notice("shadowed", f"{name} from {word} hides the constant {name}"))
                     bound[name] = self._held(array)

@@ -9,12 +9,10 @@ import numpy as np
 from gradcli.commands.fitting.broadcasts import broadcast_warnings
 from gradcli.commands.fitting.objective import Search, to_host
 from gradcli.commands.job import Job
-from gradcli.errors import UsageError
+from gradcli.errors import INTERRUPTED, UsageError
 from gradcli.ops.elementwise import real_dtype
 from gradcli.progress import progress
 from gradcli.results import Outcome
-
-INTERRUPTED = 130
 
 
 def result_names(job: Job) -> list[str]:
@@ -32,8 +30,6 @@ def _require_options(job: Job) -> None:
     if request.wrt is None and len(job.inputs) > 1:
         hint = f"name the ones to fit, as in --wrt {','.join(job.wrt[:2])}; the others stay as they are"
         raise UsageError(f"minimize needs --wrt, since there are several inputs: {', '.join(job.inputs)}", hint=hint)
-    if len(set(job.wrt)) < len(job.wrt):
-        raise UsageError("--wrt names a variable twice")
     for flag, given in (("--lr", request.lr is not None), ("--sparse", request.sparse)):
         if given and request.method in ("lbfgs", "lsq"):
             raise UsageError(f"{flag} does not apply to --method {request.method}", hint="it is for sgd and adam")

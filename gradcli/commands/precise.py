@@ -20,7 +20,7 @@ from gradcli.commands.numeric import executable_for
 from gradcli.derive.products import Differentiable
 from gradcli.errors import Error, Notice, UsageError
 from gradcli.functions.arguments import as_array
-from gradcli.graph.node import Node, Workspace
+from gradcli.graph.node import Node
 from gradcli.lower.program import source_of
 from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast
@@ -71,11 +71,8 @@ def _watched_results(job: Job, wanted: Sequence[str], moving: Sequence[str]) -> 
 def _definition(job: Job, name: str) -> Node:
     """An input as the expression that was typed, so that `pi/4` and `1/3` are exact; else as its array."""
     given, leaf = {**job.inputs, **job.seeds}[name], job.leaves[name]
-    if given.text is not None and not job.request.dtype and not (source := source_of(given.text)).required:
-        with Workspace() as trial:
-            source.lower_tree({})
-        if not trial.has_drawn and not source.names.reads.keys() & job.inputs.keys():
-            return cast(as_array(source.lower_tree({})[0]), leaf.dtype)
+    if given.text is not None and not job.request.dtype:
+        return cast(as_array(source_of(given.text).lower_tree({})[0]), leaf.dtype)
     array = constant(given.array.reshape(1, *given.array.shape))  # an array, so that no decimal text is read into it
     return reshape(array, given.array.shape)
 

@@ -24,11 +24,11 @@ def require_command(word: str) -> str:
     return word
 
 
-def parse_words(words: Sequence[str]) -> Request:
+def parse_words(words: Sequence[str], stdin_taken: bool = False) -> Request:
     command = require_command(words[0] if words else "")
     if "\0" in "".join(words):  # a shell cannot pass one, but a batch job can
         raise UsageError("an argument holds a NUL character")
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {"stdin_taken": stdin_taken}
     positional: list[str] = []
     remaining = iter(words[1:])
     for word in remaining:
@@ -41,7 +41,9 @@ def parse_words(words: Sequence[str]) -> Request:
     if command in PROGRAMS:
         if "file" in fields:
             location = Location(fields["file"])
-            fields.update(program=_read_program(location), stdin_taken=location.is_standard_input)
+            if stdin_taken and location.is_standard_input:
+                raise UsageError("standard input is already in use, so the program cannot come from it")
+            fields.update(program=_read_program(location), stdin_taken=stdin_taken or location.is_standard_input)
         elif positional:
             fields["program"] = positional.pop(0)
         else:

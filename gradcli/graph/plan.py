@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,12 @@ class Plan:
             error.span = error.span or self.nodes[target - len(arrays)].span
             raise
         return [values[index] for index in self.results]
+
+
+def guards_hold(guards: Mapping[Node, Any], plan: Plan, arrays: Sequence[Any]) -> bool:
+    """Whether the plan of a workspace's guards gives, on these arrays, the values that were read while lowering."""
+    with np.errstate(all="ignore"):
+        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(plan(arrays), guards.values()))
 
 
 def is_view(node: Node) -> bool:

@@ -11,7 +11,7 @@ from gradcli.backends.numpy_backend import all_finite
 from gradcli.errors import Error, Notice
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
-from gradcli.runtime.marks import NONFINITE, OVERFLOW, Origin
+from gradcli.runtime.marks import NONFINITE, OVERFLOW, Kink, Origin
 from gradcli.runtime.tracing import Tracer
 
 _MOST_ORIGINS = 3  # for each result and concern
@@ -42,7 +42,7 @@ def diagnose(
         for concern, marks in traced.marks.items():
             for mark in tracer.ledger.first_of_each_event(marks, _MOST_ORIGINS):
                 node = tracer.ledger.origin(mark).node
-                key = (concern, node if node.op is LEAF else node.span)
+                key = (concern[:3] if isinstance(concern, Kink) else concern, node if node.op is LEAF else node.span)
                 earliest, reached = found.get(key, (0, []))
                 found[key] = max(earliest, mark), reached if name in reached else [*reached, name]
     notices = [

@@ -14,7 +14,7 @@ from gradcli.derive.kinks import strip_markers
 from gradcli.derive.liveness import masked
 from gradcli.errors import Notice
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.plan import Plan
+from gradcli.graph.plan import Plan, guards_hold
 from gradcli.simplify.rewriter import expand_composites
 
 
@@ -46,10 +46,7 @@ class Executable:
 
     def fits(self, arrays: Sequence[Any]) -> bool:
         """Whether the sizes and masks that were read from the inputs' values are the same for these."""
-        if self.guard_plan is None:
-            return True
-        with np.errstate(all="ignore"):
-            return all(map(np.array_equal, self.guard_plan(arrays), self.guards.values()))
+        return self.guard_plan is None or guards_hold(self.guards, self.guard_plan, arrays)
 
     def _masked_outputs(self) -> tuple[list[Node], list[Node]]:
         plain = expand_composites(list(self.outputs.values()))
@@ -59,13 +56,13 @@ class Executable:
         """The outputs, which may be views of the inputs or of each other, and (if `explain`) the warnings."""
         results, report = self.runner(arrays)
         if report and not self.careful:
-            self.careful = True
             with self.space:
                 plain, careful = self._masked_outputs()
                 if careful != plain:
                     del results
                     self.runner = self._runner(careful)
                     results, report = self.runner(arrays)
+            self.careful = True
         at_kink = len(results) > len(self.outputs) and bool(results.pop())
         if not explain or not (at_kink or report & (MAY_HIDE_OVERFLOW | NONFINITE_RESULT)):
             return results, []

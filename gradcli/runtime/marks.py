@@ -11,10 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradcli.errors import Span
 from gradcli.graph.node import Node, Shape
 
-NONFINITE, OVERFLOW = "nonfinite", "overflow"  # concerns; a kink's is (code, span, what)
+NONFINITE, OVERFLOW = "nonfinite", "overflow"  # concerns, as is each `Kink`
 _TOP = 1 << 62
+
+
+class Kink(NamedTuple):
+    code: str
+    span: Span | None
+    what: str
+    continuous: bool  # only the slope is in doubt, so a comparison that does not tie is untouched
 
 
 class Traced(NamedTuple):

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from gradcli.derive.scan import SCAN
+from gradcli.functions.elementwise import AT_KINK, AT_TIE
 from gradcli.graph.node import Node
 from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import ITEM, Kernel
 from gradcli.ops.integers import can_wrap, wrapped
 from gradcli.ops.markers import KINK, PROBE, WATCHING
-from gradcli.runtime.marks import NONFINITE, OVERFLOW, Ledger, Traced
+from gradcli.runtime.marks import NONFINITE, OVERFLOW, Kink, Ledger, Traced
 from gradcli.runtime.traced_loops import traced_loop
 
+_CONTINUOUS = (AT_KINK, AT_TIE)
+_COMPARISONS = ("less", "less_equal", "equal")
 _MOST_KINKS = 8  # each costs an array for each value
 
 
@@ -58,6 +61,10 @@ class Tracer:
                 return Traced(result, {})
             overflowed = self.overflowed
             marks = {concern: self._inherited(node, args, concern) for arg in args for concern in arg.marks}
+            if node.op is WATCHING:  # a derivative jumps where its function bends
+                marks = {
+                    key._replace(continuous=False) if isinstance(key, Kink) else key: m for key, m in marks.items()
+                }
             if node.parts is not None:
                 may_overflow = overflowed and node.op.name != "slogdet"
                 return [self._settled(node, part, _padded(marks, part.ndim), may_overflow) for part in result]
@@ -68,8 +75,10 @@ class Tracer:
 
     def _inherited(self, node: Node, args: Sequence[Traced], concern: Any) -> Any:
         marks = [np.broadcast_to(arg.marks.get(concern, 0), np.shape(arg.array)) for arg in args]
-        if node.op is WATCHING and concern not in (NONFINITE, OVERFLOW):
+        if isinstance(concern, Kink) and node.op is WATCHING:
             return max(mark.max(initial=0) for mark in marks)
+        if isinstance(concern, Kink) and concern.continuous and node.op.name in _COMPARISONS:
+            return 0
         if concern == OVERFLOW and (getattr(node.op, "saturates", False) or node.dtype.kind == "b"):
             marks = [np.where(np.isinf(arg.array), 0, mark) for arg, mark in zip(args, marks)]
         return node.op.influence(node, marks, [arg.array for arg in args])
@@ -82,7 +91,8 @@ class Tracer:
             self.visits[node] += 1
             # A tie that survives a nudge, like a point's distance to itself, is no kink of the whole program.
             at = np.asarray(arrays[1] & ~self.persistent.get((node, self.visits[node]), np.False_))
-            concern = (node.params["code"], node.span, node.params["what"])
+            code, what = node.params["code"], node.params["what"]
+            concern = Kink(code, node.span, what, code == "kink" and node.is_inexact and what in _CONTINUOUS)
             if at.any() and (concern in self.kinks or len(self.kinks) < _MOST_KINKS):
                 self.kinks.add(concern)
                 own = self.ledger.new_marks(node, at).reshape(at.shape + (1,) * (node.ndim - at.ndim))

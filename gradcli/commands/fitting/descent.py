@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.updates import Moments, sgd_step, summed_rows
 from gradcli.commands.fitting.objective import Objective, Point, Search, loss, loss_and_gradients, to_host
 from gradcli.commands.job import Job
 from gradcli.errors import Notice
 from gradcli.graph.node import Node
 from gradcli.jacobians.rows import split_rows
+from gradcli.runtime.updates import Moments, sgd_step, summed_rows
 
 STEPS = 1000
 RATES = {"sgd": 1e-2, "adam": 1e-3}
