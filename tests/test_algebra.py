@@ -51,6 +51,7 @@ def test_random_hessians_agree_with_differences_of_the_gradient(seed):
         ["hessian", "sum(cholesky(x@x.T + A@A.T + eye(3))@y)"],
         ["hessian", "sum(cumsum(x*y, axis=1)**2*max(A))"],
         ["hessian", "sum(astype(x, 'float32')**3*y) + sum(abs(x + 1j*(A@y)))"],
+        ["hessian", "sum(sin(x*y)[arange(2), [1, 0]]*A[0, :2])"],
         ["hessian", "sum(sort(x*y, axis=0)*(A@y))"],
         ["hessian", "sum(exp(x*y), axis=1)*sum(A*A, axis=1)", "--batched"],
         ["hessian", "sum(exp(x*y), axis=1)*sum(A*A, axis=1)", "--batched", "--diagonal", "--index", "::-2,1:"],
@@ -167,6 +168,7 @@ def test_an_index_on_the_batch_axis_never_forms_the_other_rows():
         "x@x",
         "cumsum(x, axis=0)",
         "x[[0, 1, 3, 2]]",
+        "x[[1, 0, 2, 3], arange(4)]",
         "x.at[0, 0].add(x[3, 1])",
         "take_along_axis(x, argsort(x, axis=0), axis=0)",
         "solve(eye(4) + 1, x)",
@@ -185,3 +187,9 @@ def test_coupled_rows_are_refused(program):
 def test_independent_rows_are_accepted_with_or_without_a_proof(program):
     got = results("jacobian", program, "--batched", "x=[[0, 4], [1, 1], [4, 1]]")["jacobian"]
     np.testing.assert_array_equal(got, [np.diag(row) for row in ([np.inf, 0.25], [0.5, 0.5], [0.25, 0.5])])
+
+
+@pytest.mark.parametrize("key", ["[0,2],:", ":,[0,2]", "[0,1],[1,2]", "[[0,2]]"])
+def test_an_index_list_is_refused_by_name(key):
+    with pytest.raises(UsageError, match="no lists"):
+        run("hessian", "sum(x**3)", "x=1,2,3", "--index", key)

@@ -173,3 +173,10 @@ def test_memory_grows_with_the_steps_and_the_carry_alone():
 def test_a_loop_that_is_only_evaluated_keeps_no_history():
     peak_memory("eval", "f(s) = sin(s); iterate(f, x, 5)", x=np.ones(1000))
     assert peak_memory("eval", "f(s) = sin(s); iterate(f, x, 1000)", x=np.ones(1000)) < 100 * 8000
+
+
+@pytest.mark.parametrize("program", ["f(x)", "iterate(f, x, 2)"])
+def test_a_kink_under_stop_gradient_is_not_reported(program):
+    stable = "f(s) = s + sum(exp(s - stop_gradient(max(s)))); "
+    assert codes(run("grad", stable + program, "x=1,1")) == []
+    assert codes(run("grad", stable.replace("stop_gradient", "") + program, "x=1,1")) == ["kink"]

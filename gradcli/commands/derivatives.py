@@ -10,7 +10,7 @@ from gradcli.derive.products import Differentiable, as_seed, ones_like, squeezed
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
-from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows
+from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.ops.shapes import reshape
 
 
@@ -101,10 +101,7 @@ def matrix_selection(job: Job) -> Selection:
     height, across = dense.width(job.outputs, batched), dense.width(job.variables, batched)
     if request.command == "jacobian":
         return Selection(request.index, (*front, height, *[across] * request.order), batched)
-    if height != 1 or len(job.outputs) != 1:
-        shapes = ", ".join(str(y.shape) for y in job.outputs)
-        needs = "one element for each row" if batched else "a scalar output (one element)"
-        raise UsageError(f"a Hessian needs {needs}, not shape {shapes}", hint="sum it, or use jacobian --order 2")
+    require_scalar(job.outputs, batched, "sum it, or use jacobian --order 2")
     return Selection(request.index, (*front, *[across] * (1 if request.diagonal else 2)), batched)
 
 

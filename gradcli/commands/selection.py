@@ -16,8 +16,11 @@ class Selection:
 
     def __init__(self, text: str | None, whole: Shape, batched: bool) -> None:
         self.whole, self.batched = whole, batched
-        parts = "".join((text or "").split()).removeprefix("[").removesuffix("]").removesuffix(",").split(",")
-        parts = [] if text is None else parts
+        key = "".join((text or "").split())
+        key = key[1:-1] if key[:1] + key[-1:] == "[]" else key
+        if "[" in key or "(" in key:
+            raise UsageError(f"--index takes no lists, as in {text!r}", hint='use whole numbers and slices: "0:3:2,:"')
+        parts = [] if text is None else key.removesuffix(",").split(",")
         if "..." in parts:
             place = parts.index("...")
             parts[place : place + 1] = [":"] * (len(whole) + 1 - len(parts))

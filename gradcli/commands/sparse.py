@@ -103,11 +103,7 @@ def _evaluate(job: Job, node: Node) -> np.ndarray:
 
 
 def _run(job: Job, graph: Mapping[str, Node], outcome: Outcome) -> None:
-    executable = Executable(list(job.leaves.values()), graph, job.request.settings)
-    arrays, warnings = executable(job.arrays)
-    outcome.results.update(zip(graph, map(np.asarray, arrays)))
-    outcome.warnings += warnings
-    outcome.backend = executable.backend
+    numeric.record_run(Executable(list(job.leaves.values()), graph, job.request.settings), job, outcome)
 
 
 def _gradients(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:

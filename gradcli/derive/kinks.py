@@ -34,7 +34,9 @@ def _activate(
         for node in ordered([*outputs, *variables]):
             space.span, space.derived = node.span, node.derived
             copy = node.with_args([new[arg] for arg in node.args])
-            if node.op is not STOP_GRADIENT and not reached.isdisjoint(node.args):
+            if node.op is STOP_GRADIENT:
+                copy = node  # no derivative meets the kinks under it
+            elif not reached.isdisjoint(node.args):
                 reached.add(node)
                 if node.op is KINK:
                     copy = KINK(*copy.args, **{**node.params, "active": True})

@@ -15,6 +15,7 @@ from gradcli.jacobians.algebra import MOST_TERMS, Algebra, Unsuited
 from gradcli.jacobians.dense import blocks, pieces, tangents_of
 from gradcli.jacobians.methods import restricted
 from gradcli.jacobians.positions import Assignment, Position, Run, as_factor, read, whole_run
+from gradcli.jacobians.probing import BYTES_PER_ENTRY
 from gradcli.jacobians.terms import Term, flat_entries, flat_values
 from gradcli.ops.constants import constant, void
 from gradcli.ops.indexing import SCATTER
@@ -24,7 +25,6 @@ from gradcli.simplify.factors import Factor, Label, labels_of, new_label, spread
 Evaluate = Callable[[Node], np.ndarray]
 _MOST_NODES = 4000  # a longer graph is scalar code, which probing handles faster
 _ENTRIES_PER_ELEMENT = 64  # more entries than this, for each element of the largest array, are mostly masked out
-_BYTES_PER_ENTRY = 96
 
 
 def coalesced(keys: np.ndarray, values: Node) -> tuple[np.ndarray, Node]:
@@ -113,7 +113,7 @@ def direct_entries(
     """The picked part of a Jacobian, as flat positions in order and their values. None if the algebra is unsuited."""
     known = ordered(outputs)
     largest = max(node.size for node in known)
-    most = min(max(1 << 22, _ENTRIES_PER_ELEMENT * largest), limits.memory_budget() // _BYTES_PER_ENTRY)
+    most = min(max(1 << 22, _ENTRIES_PER_ELEMENT * largest), limits.memory_budget() // BYTES_PER_ENTRY)
     # One entry is there even for a constant output, to carry warnings.
     across, found = len(picks[1]), [(np.zeros(1, np.int64), reshape(void(dtype), (1,)))]
     try:

@@ -11,6 +11,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM
 from gradcli.graph.walk import ordered
 from gradcli.ops.constants import IOTA
+from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.reductions import AlongAxis
 from gradcli.ops.shapes import RESHAPE
 
@@ -25,7 +26,10 @@ def rows_independent(images: Sequence[Node], sources: Sequence[Node]) -> bool:
 
 def counted_axis(index: Node) -> int | None:
     """The axis, counted from the end, along which an index array is just 0, 1, 2..., if it is."""
-    counts = (index.args[0] if index.op is RESHAPE else index).op is IOTA and index.size > 1
+    source = index
+    while source.op in (RESHAPE, POSITIONS):
+        source = source.args[0]
+    counts = source.op is IOTA and index.size > 1
     return index.shape.index(index.size) - index.ndim if counts and index.size in index.shape else None
 
 
@@ -55,7 +59,7 @@ def _agreed(*axes: int | None) -> int | None:
 def _through(node: Node, place: int, axis: int) -> int:
     """The result's axis that an argument's axis becomes, element for element."""
     name, arg, params = node.op.name, node.args[place], node.params
-    if node.op.elementwise or name == "broadcast":
+    if node.op.elementwise or name == "broadcast" or (name == "kink" and not place):
         return axis + node.ndim - arg.ndim
     if name == "transpose":
         return params["order"].index(axis)

@@ -27,7 +27,10 @@ preferred_method = _preferred.get
 
 @contextmanager
 def preferring(method: Literal["algebra", "basis"]) -> Iterator[None]:
-    """Use one method wherever it applies, whatever it costs: a formula should not depend on the sizes."""
+    """Use one method wherever it applies, whatever it costs.
+
+    Formulas ask for "algebra", so that they do not depend on the sizes. "basis" is the tests' reference.
+    """
     token = _preferred.set(method)
     try:
         yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from math import prod
 from operator import and_
 
 import numpy as np
@@ -46,6 +47,12 @@ def require_batch_axis(outputs: Sequence[Node], variables: Sequence[Node]) -> in
             hint="differentiate only the batched inputs (--wrt), or use --vmap",
         )
     return sizes.pop()[0]
+
+
+def require_scalar(outputs: Sequence[Node], batched: bool, hint: str) -> None:
+    if len(outputs) != 1 or prod(outputs[0].shape[batched:]) != 1:
+        needs = "one element for each row" if batched else "a scalar output (one element)"
+        raise UsageError(f"a Hessian needs {needs}, not shape {', '.join(str(y.shape) for y in outputs)}", hint=hint)
 
 
 def require_independent_rows(result: Node, outputs: Sequence[Node], variables: Sequence[Node]) -> Node:

@@ -20,7 +20,7 @@ Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values,
 _PARTS = 4  # that a block is cut into at each level
 _FEW_COLUMNS = 64
 _SAMPLED_ROWS = 1000
-_BYTES_PER_ENTRY = 96
+BYTES_PER_ENTRY = 96  # while entries are found and sorted
 _HINT = "the matrix is not sparse enough; ask for less with --index, or for a product (jvp, vjp, hvp)"
 
 
@@ -67,7 +67,7 @@ def _one_by_one(matrix: Operator, columns: np.ndarray) -> Entries:
         probes, rows = np.nonzero(products[: len(columns) - first])
         parts.append((rows, columns[first + probes], products[probes, rows]))
         total += len(rows)
-        limits.require_memory(total * _BYTES_PER_ENTRY, "the sparse result", _HINT)
+        limits.require_memory(total * BYTES_PER_ENTRY, "the sparse result", _HINT)
     return _together(parts)
 
 
@@ -77,7 +77,7 @@ def _is_dense(matrix: Operator, columns: np.ndarray) -> bool:
     sample = columns[np.linspace(0, len(columns) - 1, count + 2).astype(int)[1:-1]]
     chunks = matrix.responses(matrix.coloured(sample, np.arange(count)), count, 1)
     typical = int(np.median(np.concatenate([np.count_nonzero(products, 1) for _, products in chunks])[:count]))
-    limits.require_memory(typical * len(columns) * _BYTES_PER_ENTRY // 4, "the sparse result", _HINT)
+    limits.require_memory(typical * len(columns) * BYTES_PER_ENTRY // 4, "the sparse result", _HINT)
     return typical > matrix.height // 4
 
 
@@ -118,7 +118,7 @@ def nonzero_entries(matrix: Operator, columns: np.ndarray, transposed: Callable[
     for level in reversed(range(levels)):
         if not len(rows):
             break
-        if len(rows) * _PARTS * _BYTES_PER_ENTRY > limits.memory_budget():
+        if len(rows) * _PARTS * BYTES_PER_ENTRY > limits.memory_budget():
             return _one_by_one(matrix, columns)
         block_of = np.arange(len(columns)) // _PARTS**level
         rows, blocks = np.repeat(rows, _PARTS), (blocks[:, None] * _PARTS + np.arange(_PARTS)).ravel()
