@@ -18,7 +18,7 @@ from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
 from gradcli.jacobians.methods import joined
-from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows
+from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.ops.elementwise import cast, promoted
 
 _ALL = slice(None)
@@ -141,10 +141,7 @@ class Hessian(Jacobian):
     """The Hessian of a scalar `f` at `xs`: (N, N), or (B, N, N) for one scalar in each row. Lazy, like `Jacobian`."""
 
     def _height(self, outputs: list[Node], variables: list[Node]) -> int:
-        if len(outputs) != 1 or dense.width(outputs, self._batched) != 1:
-            needs = "one element for each row" if self._batched else "a scalar output (one element)"
-            shapes = ", ".join(str(y.shape) for y in outputs)
-            raise UsageError(f"a Hessian needs {needs}, not shape {shapes}", hint="sum it first")
+        require_scalar(outputs, self._batched, "sum it first")
         return dense.width(variables, self._batched)
 
     def _differentiated(self, function: Differentiable) -> list[Node]:

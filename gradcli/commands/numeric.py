@@ -30,8 +30,12 @@ def executable_for(job: Job, wanted: Sequence[str]) -> Executable:
 
 
 def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
-    executable = job.executable = job.executable or executable_for(job, wanted)
+    job.executable = job.executable or executable_for(job, wanted)
+    record_run(job.executable, job, outcome)
+
+
+def record_run(executable: Executable, job: Job, outcome: Outcome) -> None:
     arrays, warnings = executable(job.arrays)
-    outcome.results.update(zip(wanted, map(np.asarray, arrays)))
+    outcome.results.update(zip(executable.outputs, map(np.asarray, arrays)))
     outcome.warnings += warnings
     outcome.backend = executable.backend
