@@ -171,6 +171,16 @@ def test_long_sums_are_accurate_and_the_same_on_any_threads():
     assert first[3] == np.float32(x.astype(np.float32).sum(dtype=float))
 
 
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_matrix_products_are_the_same_on_any_threads(backend):
+    inputs = {"x": RANDOM.normal(size=(333, 777)), "T": RANDOM.normal(size=(2, 777, 70))}
+    program = "x@x[:99].T, x@T, T[0].T@x.T, x.ravel()@x.ravel()"
+    first, *others = (values_on(backend, program, inputs, threads=count) for count in (1, 2, 7))
+    assert_same(first, values_on("numpy", program, inputs), 1e-13)
+    for other in others:
+        assert_same(other, first, 0)
+
+
 def test_a_recycled_result_is_never_overwritten():
     compiled, x = gradcli.compile("2*x", "native"), np.ones(1 << 16)
     kept = [compiled(x=x * n)[5:] for n in range(5)]

@@ -4,15 +4,16 @@ import mpmath
 import numpy as np
 import pytest
 
-import gradcli.functions  # noqa: F401
 from gradcli.backends.interface import MET_NONFINITE, Settings
 from gradcli.backends.native.vector_math import INLINE
 from gradcli.backends.numpy_backend import NumpyRunner
+from gradcli.functions.registry import load_all
 from gradcli.graph.node import PRIMITIVES, Workspace
 from gradcli.graph.primitive import leaf
 
 NativeRunner = pytest.importorskip("gradcli.backends.native.runner").NativeRunner
 
+load_all()
 mp = mpmath.mp.clone()
 mp.prec = 130
 BINARY = {"pow", "arctan2", "hypot"}

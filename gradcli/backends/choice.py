@@ -33,7 +33,7 @@ def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settin
     if settings.backend == "cuda":
         from gradcli.backends.cuda.runner import CudaRunner
 
-        return CudaRunner(inputs, simplify(outputs, rounding=fused), settings)
+        return CudaRunner(inputs, simplify(outputs, rounding=fused, compiled=True), settings)
     if settings.backend == "native":
         if obstacle := native_obstacle():
             raise ComputeError(f"the native back end is not available: {obstacle}", hint="use --backend numpy")

@@ -10,7 +10,8 @@ import numpy as np
 
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan
+from gradcli.graph.plan import Plan, host_kernel
+from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import ordered
 
 LARGE = 1 << 18  # elements; from here on, elementwise chains run in blocks
@@ -50,11 +51,19 @@ def blocked(outputs: Sequence[Node], threads: int | None) -> Sequence[Node]:
     return in_blocks(outputs, LARGE, threads)
 
 
+def host_binding(threads: int | None) -> Callable[[Node], Kernel]:
+    if threads is None:
+        return host_kernel
+    from gradcli.backends.products import steady_kernel
+
+    return lambda node: steady_kernel(node, threads)
+
+
 class NumpyRunner:
     name = "numpy"
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], threads: int | None = None) -> None:
-        self.plan, self.threads = Plan(inputs, blocked(outputs, threads)), threads
+        self.plan, self.threads = Plan(inputs, blocked(outputs, threads), host_binding(threads)), threads
         self.peak_bytes = self.plan.peak_bytes
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:

@@ -15,11 +15,11 @@ from gradcli.backends.native.launch import Launch, Session
 from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, describe_loop
 from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.operations import function_names
-from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, reporting
+from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.derive.scan import SCAN, loop_kernel
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.plan import Plan, host_kernel
+from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import rebuild
 
@@ -54,7 +54,7 @@ class NativeRunner:
         if node.op is FUSED:
             return Launch(node, self.session)
         if node.op is not SCAN:
-            return host_kernel(node)
+            return host_binding(self.settings.threads)(node)
         body = node.params["body"]
         whole = not self.separate and not is_too_long(body.outputs, node.params["length"] * self.settings.repeats)
         if whole and (loop := describe_loop(node, self.functions)):

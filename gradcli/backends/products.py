@@ -1,0 +1,50 @@
+"""Matrix products whose bits do not depend on --threads.
+
+BLAS orders its sums by the number of its threads. So when that number is given, a product is cut into strips by its
+shape alone, and our own threads each hand BLAS one strip at a time.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradcli.backends.threads import blas_limited, in_blocks_of
+from gradcli.graph.node import Node
+from gradcli.graph.plan import host_kernel
+from gradcli.graph.primitive import Kernel
+from gradcli.ops.contraction import CONTRACT, matmul_kernel
+
+_UNTHREADED = 4096  # terms; no BLAS starts threads for fewer
+_TERMS_IN_A_STRIP = 1 << 22
+_NARROWEST_STRIP = 128
+_MOST_STRIPS = 32
+
+
+def steady_kernel(node: Node, threads: int) -> Kernel:
+    """A node's host kernel, with large products done in strips."""
+    if node.op is not CONTRACT or node.dtype.char not in "fdFD":
+        return host_kernel(node)
+    labels = left, right, out = node.params["labels"]
+    terms = prod(dict(zip(left + right, node.args[0].shape + node.args[1].shape)).values())
+    if terms <= _UNTHREADED:
+        return host_kernel(node)
+    longest = max(node.shape, default=1)
+    label = out[node.shape.index(longest)] if out else None
+    strips = max(1, min(_MOST_STRIPS, longest // _NARROWEST_STRIP, terms // _TERMS_IN_A_STRIP))
+
+    def run(a: Any, b: Any) -> Any:
+        result = np.empty(node.shape, node.dtype)
+
+        def multiply(strip: slice) -> None:
+            keys = [tuple(strip if own == label else slice(None) for own in group) for group in labels]
+            x, y = a[keys[0]], b[keys[1]]
+            result[keys[2]] = matmul_kernel(x.shape, y.shape, labels)(x, y)
+
+        with blas_limited(1):
+            in_blocks_of(-(-longest // strips), longest, multiply, threads)
+        return result
+
+    return run
