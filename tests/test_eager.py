@@ -302,3 +302,18 @@ def test_jit_notices_a_rebound_integer_and_traces_once_otherwise():
     assert [float(f(3.0).numpy()) for _ in range(2)] == [9, 9]
     power = 3
     assert (float(f(3.0).numpy()), traces) == (27, 2)
+
+
+def test_an_eager_gradient_warns_at_repeated_eigenvalues():
+    matrix = gradcli.tensor(np.eye(2), requires_grad=True)
+    values, vectors = gradcli.eigh(matrix)
+    np.testing.assert_array_equal(gradcli.grad(values.sum(), matrix, retain_graph=True)[0].numpy(), np.eye(2))
+    with pytest.warns(gradcli.NumericalWarning, match="repeated eigenvalues"):
+        gradcli.grad(((vectors * gradcli.exp(values)) @ vectors.T).sum(), matrix)
+
+
+def test_a_transform_refuses_what_would_drop_its_derivative():
+    with pytest.raises(gradcli.Error, match="Python number"):
+        gradcli.vjp(lambda a: a * float(a), 2.0)
+    with pytest.raises(gradcli.Error, match="one argument"):
+        gradcli.jvp(lambda a: a * a, [1.0, 2.0])

@@ -211,3 +211,12 @@ def test_a_column_that_meets_a_vector_is_a_warning():
 def test_refusals(program, words, cause):
     with pytest.raises(UsageError, match=cause):
         minimize(program, words)
+
+
+def test_lsq_fits_a_peak_whose_parameters_have_very_different_sizes():
+    t = np.linspace(400, 700, 120)
+    counts = 3e4 * np.exp(-((t - 532) ** 2) / 288) + 200 + 100 * np.random.default_rng(0).normal(size=t.size)
+    words = ["a*exp(-(t - m)**2/2/s**2) + b - y", "a=1e4", "m=520", "s=20", "b=0", "--wrt", "a,m,s,b"]
+    outcome = run("minimize", *words, "--method", "lsq", t=t, y=counts)
+    assert outcome.status == 0
+    np.testing.assert_allclose([outcome.results[name] for name in "ams"], [3e4, 532, 12], rtol=1e-2)

@@ -12,7 +12,7 @@ from gradcli.api.capture import as_recorded, by_serial, history, join, same
 from gradcli.api.operation import Flags, Kind, kind_of, watchful
 from gradcli.api.rows import RowSparse, row_sparse
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
-from gradcli.api.tensor import Tensor, Unknown, apply, as_tensor, call, call_on, make, zeros_like
+from gradcli.api.tensor import Tensor, Unknown, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.derive.products import as_seed
 from gradcli.errors import UsageError
@@ -143,6 +143,7 @@ def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -
     """Each target's gradient, computed by operations that are themselves recorded."""
     trace = current_mode().trace or Trace("a backward pass", None)
     totals: dict[int, Tensor] = {}
+    degenerate = False
 
     def add(x: Tensor, share: Tensor) -> None:
         totals[x._serial] = totals[x._serial] + share if x._serial in totals else share
@@ -155,12 +156,14 @@ def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -
             cotangents, flags = route.cotangents(entry, totals)
             if cotangents:
                 vjp, places = entry.op.vjp(needs, flags)
-                shares = apply(vjp, [*map(as_recorded, entry.inputs, entry.arrays), *cotangents]) if places else []
+                operands = [*map(as_recorded, entry.inputs, entry.arrays), *cotangents]
+                shares = apply(vjp, operands) if places else []
+                degenerate = degenerate or vjp.is_degenerate(list(map(known_data, operands)))
                 for place, share in zip(places, shares):
                     add(entry.inputs[place], share)
         gradients = [same(totals[x._serial]) if x._serial in totals else None for x in route.targets]
     known = [g for g in gradients if g is not None and type(g) is not Unknown]
-    if known and (trace.overflowed or not all(all_finite(g._data) for g in known)):
+    if known and (degenerate or trace.overflowed or not all(all_finite(g._data) for g in known)):
         _compute_again(known)
     return gradients
 

@@ -123,6 +123,19 @@ class Operation:
             return simplify(strip_markers(self.outputs)[0], rounding=False)
 
     @cached_property
+    def _alarm(self) -> Plan | None:
+        with self._lock, self.space:
+            alarm = strip_markers(self.outputs)[1]
+            return alarm and Plan(self.params, [alarm])
+
+    def is_degenerate(self, arrays: Sequence[Any]) -> bool:
+        """Whether a derivative rule in it meets a point that it marked, such as repeated eigenvalues."""
+        if self._alarm is None or any(array is None for array in arrays):
+            return False
+        with np.errstate(all="ignore"):
+            return bool(self._alarm(arrays)[0])
+
+    @cached_property
     def plan(self) -> Plan:
         plan = Plan(self.params, self._simplified)
         limits.require_memory(max(plan.peak_bytes, *[y.nbytes for y in self.outputs], 0), "the result")
@@ -182,8 +195,19 @@ class Operation:
         """`vjp` as a function of one list of arrays: the arguments, the results, then the given cotangents."""
         if (needs, given) not in self.pullbacks:
             vjp, places = self.vjp(needs, given)
-            self.pullbacks[needs, given] = self._on_saved_results(vjp), places
+            self.pullbacks[needs, given] = self._watched(vjp, self._on_saved_results(vjp)), places
         return self.pullbacks[needs, given]
+
+    def _watched(self, vjp: Operation, run: Callable[..., Any]) -> Callable[..., Any]:
+        """A degenerate point leaves the quick pass as an overflow does, for the pass that can warn."""
+        count, saved = len(self.params), len(self.params) + len(self.outputs)
+
+        def watched(arrays: list[Any]) -> Any:
+            if vjp.is_degenerate(arrays[:count] + arrays[saved:]):
+                raise FloatingPointError
+            return run(arrays)
+
+        return watched if vjp._alarm else run
 
     def _on_saved_results(self, vjp: Operation) -> Callable[..., Any]:
         count, saved = len(self.params), len(self.params) + len(self.outputs)

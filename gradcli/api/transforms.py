@@ -39,7 +39,13 @@ def at_point(name: str, f: Any, xs: Any) -> tuple[Captured, list[Tensor], Any]:
 
     def run(params: list[Tensor]) -> Any:
         args = unflatten(outline, params)
-        return f(*args) if isinstance(xs, tuple | list) else f(args)
+        args = args if isinstance(xs, tuple | list) else [args]
+        try:
+            return f(*args)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # raised inside f, not by calling it
+                raise
+            raise UsageError(f"{name} passes each of xs as one argument, but {error}") from None
 
     captured = capture(name, run, [(known_data(x), x._kind) for x in variables])
     leaves = list(captured.traced.leaves)

@@ -63,6 +63,16 @@ class Value:
             raise UsageError("a tensor does not share its memory")
         return np.asarray(self.numpy(), dtype)
 
+    def _converted(self) -> Any:
+        """For `math.sin(x)` and `array[i] = x`, which would drop a transform's derivative without a word."""
+        recording, trace = current_mode()
+        while trace and self._requires and recording:
+            if trace.name != "jit":
+                hint = "use gradcli's functions; .item() gives the number, without its derivative"
+                raise UsageError(f"a tensor cannot become a Python number inside {trace.name}", hint=hint)
+            trace = trace.outer
+        return self.item()
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -70,10 +80,10 @@ class Value:
         return int(self.item())
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._converted())
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(self._converted())
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)

@@ -156,7 +156,8 @@ class LeastSquares(Search):
                 raise _Stop
             if len(accepted) % _CRAWL == 0:
                 gained = accepted[-_CRAWL // 2] - accepted[-1]
-                if self._leap(origin + shift, matrix, latest, accepted[-1] - gained):
+                # A crawl may also come from the parameters' units, which the next attempt scales away.
+                if self._leap(origin + shift, matrix, latest, accepted[-1] - gained) or not rescaled:
                     raise _Stop
             return matrix
 
