@@ -23,6 +23,7 @@ PROGRAMS = [
     "x[x > 0]**2",
     "x % p*x",
     "grad(abs(x)**3, x)",
+    "grad(det(R.T@R)**2, R)*R",
 ]
 # The first is made after the last derivative, so its inherited rules never run. The second has a test of its own.
 NOTHING_TO_SCALE = ("live_contract", "stop_gradient")

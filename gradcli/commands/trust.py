@@ -114,11 +114,8 @@ def _problem(job: Job) -> Problem:
     precise = request.precise or bool(request.digits)
 
     def value(given: Input) -> Value:
-        """Arbitrary precision reads what was typed, unless that draws numbers or reads an input."""
-        if not precise or given.text is None or request.dtype or "rand" in given.text:
-            return Value(given.array)
-        source = source_of(given.text)
-        return Value(given.array, None if source.names.reads.keys() & job.inputs.keys() else source.tree)
+        """Arbitrary precision reads what was typed."""
+        return Value(given.array, source_of(given.text).tree if precise and given.text and not request.dtype else None)
 
     seeds = [(key.split(" "), value(given)) for key, given in job.seeds.items()]
     return Problem(
