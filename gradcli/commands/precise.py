@@ -33,9 +33,10 @@ _FLOAT_DIGITS = 17
 
 def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
     request = job.request
-    if request.sparse or request.backend == "cuda":
-        flag = "--sparse" if request.sparse else "--backend cuda"
-        raise UsageError(f"arbitrary precision runs on mpmath, for small dense results: it cannot go with {flag}")
+    if request.sparse:
+        raise UsageError("arbitrary precision is for small, dense results: it cannot go with --sparse")
+    if request.backend != "auto":
+        outcome.notes.append(f"arbitrary precision runs on mpmath, so --backend {request.backend} is not used")
     if (request.digits or 0) > limits.DIGITS:
         raise UsageError(f"--digits {request.digits} is past the limit of {limits.DIGITS:,}")
     with job.space:
