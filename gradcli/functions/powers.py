@@ -8,11 +8,11 @@ import numpy as np
 
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_inexact, as_operand
-from gradcli.functions.registry import function
-from gradcli.functions.transcendental import log, sqrt
-from gradcli.graph.node import Node
+from gradcli.functions.registry import across_cut, function
+from gradcli.functions.transcendental import left_of, log, sqrt
+from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.ops.arithmetic import discard, equal, real, where
-from gradcli.ops.constants import uniform_value
+from gradcli.ops.constants import is_as_typed, uniform_value
 from gradcli.ops.elementwise import Elementwise, cast, common_dtype
 from gradcli.ops.shapes import filled
 
@@ -26,7 +26,7 @@ def _whole_power(x: Node, n: int) -> Node:
 
 
 def _repeated_product(x: Node, n: int) -> Node:
-    if abs(n) > _LONGEST_PRODUCT or (x.dtype == np.float16 and n != 2):
+    if abs(n) > _LONGEST_PRODUCT or (x.dtype == np.float16 and n != 2) or (n < -1 and x.weak):
         return POW(x, n)
     if n < 0:
         x, n = 1 / x, -n
@@ -49,6 +49,10 @@ def _lowered(x: Node, k: Node, logs: int) -> Node:
 
 def _with_logs(x: Node, k: Node, logs: int) -> Node:
     return POWER_LOG(x, k, logs=logs) if logs else POW(x, k)
+
+
+def _is_whole(k: Node) -> Node:
+    return equal(PRIMITIVES["floor"](real(k)), k)
 
 
 def _numpy_power(x: Any, k: Any) -> Any:
@@ -84,11 +88,14 @@ def power(x1: Any, x2: Any) -> Node:
     """x1 to the power x2; also written `**` or `^`."""
     base, exponent = as_operand(x1), as_operand(x2)
     k = exponent if not isinstance(exponent, Node) else uniform_value(exponent) if exponent.weak else None
-    if isinstance(k, int | float) and abs(k) < 1 << 31 and (k % 1 == 0 or k == 0.5):
+    if isinstance(k, int | float) and abs(k) < 1 << 31 and (k % 1 == 0 or k == 0.5) and is_as_typed(k):
         dtype = common_dtype([base, exponent])
         x = cast(base, np.dtype(np.int8) if dtype.kind == "b" else dtype)
-        return sqrt(x) if k == 0.5 else _whole_power(as_inexact(x) if k < 0 else x, int(k))
-    return POW(base, exponent)
+        if k == 0.5:
+            return across_cut(sqrt(x), x, left_of(0))
+        return _whole_power(as_inexact(x) if k < 0 else x, int(k))
+    y = POW(base, exponent)
+    return across_cut(y, y.args[0], lambda re, im: left_of(0)(re, im) & ~_is_whole(y.args[1]))
 
 
 @function("elementwise", "square(x)")
@@ -106,4 +113,5 @@ def reciprocal(x: Any) -> Node:
 @function("elementwise", "rsqrt(p)")
 def rsqrt(x: Any) -> Node:
     """1/sqrt(x)."""
-    return 1 / sqrt(as_operand(x))
+    root = sqrt(as_operand(x))
+    return across_cut(1 / root, root.args[0], left_of(0))

@@ -9,8 +9,11 @@ from typing import Any, TypeVar
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.functions.arguments import as_operand
 from gradcli.graph.node import Node
+from gradcli.ops.arithmetic import imag, real
 from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import Elementwise, Partial, cast, common_dtype
+from gradcli.ops.markers import kink
+from gradcli.ops.shapes import broadcast
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -121,6 +124,13 @@ def function(family: str, *examples: str, aliases: tuple[str, ...] = ()) -> Call
     return decorate
 
 
+def across_cut(value: Node, z: Node, cut: Callable[[Node, Node], Node]) -> Node:
+    """A function of `z`, marked where that is complex and on the function's branch cut."""
+    if not z.is_complex:
+        return value
+    return kink(value, broadcast(cut(real(z), imag(z)), value.shape), "is on a branch cut")
+
+
 def pointwise(
     name: str,
     run: Callable[..., Any] | None,
@@ -129,9 +139,13 @@ def pointwise(
     example: str = "x",
     family: str = "elementwise",
     aliases: tuple[str, ...] = (),
+    cut: Callable[[Node, Node], Node] | None = None,
     **record: Any,
 ) -> Elementwise:
-    """Define a primitive of one or two operands (see `Elementwise`), and the function that is just that primitive."""
+    """Define a primitive of one or two operands (see `Elementwise`), and the function that is just that primitive.
+
+    `cut(real, imaginary)` tells where a complex operand is on a branch cut.
+    """
     record.setdefault("precise", name)
     op = Elementwise(name, run, *partials, **record)
 
@@ -141,7 +155,8 @@ def pointwise(
         return op(*operands)
 
     def unary(x: Any) -> Node:
-        return applied(as_operand(x))
+        y = applied(as_operand(x))
+        return across_cut(y, y.args[0], cut) if cut else y
 
     def binary(x1: Any, x2: Any) -> Node:
         return applied(as_operand(x1), as_operand(x2))

@@ -25,7 +25,10 @@ class OnMatrices(Primitive):
     """Works on each matrix of its arguments' last two axes. The axes before them are the same in all."""
 
     def compute(self, *arrays: Any, **params: Any) -> Any:
-        """The result, or a list of them, in double precision. The first argument is finite and not empty."""
+        """The result, or a list of them, in double precision. The first argument is finite and not empty.
+
+        `params` are the node's, and `eps`: the precision that the arguments came in.
+        """
         raise NotImplementedError(self.name)
 
     def of_empty(self, node: Node) -> Any:
@@ -34,6 +37,7 @@ class OnMatrices(Primitive):
 
     def kernel(self, node: Node) -> Kernel:
         dtypes = [dtype for _, dtype in node.parts or [(node.shape, node.dtype)]]
+        params = {**node.params, "eps": float(np.finfo(node.args[0].dtype).eps)}
 
         def run(a: Any, *others: Any) -> Any:
             # LAPACK may fail or never return on NaN, so such a matrix is swapped for a harmless one.
@@ -43,7 +47,7 @@ class OnMatrices(Primitive):
             wide = [x.astype(accumulator(x.dtype), copy=False) for x in (a, *others)]
             try:
                 with np.errstate(all="ignore"):
-                    computed = self.compute(*wide, **node.params) if a.size else self.of_empty(node)
+                    computed = self.compute(*wide, **params) if a.size else self.of_empty(node)
             except np.linalg.LinAlgError as error:
                 raise ComputeError(f"{self.name} failed: {str(error).lower()}") from None
             parts = [computed] if node.parts is None else computed

@@ -45,10 +45,10 @@ def solve_or_nan(a: Any, b: Any) -> Any:
     return np.where(singular, np.nan, np.linalg.solve(np.where(singular, np.eye(a.shape[-1]), a), b))
 
 
-def _determinant_is_noise(a: Any) -> Any:
+def _determinant_is_noise(a: Any, worst: float) -> Any:
     """Whether rounding the elements could make a matrix singular. No scaling affects this, and a triangle never is."""
     inverse = solve_or_nan(a, np.eye(a.shape[-1]))
-    return ~(abs(a * inverse.swapaxes(-1, -2)).sum((-2, -1)) < _WORST_CONDITION)
+    return ~(np.linalg.norm(a * inverse.swapaxes(-1, -2), axis=(-2, -1)) < worst)
 
 
 def _back_substitute(a: Any, b: Any) -> Any:
@@ -83,13 +83,13 @@ class Solve(OnMatrices):
     def compute(self, *arrays: Any, **params: Any) -> Any:
         a, b = arrays
         rows = np.exp2(np.floor(np.log2(abs(a).max(-1, keepdims=True))))  # exact, and makes the pivoting fair
-        a = a / rows
+        a, worst = a / rows, min(_WORST_CONDITION, 0.5 / params["eps"])
         # Two more right-hand sides estimate the condition number cheaply, with the columns scaled too.
         probes = np.broadcast_to(np.sin(np.arange(1.0, 2 * a.shape[-1] + 1) ** 2).reshape(-1, 2), (*a.shape[:-1], 2))
         x = solve_or_nan(a, np.concatenate([b / rows, probes], -1))
-        singular = np.asarray(~(abs(abs(a).max(-2)[..., None] * x[..., -2:]).max((-2, -1)) < _WORST_CONDITION))
+        singular = np.asarray(~(abs(abs(a).max(-2)[..., None] * x[..., -2:]).max((-2, -1)) < worst / 30))
         if singular.any():
-            singular[singular] = _determinant_is_noise(a[singular])
+            singular[singular] = _determinant_is_noise(a[singular], worst)
         if not singular.any():
             return np.ascontiguousarray(x[..., :-2])
         if params["strict"]:

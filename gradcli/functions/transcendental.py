@@ -25,6 +25,19 @@ def real_domain(x: Node, outside: Callable[[], Node]) -> Node:
     return x if x.is_complex else undefined_where(outside(), x)
 
 
+def left_of(edge: int) -> Callable[[Node, Node], Node]:
+    """A branch cut along the real axis."""
+    return lambda re, im: equal(im, 0) & (re < edge)
+
+
+def _real_tails(re: Node, im: Node) -> Node:
+    return equal(im, 0) & (absolute(re) > 1)
+
+
+def _imaginary_tails(re: Node, im: Node) -> Node:
+    return _real_tails(im, re)
+
+
 def _positive(x: Node) -> Node:
     return real_domain(x, lambda: x < 0)
 
@@ -126,16 +139,17 @@ exp2 = pointwise("exp2", np.exp2, lambda t, y, x: t * (y * _ln(2, x)), summary="
                  precise=lambda mp, x: mp.power(2, x), saturates=True)
 expm1 = pointwise("expm1", np.expm1, lambda t, y, x: t * exp(x), summary="exp(x) - 1, accurate near 0.", saturates=True)
 log = pointwise("log", np.log, lambda t, y, x: t / _positive(x), summary="The natural logarithm.", example="p",
-                aliases=("ln",))
+                aliases=("ln",), cut=left_of(0))
 log2 = pointwise("log2", np.log2, lambda t, y, x: t / (_positive(x) * _ln(2, x)), summary="The logarithm to base 2.",
-                 example="p", precise=lambda mp, x: mp.log(x, 2))
+                 example="p", precise=lambda mp, x: mp.log(x, 2), cut=left_of(0))
 log10 = pointwise("log10", np.log10, lambda t, y, x: t / _ln(10, x) / _positive(x), summary="The logarithm to base 10.",
-                  example="p")
-log1p = pointwise("log1p", np.log1p, lambda t, y, x: t / _positive(1 + x), summary="log(1 + x), accurate near 0.")
+                  example="p", cut=left_of(0))
+log1p = pointwise("log1p", np.log1p, lambda t, y, x: t / _positive(1 + x), summary="log(1 + x), accurate near 0.",
+                  cut=left_of(-1))
 logaddexp = pointwise("logaddexp", None, lambda t, y, a, b: _logaddexp_share(t, y, a, b),
                       lambda t, y, a, b: _logaddexp_share(t, y, b, a), expand=_logaddexp,
                       summary="log(exp(x1) + exp(x2)), without overflow.", example="x, y")
-sqrt = pointwise("sqrt", np.sqrt, lambda t, y, x: t / (2 * y), summary="The square root.", example="p")
+sqrt = pointwise("sqrt", np.sqrt, lambda t, y, x: t / (2 * y), summary="The square root.", example="p", cut=left_of(0))
 cbrt = pointwise("cbrt", np.cbrt, lambda t, y, x: t / (3 * (y * y)), takes="f", summary="The real cube root.",
                  precise=lambda mp, x: mp.sign(x) * mp.cbrt(abs(x)))
 sin = pointwise("sin", np.sin, lambda t, y, x: t * cos(x), summary="The sine.")
@@ -143,21 +157,21 @@ cos: Elementwise = pointwise("cos", np.cos, lambda t, y, x: t * -sin(x), summary
 tan = pointwise("tan", np.tan, lambda t, y, x: t * (sech_squared(1j * x) if x.is_complex else 1 + y * y),
                 summary="The tangent.")
 arcsin = pointwise("arcsin", np.arcsin, lambda t, y, x: t / sqrt(one_minus_square(x)), summary="The inverse sine.",
-                   aliases=("asin",), precise="asin")
+                   aliases=("asin",), precise="asin", cut=_real_tails)
 arccos = pointwise("arccos", np.arccos, lambda t, y, x: -t / sqrt(one_minus_square(x)), summary="The inverse cosine.",
-                   aliases=("acos",), precise="acos")
+                   aliases=("acos",), precise="acos", cut=_real_tails)
 arctan = pointwise("arctan", np.arctan, lambda t, y, x: t * lorentzian(x), summary="The inverse tangent.",
-                   aliases=("atan",), precise="atan", saturates=True)
+                   aliases=("atan",), precise="atan", saturates=True, cut=_imaginary_tails)
 sinh = pointwise("sinh", np.sinh, lambda t, y, x: t * cosh(x), summary="The hyperbolic sine.")
 cosh: Elementwise = pointwise("cosh", np.cosh, lambda t, y, x: t * sinh(x), summary="The hyperbolic cosine.")
 tanh: Elementwise = pointwise("tanh", np.tanh, lambda t, y, x: t * sech_squared(x), summary="The hyperbolic tangent.",
                  saturates=True)
 arcsinh = pointwise("arcsinh", np.arcsinh, lambda t, y, x: t / (cosh(y) if x.is_complex else HYPOT(1, x)),
-                    summary="The inverse hyperbolic sine.", aliases=("asinh",), precise="asinh")
+                    summary="The inverse hyperbolic sine.", aliases=("asinh",), precise="asinh", cut=_imaginary_tails)
 arccosh = pointwise("arccosh", np.arccosh, lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)), example="p + 1",
-                    summary="The inverse hyperbolic cosine.", aliases=("acosh",), precise="acosh")
+                    summary="The inverse hyperbolic cosine.", aliases=("acosh",), precise="acosh", cut=left_of(1))
 arctanh = pointwise("arctanh", np.arctanh, lambda t, y, x: t / _positive(one_minus_square(x)),
-                    summary="The inverse hyperbolic tangent.", aliases=("atanh",), precise="atanh")
+                    summary="The inverse hyperbolic tangent.", aliases=("atanh",), precise="atanh", cut=_real_tails)
 sigmoid = pointwise("sigmoid", None, lambda t, y, x: t * sigmoid_slope(x), expand=_sigmoid, family="neural",
                     summary="1/(1 + exp(-x)).", aliases=("expit",), saturates=True)
 # fmt: on

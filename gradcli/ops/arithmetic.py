@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gradcli.errors import UsageError
-from gradcli.graph.node import Node
+from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Maybe
-from gradcli.ops.constants import BOOL, FLOAT, scalar, uniform_value, void
+from gradcli.ops.constants import BOOL, FLOAT, is_as_typed, scalar, uniform_value, void
 from gradcli.ops.elementwise import Elementwise, cast, complex_dtype, promoted
 from gradcli.ops.shapes import unbroadcast
 
@@ -53,7 +53,8 @@ class Multiply(Elementwise):
         a, b = promoted(*operands)
         # Dropping unit factors at once keeps tangents along ones from piling up at high orders.
         for one, other in ((a, b), (b, a)):
-            if uniform_value(one) == 1 and one.shape in ((), other.shape) and (one.weak or not other.weak):
+            is_one = (value := uniform_value(one)) == 1 and is_as_typed(value)
+            if is_one and one.shape in ((), other.shape) and (one.weak or not other.weak):
                 return other
         return self.make(a, b)
 
@@ -113,10 +114,11 @@ class Extremum(Elementwise):
     """The larger or smaller operand. A tie shares the tangent equally."""
 
     def __init__(self, name: str, run: Any, loses: Any) -> None:
-        def share(tangent: Node, own: Node, other: Node) -> Node:
-            return discard(loses(own, other), tangent * where(equal(own, other), cast(0.5, own.dtype), 1))
+        def share(tangent: Node, y: Node, own: Node, other: Node) -> Node:
+            weight = PRIMITIVES["undefined"].make(isnan(y), where(equal(own, other), cast(0.5, own.dtype), 1))
+            return discard(loses(own, other), tangent * weight)
 
-        super().__init__(name, run, lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a), takes=ORDERED)
+        super().__init__(name, run, share, lambda t, y, a, b: share(t, y, b, a), takes=ORDERED)
         self.loses = loses
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:

@@ -30,6 +30,19 @@ class Exact(float):
 PI, E = Exact(math.pi, "pi"), Exact(math.e, "e")
 
 
+def is_as_typed(value: Any) -> bool:
+    """Whether a float that came out whole or a half may stand for its text, which a very long decimal's may not."""
+    if not isinstance(value, Exact) or len(value.text) <= 15:
+        return True
+    from decimal import Decimal
+
+    return Decimal(value.text) == Decimal(value)
+
+
+def _spellings(written: list[Any] | None) -> tuple[str | None, ...]:
+    return tuple(getattr(number, "text", None) for number in written or ())
+
+
 class Literal:
     """A constant's value, hashable: by spelling for a number, by identity for an array.
 
@@ -42,7 +55,7 @@ class Literal:
         self.value, self.written = value, written
         if isinstance(value, np.ndarray):
             small = value.size <= 64
-            self.key: Any = (value.shape, value.dtype, value.tobytes()) if small else id(value)
+            self.key: Any = (value.shape, value.dtype, value.tobytes(), _spellings(written)) if small else id(value)
         else:
             self.key = value.text if isinstance(value, Exact) else repr(value)
 

@@ -15,7 +15,7 @@ from gradcli.ops.constants import INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.integers import watching_overflow
 from gradcli.ops.markers import undefined_where
-from gradcli.ops.shapes import Linear, broadcast, full_mask, reshape, slice_axis
+from gradcli.ops.shapes import Linear, all_batched, broadcast, full_mask, reshape, slice_axis
 
 
 class Reduction(Primitive):
@@ -95,8 +95,7 @@ class AlongAxis(Primitive):
         return x.shape, x.dtype
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
-        args = [arg if flag else broadcast(arg, (size, *arg.shape)) for arg, flag in zip(args, mapped)]
-        return self(*args, **{**node.params, "axis": node.params["axis"] + 1})
+        return self(*all_batched(args, mapped, size), **{**node.params, "axis": node.params["axis"] + 1})
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         axis = node.params["axis"]
