@@ -95,6 +95,15 @@ def test_inputs_in_any_layout():
         on_both("grad", "sum(sin(x)*x.sum(axis=0))", x=view, tolerance=1e-2 if view.itemsize == 2 else 1e-11)
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
+def test_integers_and_booleans(dtype):
+    low, high = (0, 1) if dtype is np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    k = RANDOM.integers(low, high, 75, dtype, endpoint=True)
+    k[:2] = low, high
+    program = "j = k[::-1]; maximum(k, j), k < j, ~k | (j & k), where(k == j[-2], k, j), 0.5*k, all(k), any(k < j)"
+    on_both("eval", f"{program}, pad(k, 3), k == {min(high, (1 << 63) - 1)}", k=k, tolerance=0)
+
+
 def test_eager_mode_has_a_kernel_for_each_operation():
     on_both("grad", "sum(softmax(R@x)[1:]*v[1:])", "--mode", "eager", **{name: INPUTS[name] for name in "Rxv"})
 
