@@ -12,13 +12,14 @@ import numpy as np
 from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
+from gradcli.jacobians.independence import counted_axis
 from gradcli.ops.arithmetic import equal, where
-from gradcli.ops.constants import FLOAT, IOTA, constant, void
+from gradcli.ops.constants import FLOAT, constant, void
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.indexing import GATHER, POSITIONS, SCATTER, axis_positions
+from gradcli.ops.indexing import GATHER, SCATTER, axis_positions
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, broadcast, embed, reshape, transpose
+from gradcli.ops.shapes import EMBED, TRANSPOSE, broadcast, embed, reshape, transpose
 
 
 def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
@@ -58,19 +59,10 @@ def _as_gather(node: Node) -> Node | None:
     return embed(spread, ranges, node.shape)
 
 
-def _counted_axis(index: Node, size: int) -> int | None:
-    """The axis, from the last, along which an array of positions just counts to `size`."""
-    source = index
-    while source.op in (RESHAPE, POSITIONS):
-        source = source.args[0]
-    counts = source.op is IOTA and source.size == size and size in index.shape
-    return index.shape.index(size) - index.ndim if counts else None
-
-
 def _as_choice(node: Node) -> Node | None:
     """A scatter of one element to each row, as for class labels, is a comparison with the row's positions."""
     updates, *indices = node.args
-    axes = list(map(_counted_axis, indices, node.shape))
+    axes = [counted_axis(index) if index.size == size else None for index, size in zip(indices, node.shape)]
     if len(indices) != node.ndim or axes.count(None) != 1 or not node.size:
         return None
     free = axes.index(None)
