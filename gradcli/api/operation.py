@@ -126,7 +126,7 @@ class Operation:
     def _alarm(self) -> Plan | None:
         with self._lock, self.space:
             alarm = strip_markers(self.outputs)[1]
-            return alarm and Plan(self.params, [alarm])
+            return Plan(self.params, [alarm]) if alarm else None
 
     def is_degenerate(self, arrays: Sequence[Any]) -> bool:
         """Whether a derivative rule in it meets a point that it marked, such as repeated eigenvalues."""

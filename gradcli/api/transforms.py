@@ -107,7 +107,8 @@ def _is_data(value: Any) -> bool:
 
 def _outer_data(f: Any) -> list[Any]:
     """The arrays and numbers that a function's own code names outside it. Binding one anew calls for a new trace."""
-    codes, values = [f.__code__] if hasattr(f, "__code__") else [], []
+    codes = [f.__code__] if hasattr(f, "__code__") else []
+    values: list[Any] = []
     for code in codes:
         values += map(f.__globals__.get, code.co_names)
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]

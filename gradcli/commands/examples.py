@@ -29,7 +29,9 @@ _RANGES = ((-1.0, 1.0), (0.1, 0.9), (1.1, 2.0), (2.1, 4.0), (-2.0, -1.1), (5.0, 
 def _ranks(names: Sequence[str], likeliest: int) -> Iterator[list[int]]:
     """Ranks for the names: the likeliest patterns, then those with more and more names changed."""
     capitals = [name[0].isupper() for name in names]
-    starts = [[2 if capital else 1 for capital in capitals]] if any(capitals) and (likeliest or not all(capitals)) else []
+    starts = (
+        [[2 if capital else 1 for capital in capitals]] if any(capitals) and (likeliest or not all(capitals)) else []
+    )
     starts += [[rank] * len(names) for rank in dict.fromkeys((likeliest, 1, 2))]
     for changes in range(len(names) + 1):
         for start in starts:

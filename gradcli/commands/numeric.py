@@ -30,8 +30,8 @@ def executable_for(job: Job, wanted: Sequence[str]) -> Executable:
 
 
 def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
-    job.executable = job.executable or executable_for(job, wanted)
-    record_run(job.executable, job, outcome)
+    executable = job.executable = job.executable or executable_for(job, wanted)
+    record_run(executable, job, outcome)
 
 
 def record_run(executable: Executable, job: Job, outcome: Outcome) -> None:

@@ -80,7 +80,7 @@ def _all_steps_at_once(node: Node, plan: Planner, ledger: Ledger) -> Kernel:
         for value in (*init, *after[:count]):
             for concern, mark in value.marks.items():
                 spreading[concern] = max(spreading.get(concern, 0), mark.max(initial=0))
-        own = [{}] * count + [value.marks for value in after[count:]]
+        own: list[dict[Any, Any]] = [{}] * count + [value.marks for value in after[count:]]
         return [_marked(array, marks, spreading) for array, marks in zip(arrays, own)]
 
     return run

@@ -23,13 +23,13 @@ def _diagonal(a: Any) -> Any:
     return a.diagonal(0, -2, -1)
 
 
-def _solved(a: Any, b: Any) -> Any:
+def _solved(a: Any, b: Any, margin: float = _MARGIN) -> Any:
     """Two more right-hand sides show whether the matrix, with its rows and columns scaled, is well conditioned."""
     xp, sizes = cupy(), abs(a)
     rows = sizes.max(-1, keepdims=True)
     probes = xp.sin(xp.arange(1.0, 2 * a.shape[-1] + 1) ** 2).reshape(-1, 2)
     x = xp.linalg.solve(a, xp.concatenate([b, (rows * probes).astype(b.dtype)], -1))
-    insist(abs((sizes / rows).max(-2)[..., None] * x[..., -2:]) < 1 / _MARGIN)
+    insist(abs((sizes / rows).max(-2)[..., None] * x[..., -2:]) < 1 / margin)
     return x[..., :-2]
 
 
@@ -103,7 +103,7 @@ def _qr(a: Any, full: bool) -> Any:
 _FACTORISATIONS: dict[str, Callable[..., Any]] = {"eigh": _eigh, "svd": _svd, "qr": _qr}
 MATRICES: dict[str, Callable[..., Any]] = {
     **_FACTORISATIONS,
-    "solve": lambda a, b, strict: _solved(a, b),
+    "solve": lambda a, b, strict, eps: _solved(a, b, max(_MARGIN, 200 * eps)),
     "solve_triangular": _solve_triangular,
     "cholesky": _cholesky,
     "slogdet": _slogdet,
