@@ -254,3 +254,9 @@ def test_damaged_tables_give_numbers_or_our_errors_and_both_readers_agree(read, 
             assert str(quick) == str(attempt(text, words)), (text, words)
         read_some += quick is not None
     assert 120 < read_some < 560
+
+
+def test_first_rows_labelled_with_a_hash_are_not_dropped_as_comments(tmp_path):
+    (tmp_path / "t.csv").write_text("id,x\n#1,2\n#2,4\nA3,6\n")
+    with pytest.raises(UsageError, match="line 2: is this a comment"):
+        results("eval", "x", str(tmp_path / "t.csv"))

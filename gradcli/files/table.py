@@ -117,6 +117,8 @@ class Table:
             if self._has_labels_first():
                 return None
             body = [line for line in body if "#" not in line or not is_comment(line)]
+        elif self._has_labels_first() and self.layout.start and is_comment(self.lines[self.layout.start - 1]):
+            self._require_no_hidden_row()
         if delimiter != SPACES and '"' not in body[0]:  # rows may all end in empty cells
             width = max(width, body[0].count(delimiter) + 1)
         every = list(positions) == list(range(width))
