@@ -220,3 +220,15 @@ def test_lsq_fits_a_peak_whose_parameters_have_very_different_sizes():
     outcome = run("minimize", *words, "--method", "lsq", t=t, y=counts)
     assert outcome.status == 0
     np.testing.assert_allclose([outcome.results[name] for name in "ams"], [3e4, 532, 12], rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["(a*b + 1)**2", "a=0", "b=0"],
+        ["sum((a@b + 1)**2)", "a=zeros((3,1))", "b=zeros((1,3))"],
+        ["a*(1 - exp(-b*[1, 2, 3])) + [1, 1.5, 1.75]", "a=0", "b=0", "--method", "lsq"],
+    ],
+)
+def test_a_saddle_is_not_taken_for_a_minimum(words):
+    assert run("minimize", *words, "--wrt", "a,b").results["value"] < 0.25  # each starts at 1 or more

@@ -71,6 +71,7 @@ def test_limits_and_cancellation(words, name, expected):
     [
         (["grad", "abs(x)", "x=0"], "grad_x is -1.0 on one side of this point and 1.0 on the other"),
         (["grad", "floor(x)", "x=2", "--only", "grad_x"], "value is 1.0 on one side of this point and 2.0"),
+        (["grad", "abs(sin(x))", "x=pi"], "grad_x is -1.0 on one side"),
         (["hessian", "abs(x)", "x=0"], "the gradient by x is -1.0"),
         (["grad", "where(x == 0, 5, x)", "x=0"], "value is 5.0 at this point, but 0.0 on both sides"),
         (["eval", "x*y/(x*x + y*y)", "x=0", "y=0"], "on one side"),

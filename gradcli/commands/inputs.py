@@ -100,7 +100,7 @@ class Reader:
             raise UsageError("the value is empty")
         source = source_of(text)
         if unknown := [name for name in source.required if name not in inputs]:
-            hint = f"a value is a constant expression, a file with a known ending, or any path as @{text}"
+            hint = f"a value is an expression, a data file, one array of it as FILE:{unknown[0]}, or any path as @PATH"
             raise UsageError(f"unknown name {unknown[0]}", source.names.reads[unknown[0]], hint)
         used = {name: given for name, given in inputs.items() if name in source.names.reads}
         with Workspace(self.seed) as space:

@@ -75,7 +75,10 @@ class Kernels:
         if op.precise is None or op.run is None:
             raise UsageError(f"--precise does not support {op.name}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
-        return total_function(op.name, function, not node.is_complex, partial(op.run, **node.params))
+        total = total_function(op.name, function, not node.is_complex, partial(op.run, **node.params))
+        if op.name in ("sin", "cos", "tan"):  # so that sin(pi) is 0, and abs of it is at its kink
+            return lambda x: self.adder.unless_noise(total(x), x)
+        return total
 
     def constant(self, node: Node) -> Kernel:
         if not node.is_inexact:

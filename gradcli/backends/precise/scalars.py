@@ -57,11 +57,19 @@ class Adder:
         self.cancelled = False
 
     def add(self, a: Any, b: Any) -> Any:
-        total = a + b
-        if a and b and mp.isfinite(total) and mp.mag(total) < mp.mag(a) - mp.prec + _NOISE_BITS:
+        return self.unless_noise(a + b, a) if b else a + b
+
+    def unless_noise(self, result: Any, operand: Any) -> Any:
+        """`result`, or 0 if it is no more than the rounding of `operand`."""
+        if (
+            operand
+            and mp.isfinite(operand)
+            and mp.isfinite(result)
+            and mp.mag(result) < mp.mag(operand) - mp.prec + _NOISE_BITS
+        ):
             self.cancelled = True
             return mp.zero
-        return total
+        return result
 
     def sub(self, a: Any, b: Any) -> Any:
         return a - b if a is b else self.add(a, -b)

@@ -11,6 +11,7 @@ from gradcli.commands.job import Job
 
 Slope = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the value and the gradient at a vector
 _MOST_SAMPLES = 40
+_MOST_TURNS = 12
 
 
 def precision(job: Job) -> float:
@@ -48,7 +49,7 @@ class EndPoint:
         return False
 
     def way_down(self) -> np.ndarray | None:
-        """A lower point that a solver would miss: along a slope too gentle for its steps, or beside a summit."""
+        """A lower point that a solver would miss: along a slope too gentle for its steps, or beside a saddle."""
         x, value, gradient, eps = self.x, self.value, self.gradient, self.eps
         if gradient.any():
             promised, direction = eps**0.5 * max(abs(value), eps**2 * self.typical), gradient / np.abs(gradient).max()
@@ -57,8 +58,20 @@ class EndPoint:
                 return further
         if gradient.all():
             return None
-        nudge = (gradient == 0) * eps**0.25 * self.sizes * (1 + np.sin(np.arange(x.size) ** 2.0) / 2)
-        return next((y for y in (x + nudge, x - nudge) if self.slope(y)[0] < value - 16 * eps * abs(value)), None)
+        reach = (gradient == 0) * eps**0.25 * self.sizes
+        direction = (gradient == 0) * (1 + np.sin(np.arange(x.size) ** 2.0) / 2)
+        for _ in range(_MOST_TURNS):
+            for further in (x + reach * direction, x - reach * direction):
+                there, slope = self.slope(further)
+                if there < value - 16 * eps * abs(value):
+                    return further
+            # Turning away from the rise is a power iteration toward the most negative curvature: a saddle's way out.
+            rise = reach * slope
+            if not np.isfinite(rise).all() or not rise.any():
+                break
+            direction = direction / np.linalg.norm(direction) - 0.9 * rise / np.linalg.norm(rise)
+            direction /= np.abs(direction).max()
+        return None
 
 
 def out_of_steps(method: str, steps: int) -> str:
