@@ -177,15 +177,17 @@ def in_torch(workload, arrays, device="cpu"):
     return lambda: derivative(x, others).detach()
 
 
-def measure(run, seconds, fetch=np.asarray):
-    """The result, and the best time of at least three calls after the first."""
-    time.sleep(0.2)  # the last library's threads stop spinning
-    result, times, deadline = fetch(run()), [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return result, min(times)
+def measure(runs, seconds, fetch, rounds=4):
+    """Each one's result, and its best time after the first call. They take turns, so a noisy spell hits them alike."""
+    results, best = [fetch(run()) for run in runs], [math.inf] * len(runs)
+    for _ in range(rounds):
+        for place, run in enumerate(runs):
+            time.sleep(0.2)  # the last library's threads stop spinning
+            deadline = time.perf_counter() + seconds / rounds
+            while (start := time.perf_counter()) < deadline:
+                run()
+                best[place] = min(best[place], time.perf_counter() - start)
+    return results, best
 
 
 def main(contenders=(in_gradcli, in_jax, in_torch), fetch=np.asarray):
@@ -203,11 +205,11 @@ def main(contenders=(in_gradcli, in_jax, in_torch), fetch=np.asarray):
         random = np.random.default_rng(0)
         arrays = {name: draw(random) for name, draw in workload.inputs.items()}
         arrays = {name: x.astype(workload.dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
-        ours, our_time = measure(contenders[0](workload, arrays), options.seconds, fetch)
+        runs = [contender(workload, arrays) for contender in contenders[: 1 if options.alone else None]]
+        (ours, *results), (our_time, *times) = measure(runs, options.seconds, fetch)
         if options.alone:
             print(f"| {workload.name} | {1e3 * our_time:.2f} | | | | |", flush=True)
             continue
-        results, times = zip(*(measure(peer(workload, arrays), options.seconds, fetch) for peer in contenders[1:]))
         difference = max(abs(ours - result).max() for result in results) / abs(ours).max()
         assert difference < np.finfo(workload.dtype).eps ** 0.5, f"{workload.name}: results differ by {difference}"
         cells = [f"{1e3 * seconds:.1f}" for seconds in (our_time, *times)]

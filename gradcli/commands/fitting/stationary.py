@@ -61,12 +61,12 @@ class EndPoint:
         reach = (gradient == 0) * eps**0.25 * self.sizes
         direction = (gradient == 0) * (1 + np.sin(np.arange(x.size) ** 2.0) / 2)
         for _ in range(_MOST_TURNS):
-            for further in (x + reach * direction, x - reach * direction):
-                there, slope = self.slope(further)
+            for side in (1, -1):
+                there, slope = self.slope(further := x + side * reach * direction)
                 if there < value - 16 * eps * abs(value):
                     return further
             # Turning away from the rise is a power iteration toward the most negative curvature: a saddle's way out.
-            rise = reach * slope
+            rise = side * reach * slope
             if not np.isfinite(rise).all() or not rise.any():
                 break
             direction = direction / np.linalg.norm(direction) - 0.9 * rise / np.linalg.norm(rise)
