@@ -118,9 +118,10 @@ def on_matrices(node: Node, a: Any, *others: Any) -> Any:
     if node.op.name in _FACTORISATIONS and a.size < _FEWEST_TO_FACTOR:
         raise Doubtful
     insist(cupy().isfinite(a))
+    precision = {"eps": float(np.finfo(node.dtype).eps)} if node.op.name == "solve" else {}
     try:
         with errstate(linalg="raise"):  # otherwise a failure leaves garbage
-            result = MATRICES[node.op.name](a, *others, **node.params)
+            result = MATRICES[node.op.name](a, *others, **node.params, **precision)
     except np.linalg.LinAlgError:
         raise Doubtful from None
     for part in [result] if node.parts is None else result:
