@@ -6,7 +6,6 @@ shape alone, and our own threads each hand BLAS one strip at a time.
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from gradcli.backends.threads import blas_limited, in_blocks_of
 from gradcli.graph.node import Node
 from gradcli.graph.plan import host_kernel
 from gradcli.graph.primitive import Kernel
-from gradcli.ops.contraction import CONTRACT, matmul_kernel
+from gradcli.ops.contraction import CONTRACT, matmul_kernel, term_count
 
 _UNTHREADED = 4096  # terms; no BLAS starts threads for fewer
 _TERMS_IN_A_STRIP = 1 << 22
@@ -27,12 +26,11 @@ def steady_kernel(node: Node, threads: int) -> Kernel:
     """A node's host kernel, with large products done in strips."""
     if node.op is not CONTRACT or node.dtype.char not in "fdFD":
         return host_kernel(node)
-    labels = left, right, out = node.params["labels"]
-    terms = prod(dict(zip(left + right, node.args[0].shape + node.args[1].shape)).values())
+    labels, terms = node.params["labels"], term_count(node)
     if terms <= _UNTHREADED:
         return host_kernel(node)
     longest = max(node.shape, default=1)
-    label = out[node.shape.index(longest)] if out else None
+    label = labels[2][node.shape.index(longest)] if node.shape else None
     strips = max(1, min(_MOST_STRIPS, longest // _NARROWEST_STRIP, terms // _TERMS_IN_A_STRIP))
 
     def run(a: Any, b: Any) -> Any:

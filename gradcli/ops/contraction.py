@@ -132,6 +132,12 @@ class LiveContract(Contract):
 CONTRACT, LIVE_CONTRACT = Contract("contract"), LiveContract("live_contract")
 
 
+def term_count(node: Node) -> int:
+    """How many products a contraction adds up in all."""
+    left, right, _ = node.params["labels"]
+    return prod(dict(zip(left + right, node.args[0].shape + node.args[1].shape)).values())
+
+
 def contract(a: Node, b: Node, left: Sequence[Any], right: Sequence[Any], out: Sequence[Any]) -> Node:
     """Contract operands of one dtype. Labels may be anything hashable; equal labels must have equal sizes."""
     number = {label: index for index, label in enumerate(dict.fromkeys([*left, *right]))}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute
 from gradcli.ops.constants import CONSTANT
+from gradcli.ops.contraction import term_count
 from gradcli.ops.markers import VARIABLE
 from gradcli.simplify.loops import prune_loops
 from gradcli.simplify.rewriter import expand_composites
@@ -44,8 +44,7 @@ def work_of(outputs: Sequence[Node]) -> int:
         if "body" in node.params:
             total += node.params["length"] * work_of(node.params["body"].outputs)
         elif "labels" in node.params:
-            left, right, _ = node.params["labels"]
-            total += prod(dict(zip(left + right, node.args[0].shape + node.args[1].shape)).values())
+            total += term_count(node)
         elif node.op.name in MATRIX_KERNELS:
             total += node.args[0].size * (
                 node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]

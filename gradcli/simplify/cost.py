@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from math import prod
 
 from gradcli.graph.node import Node
 from gradcli.graph.plan import is_view
 from gradcli.graph.walk import ordered
-from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.contraction import CONTRACT, term_count
 
 PRODUCTS_PER_ELEMENT = 16  # the multiplications that BLAS does while memory delivers one element
 
@@ -26,6 +25,4 @@ def _own_work(node: Node, counted: Container[Node] | None) -> int:
     touched = max(node.size, 0, *(arg.size for arg in node.args if counted is None or arg in counted))
     if node.op is not CONTRACT:
         return touched
-    left, right, _ = node.params["labels"]
-    sizes = dict(zip(left + right, node.args[0].shape + node.args[1].shape))
-    return touched + prod(sizes.values()) // PRODUCTS_PER_ELEMENT
+    return touched + term_count(node) // PRODUCTS_PER_ELEMENT
