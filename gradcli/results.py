@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gradcli.dtypes import name_of
 from gradcli.errors import Notice
 
 FORMAT_VERSION = 1
@@ -54,12 +54,6 @@ def is_derivative(name: str) -> bool:
     return not (name == "value" or name.startswith(("value_", "input_")))
 
 
-@cache
-def _dtype_name(dtype: np.dtype) -> str:
-    """NumPy works a name out anew each time, which a small batch job feels."""
-    return dtype.name
-
-
 class Outcome:
     """A finished command."""
 
@@ -85,7 +79,7 @@ class Outcome:
     def meta(self) -> dict[str, Any]:
         """The `_meta` object of JSON output."""
         arrays = {
-            name: {"shape": list(result.shape), "dtype": _dtype_name(result.dtype)}
+            name: {"shape": list(result.shape), "dtype": name_of(result.dtype)}
             for name, result in self.results.items()
             if not isinstance(result, str)
         }

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from tests.helpers import run
+from tests.support.helpers import run
 
 ROOT = Path(__file__).parent.parent
 

@@ -8,7 +8,7 @@ import pytest
 
 from gradcli import limits
 from gradcli.errors import Error
-from tests.helpers import results
+from tests.support.helpers import results
 
 DOUBLING = "f0(a) = sin(a)\n" + "".join(f"f{n + 1}(a) = f{n}(f{n}(a))\n" for n in range(40)) + "f40(x)"
 

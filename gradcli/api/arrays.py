@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.buffers import Lease
+from gradcli.dtypes import python_dtype
 from gradcli.errors import Notice, UsageError, describe
 from gradcli.functions.arguments import DTYPES, NUMBERS
-from gradcli.ops.constants import python_dtype
 
 SUPPORTED = frozenset(DTYPES.values())
 

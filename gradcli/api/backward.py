@@ -14,7 +14,7 @@ from gradcli.api.rows import RowSparse, row_sparse
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
 from gradcli.api.tensor import Tensor, Unknown, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.backends.numpy_backend import all_finite
-from gradcli.derive.products import as_seed
+from gradcli.derive.transforms import as_seed
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import Kernel
 
 Getter = Callable[[Sequence[Any]], Any]  # from the inputs' arrays to one node's

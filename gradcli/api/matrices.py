@@ -11,14 +11,14 @@ from gradcli.api.backward import Route, require_variables, tensors_of
 from gradcli.api.capture import as_recorded, join
 from gradcli.api.tensor import Tensor, apply, as_tensor, known_data, record
 from gradcli.api.transforms import as_derivatives, at_point
-from gradcli.derive.products import Differentiable
+from gradcli.derive.transforms import Differentiable
 from gradcli.errors import UsageError
 from gradcli.functions.indexing import index
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
+from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.jacobians.methods import joined
-from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.ops.elementwise import cast, promoted
 
 _ALL = slice(None)

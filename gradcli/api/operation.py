@@ -20,8 +20,8 @@ from gradcli.backends.interface import Settings
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.reverse import pull_back
 from gradcli.errors import Notice
+from gradcli.graph.interpreter import Plan, guards_hold
 from gradcli.graph.node import Node, Shape, Workspace, workspace
-from gradcli.graph.plan import Plan, guards_hold
 from gradcli.graph.primitive import leaf
 from gradcli.graph.walk import keeping_origin, ordered, substitute
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING

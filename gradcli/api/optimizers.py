@@ -14,7 +14,7 @@ from gradcli.api.rows import RowSparse
 from gradcli.api.tape import refuse_in_trace
 from gradcli.api.tensor import Tensor
 from gradcli.errors import UsageError
-from gradcli.runtime.updates import Moments, sgd_step
+from gradcli.fitting.updates import Moments, sgd_step
 
 
 def _amount(value: Any, what: str, below: float = np.inf) -> float:

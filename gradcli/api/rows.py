@@ -9,8 +9,8 @@ import numpy as np
 from gradcli.api.operation import kind_of
 from gradcli.api.tensor import Tensor, as_tensor, call, make
 from gradcli.errors import UsageError
+from gradcli.fitting.updates import summed_rows
 from gradcli.functions.registry import FUNCTIONS
-from gradcli.runtime.updates import summed_rows
 
 
 class RowSparse(Tensor):

@@ -17,7 +17,7 @@ from gradcli.api.signatures import Plain, plain, rebuilt
 from gradcli.api.tape import current_mode
 from gradcli.api.tensor import Tensor, apply, as_tensor, known_data
 from gradcli.api.trees import flatten, is_written_array, unflatten
-from gradcli.derive.products import Differentiable, as_seed, ones_like
+from gradcli.derive.transforms import Differentiable, as_seed, ones_like
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.threads import default_threads, in_blocks_of
-from gradcli.graph.body import Body
+from gradcli.graph.higher_order import Body
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import Kernel, Primitive, Type, items
 from gradcli.graph.walk import keeping_origin, ordered, rebuild, users_of
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradcli.graph.interpreter import is_view
 from gradcli.graph.node import Node
-from gradcli.graph.plan import is_view
 from gradcli.graph.walk import ordered
 
 _CALL = 1e-6  # seconds for one NumPy call on a small array

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
+from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import ordered
 

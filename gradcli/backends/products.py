@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.threads import blas_limited, in_blocks_of
+from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
-from gradcli.graph.plan import host_kernel
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.contraction import CONTRACT, matmul_kernel, term_count
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from gradcli.commands.job import Job
 from gradcli.commands.selection import Selection
-from gradcli.derive.products import Differentiable, as_seed, ones_like, squeezed
+from gradcli.derive.transforms import Differentiable, as_seed, ones_like, squeezed
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
-from gradcli.jacobians.premises import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
+from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.ops.shapes import reshape
 
 

@@ -15,6 +15,7 @@ from gradcli.commands.derivatives import kept_names, matrix_selection, result_gr
 from gradcli.commands.inputs import Input
 from gradcli.commands.job import Job
 from gradcli.commands.request import Request
+from gradcli.dtypes import INT
 from gradcli.errors import Error, UsageError
 from gradcli.formula import sampling
 from gradcli.formula.derivatives import jacobian
@@ -25,16 +26,15 @@ from gradcli.formula.restated import caveats, restated
 from gradcli.formula.sampling import Layout
 from gradcli.formula.sizes import Sizing
 from gradcli.formula.writing import expressions, in_notation, prepared
-from gradcli.graph.body import everything_under
+from gradcli.graph.higher_order import everything_under
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
+from gradcli.jacobians.checks import require_holomorphic
 from gradcli.jacobians.dense import gradient_parts
 from gradcli.jacobians.methods import preferring
-from gradcli.jacobians.premises import require_holomorphic
 from gradcli.lower.program import source_of
-from gradcli.ops.constants import INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import SUM, all_axes
 from gradcli.results import Outcome, is_derivative

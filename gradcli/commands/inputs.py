@@ -13,6 +13,7 @@ from gradcli import limits
 from gradcli.backends.interface import Settings
 from gradcli.commands.options import BY_FLAG
 from gradcli.commands.request import Request
+from gradcli.dtypes import FLOAT
 from gradcli.errors import Error, Notice, UsageError, did_you_mean
 from gradcli.files.naming import ENDINGS, Location, locate
 from gradcli.files.read import read_named, read_one
@@ -20,7 +21,6 @@ from gradcli.functions.arguments import as_array
 from gradcli.graph.node import Node, Workspace, workspace
 from gradcli.graph.primitive import leaf
 from gradcli.lower.program import CONSTANTS, Source, source_of
-from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import cast
 from gradcli.runtime.executable import Executable
 

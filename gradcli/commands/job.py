@@ -9,6 +9,7 @@ from typing import Any
 from gradcli.commands.inputs import Input, converted, leaves_for
 from gradcli.commands.request import Request
 from gradcli.derive.batching import batch
+from gradcli.dtypes import FLOAT
 from gradcli.errors import Notice, UsageError, did_you_mean
 from gradcli.functions.arguments import DTYPES, as_axis
 from gradcli.functions.control import common_length
@@ -16,7 +17,6 @@ from gradcli.graph.node import Node, Workspace
 from gradcli.graph.primitive import placeholder
 from gradcli.lower.program import Source
 from gradcli.lower.roles import index_only
-from gradcli.ops.constants import FLOAT
 from gradcli.ops.shapes import move_axis
 from gradcli.runtime.executable import Executable
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradcli.commands.fitting.broadcasts import broadcast_warnings
-from gradcli.commands.fitting.objective import Search, to_host
 from gradcli.commands.job import Job
+from gradcli.dtypes import real_dtype
 from gradcli.errors import INTERRUPTED, UsageError
-from gradcli.ops.elementwise import real_dtype
+from gradcli.fitting.broadcasts import broadcast_warnings
+from gradcli.fitting.objective import Search, to_host
 from gradcli.progress import progress
 from gradcli.results import Outcome
 
@@ -58,14 +58,14 @@ def _require_objective(job: Job) -> None:
 def _method(job: Job) -> tuple[type[Search], int | None]:
     """The search, and its number of steps if that is known."""
     if job.request.method == "lbfgs":
-        from gradcli.commands.fitting.lbfgs import Lbfgs
+        from gradcli.fitting.lbfgs import Lbfgs
 
         return Lbfgs, None
     if job.request.method == "lsq":
-        from gradcli.commands.fitting.least_squares import LeastSquares
+        from gradcli.fitting.least_squares import LeastSquares
 
         return LeastSquares, None
-    from gradcli.commands.fitting.descent import STEPS, Descent
+    from gradcli.fitting.descent import STEPS, Descent
 
     return Descent, STEPS if job.request.steps is None else job.request.steps
 

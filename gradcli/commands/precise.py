@@ -12,12 +12,10 @@ import numpy as np
 from mpmath import mp
 
 from gradcli import limits
-from gradcli.backends.precise.scalars import is_nan
-from gradcli.backends.precise.settling import agree
 from gradcli.commands.derivatives import numbered, result_graph, result_names
 from gradcli.commands.job import Job
 from gradcli.commands.numeric import executable_for
-from gradcli.derive.products import Differentiable
+from gradcli.derive.transforms import Differentiable
 from gradcli.errors import Error, Notice, UsageError
 from gradcli.functions.arguments import as_array
 from gradcli.graph.node import Node
@@ -25,8 +23,10 @@ from gradcli.lower.program import source_of
 from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import reshape
+from gradcli.precise.point_limits import PreciseGraph, Sides, require_small
+from gradcli.precise.scalars import is_nan
+from gradcli.precise.settling import agree
 from gradcli.results import Digits, Outcome, Result
-from gradcli.runtime.precise import PreciseGraph, Sides, require_small
 
 _FLOAT_DIGITS = 17
 

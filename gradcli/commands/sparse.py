@@ -15,23 +15,24 @@ from gradcli.commands.derivatives import matrix_selection, numbered, result_grap
 from gradcli.commands.job import Job
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
-from gradcli.derive.products import Differentiable
 from gradcli.derive.reverse import transpose_linear
+from gradcli.derive.transforms import Differentiable
+from gradcli.dtypes import real_dtype
 from gradcli.errors import ComputeError, Notice
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered
 from gradcli.jacobians import dense
+from gradcli.jacobians.checks import require_holomorphic
 from gradcli.jacobians.columns import chunk_size
 from gradcli.jacobians.entries import coalesced, direct_entries
 from gradcli.jacobians.methods import joined, preferred_method
-from gradcli.jacobians.premises import require_holomorphic
 from gradcli.jacobians.probing import Operator, nonzero_entries
 from gradcli.jacobians.rows import split_rows
 from gradcli.ops.arithmetic import imag, real
 from gradcli.ops.constants import void
-from gradcli.ops.elementwise import cast, real_dtype
+from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import SEED
 from gradcli.ops.shapes import broadcast, concatenate, embed, reshape, slice_axis, voids_like
 from gradcli.results import Outcome, Sparse, is_derivative

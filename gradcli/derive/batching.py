@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from gradcli.derive.horizon import ordered_from
 from gradcli.graph.node import Node
-from gradcli.graph.walk import keeping_origin
+from gradcli.graph.walk import keeping_origin, ordered_from
 from gradcli.ops.shapes import broadcast
 
 

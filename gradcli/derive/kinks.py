@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from gradcli.derive.scan import SCAN, rescan, sections, with_body
-from gradcli.graph.body import everything_under
+from gradcli.control.scan import SCAN, rescan, sections, with_body
+from gradcli.graph.higher_order import everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK
 from gradcli.graph.walk import keeping_origin, ordered, rebuild

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcli.derive.forward import push_forward
-from gradcli.derive.horizon import ordered_from
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, Maybe, placeholder
-from gradcli.graph.walk import dependents, keeping_origin
+from gradcli.graph.walk import dependents, keeping_origin, ordered_from
 
 
 def linearize(outputs: Sequence[Node], variables: Sequence[Node]) -> tuple[list[Node], list[Node | None]]:

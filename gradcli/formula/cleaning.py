@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gradcli.derive.scan import SCAN, with_body
+from gradcli.control.scan import SCAN, with_body
+from gradcli.control.scan_pruning import prune_loops
 from gradcli.formula.translate import RULES
-from gradcli.functions.determinants import DET
-from gradcli.functions.exponential import EXPM
-from gradcli.functions.stacks import per_matrix, transposed
-from gradcli.functions.systems import INVERSE
+from gradcli.functions.linalg.determinants import DET
+from gradcli.functions.linalg.expm import EXPM
+from gradcli.functions.linalg.stacks import per_matrix, transposed
+from gradcli.functions.linalg.systems import INVERSE
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
 from gradcli.ops.constants import uniform_value
 from gradcli.ops.markers import REQUIRE, UNDEFINED, Marker
 from gradcli.ops.shapes import broadcast, concatenate, slice_axis, voids_like
-from gradcli.simplify.loops import prune_loops
 
 
 def cleaned(outputs: Sequence[Node], can_call: Callable[[str], bool]) -> list[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcli.derive.scan import sections
+from gradcli.control.scan import sections
 from gradcli.formula import expression as write
 from gradcli.formula.algebra import Operand, Sizes, Sum, written
 from gradcli.formula.expression import Expr

@@ -10,14 +10,14 @@ from copy import copy
 from typing import Any
 
 from gradcli.formula.cleaning import rewritten
-from gradcli.functions.determinants import DET
+from gradcli.functions.linalg.decompositions import EIGH, SVD
+from gradcli.functions.linalg.determinants import DET
+from gradcli.functions.linalg.stacks import OnMatrices, adjoint, as_column, as_row, last_two, on_diagonal, transposed
+from gradcli.functions.linalg.systems import INVERSE, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.products import matmul
 from gradcli.functions.ranking import ARGSORT, SORT
 from gradcli.functions.running import CUMPROD, PROD
-from gradcli.functions.spectra import EIGH, SVD
-from gradcli.functions.stacks import OnMatrices, adjoint, as_column, as_row, last_two, on_diagonal, transposed
-from gradcli.functions.systems import INVERSE, SOLVE, SOLVE_TRIANGULAR
-from gradcli.graph.body import everything_under
+from gradcli.graph.higher_order import everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive, items
 from gradcli.ops.arithmetic import conj, discard, maximum, minimum, real, where

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
+from gradcli.dtypes import FLOAT, inexact_dtype, python_dtype
 from gradcli.errors import UsageError
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape, workspace
-from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
-from gradcli.ops.constants import FLOAT, constant, python_dtype, scalar
-from gradcli.ops.elementwise import cast, inexact, promoted, strong
+from gradcli.ops.constants import constant, scalar
+from gradcli.ops.elementwise import cast, promoted, strong
 from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.shapes import concatenate, reshape
 
@@ -86,7 +87,7 @@ def as_real(value: Any, name: str) -> Node:
 
 def as_real_float(value: Any, name: str) -> Node:
     x = as_real(value, name)
-    return cast(x, inexact(x.dtype))
+    return cast(x, inexact_dtype(x.dtype))
 
 
 def as_arrays(values: Any) -> list[Node]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
+from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -27,7 +28,7 @@ from gradcli.functions.reduce import along, max_, mean, min_
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.ops.arithmetic import maximum, minimum
-from gradcli.ops.constants import INT, constant, iota
+from gradcli.ops.constants import constant, iota
 from gradcli.ops.elementwise import cast, common_dtype
 from gradcli.ops.indexing import GATHER, gather_along
 from gradcli.ops.reductions import flip as flip_axis

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from gradcli import limits
+from gradcli.control.scan import close_scan
 from gradcli.derive.batching import batch
-from gradcli.derive.scan import close_scan
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.arguments import as_array, as_axis, as_flag, as_int, describe_value, leaves_of, shaped_like
 from gradcli.functions.registry import function

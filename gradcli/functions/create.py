@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
+from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -27,7 +28,7 @@ from gradcli.functions.powers import power
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node, workspace
 from gradcli.ops.arithmetic import equal, where
-from gradcli.ops.constants import INT, constant, iota
+from gradcli.ops.constants import constant, iota
 from gradcli.ops.elementwise import cast, promoted, strong
 from gradcli.ops.shapes import broadcast, filled, move_axis, reshape, slice_axis
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradcli.derive.products import Differentiable, as_seed
+from gradcli.derive.transforms import Differentiable, as_seed
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, leaves_of, map_tree, shaped_like
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node, workspace
 from gradcli.jacobians import dense
-from gradcli.jacobians.premises import require_holomorphic
+from gradcli.jacobians.checks import require_holomorphic
 from gradcli.ops.markers import STOP_GRADIENT
 from gradcli.ops.shapes import reshape
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcli.derive.reverse import transpose_linear
+from gradcli.dtypes import BOOL, INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_int, as_operand, as_positions, evaluate_now
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel, Primitive, Type, placeholder
 from gradcli.ops.arithmetic import maximum, where
-from gradcli.ops.constants import BOOL, INT, iota
+from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import cast, common_dtype, promoted, strong
 from gradcli.ops.indexing import GATHER
 from gradcli.ops.reductions import SUM, all_axes

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import real_dtype
 from gradcli.functions.elementwise import AT_KINK, abs_
 from gradcli.functions.powers import power
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Type
 from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, isinf, nonzero_or_one, real, sign, where
-from gradcli.ops.elementwise import Elementwise, cast, real_dtype
+from gradcli.ops.elementwise import Elementwise, cast
 from gradcli.ops.markers import held, kink, met_kink
 from gradcli.ops.reductions import MAX, MIN, SUM, Reduction, keepdims
 from gradcli.ops.shapes import filled

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradcli.dtypes import real_dtype
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_axes, as_inexact, as_real, widened, with_dtype
 from gradcli.functions.lengths import euclidean, squared_size
@@ -13,7 +14,7 @@ from gradcli.functions.softmax import Normalising
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.node import Node, Shape
 from gradcli.ops.arithmetic import maximum
-from gradcli.ops.elementwise import cast, real_dtype
+from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import SUM, reduce_keeping
 
 

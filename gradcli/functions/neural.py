@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import FLOAT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -26,7 +27,7 @@ from gradcli.functions.transcendental import exp, expm1, log1p, sigmoid
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 from gradcli.ops.arithmetic import absolute, discard, equal, isinf, maximum, minimum, where
-from gradcli.ops.constants import FLOAT, iota
+from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import Elementwise, cast, promoted
 from gradcli.ops.indexing import GATHER, gather_along
 from gradcli.ops.markers import kinked_by_rule, met_kink

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_axes, as_choice, as_flag, as_inexact, as_real, widened
 from gradcli.functions.elementwise import AT_TIE
@@ -15,7 +16,6 @@ from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Type
 from gradcli.ops.arithmetic import equal, isinf, isnan, where
-from gradcli.ops.constants import INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import gather_along, scatter_along
 from gradcli.ops.markers import kink

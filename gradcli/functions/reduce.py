@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import BOOL, INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_axes, as_axis, as_flag, as_inexact, as_real, widened, with_dtype
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node, Shape
 from gradcli.ops import reductions
 from gradcli.ops.arithmetic import isinf, isnan, where
-from gradcli.ops.constants import BOOL, INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import kink
 from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM, Extreme, Reduction

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, TypeVar
 
+from gradcli.dtypes import FLOAT
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.functions.arguments import as_operand
 from gradcli.graph.node import Node
 from gradcli.ops.arithmetic import imag, real
-from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import Elementwise, Partial, cast, common_dtype
 from gradcli.ops.markers import kink
 from gradcli.ops.shapes import broadcast
@@ -70,8 +70,8 @@ class Function:
 
 
 # Importing a module registers its functions. To start quickly, a search imports them in turn, the most used first.
-_MODULES = """elementwise reduce products shape create derivatives neural control special running moments norms ranking
-    arrange systems sampled spectra determinants exponential"""
+_MODULES = """elementwise reduce products shape create derivatives neural control special running moments linalg.norms
+    ranking arrange linalg.systems signal linalg.decompositions linalg.determinants linalg.expm"""
 _registered: dict[str, Function] = {}
 _imported: set[str] = set()
 

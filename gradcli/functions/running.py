@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import BOOL, accumulator
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_axes, as_axis, as_inexact, as_int, as_operand, widened
 from gradcli.functions.reduce import accumulated, along, kept, merged_last, sum_
@@ -13,10 +14,9 @@ from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.arithmetic import equal
-from gradcli.ops.constants import BOOL
 from gradcli.ops.elementwise import promoted
 from gradcli.ops.integers import watching_overflow
-from gradcli.ops.reductions import CUMSUM, SUM, Reduction, Running, accumulator, flip
+from gradcli.ops.reductions import CUMSUM, SUM, Reduction, Running, flip
 from gradcli.ops.shapes import broadcast, concatenate, embed_axis, filled, move_axis, reshape, slice_axis
 
 

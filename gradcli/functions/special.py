@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradcli.dtypes import real_dtype
 from gradcli.errors import UsageError
 from gradcli.functions import special_kernels as kernels
 from gradcli.functions.arguments import as_choice, as_int, as_operand, as_real_float, widened
@@ -14,7 +15,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.arithmetic import absolute, discard, equal, isnan, minimum, where
 from gradcli.ops.constants import PI, Exact, scalar
-from gradcli.ops.elementwise import Elementwise, Partial, cast, real_dtype
+from gradcli.ops.elementwise import Elementwise, Partial, cast
 from gradcli.ops.markers import undefined_where
 
 _HIGHEST_POLYGAMMA = 170  # the next factorial overflows

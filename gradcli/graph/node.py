@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gradcli import limits
+from gradcli import dtypes, limits
 from gradcli.errors import ComputeError, Span
 
 if TYPE_CHECKING:
@@ -65,11 +65,28 @@ class Node:
 
     @property
     def is_complex(self) -> bool:
-        return self.dtype.kind == "c"
+        return dtypes.is_complex(self.dtype)
 
     @property
     def is_inexact(self) -> bool:
-        return self.dtype.kind in "fc"
+        return dtypes.is_inexact(self.dtype)
+
+    @property
+    def is_float(self) -> bool:
+        return dtypes.is_float(self.dtype)
+
+    @property
+    def is_integer(self) -> bool:
+        return dtypes.is_integer(self.dtype)
+
+    @property
+    def is_bool(self) -> bool:
+        return dtypes.is_bool(self.dtype)
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether it can have a tangent. A node with several results has one for each."""
+        return self.parts is not None or dtypes.is_inexact(self.dtype)
 
     def with_args(self, args: Any) -> Node:
         """The same operation on other nodes."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
+from typing import Any
 
 from gradcli.graph.node import Node, Workspace, workspace
 
@@ -23,6 +24,21 @@ def ordered(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
                     seen.add(arg)
                     pending.append(arg)
     return sorted(seen, key=_serial)
+
+
+class _OutOfReach:
+    """The sources, and the nodes made before the first of them, which cannot depend on any."""
+
+    def __init__(self, sources: Collection[Node]) -> None:
+        self.sources, self.first = set(sources), min(map(_serial, sources), default=1 << 62)
+
+    def __contains__(self, node: Any) -> bool:
+        return node.serial < self.first or node in self.sources
+
+
+def ordered_from(sources: Collection[Node], roots: Sequence[Node]) -> list[Node]:
+    """`ordered`, only as far back as the sources can reach, so that each loop of a long program costs its own size."""
+    return ordered(roots, _OutOfReach(sources))
 
 
 def dependents(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 
 from gradcli import limits
+from gradcli.control.scan import scan
 from gradcli.derive.batching import batch
-from gradcli.derive.scan import scan
 from gradcli.graph.node import Node
 from gradcli.graph.walk import dependents, ordered
 from gradcli.ops.arithmetic import equal, keep, minimum

@@ -13,12 +13,13 @@ import numpy as np
 
 from gradcli.derive.forward import push_forward
 from gradcli.derive.reverse import pull_back
+from gradcli.dtypes import FLOAT, complex_dtype
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.jacobians.methods import diagonal_of, flattened, joined, matrix_of
 from gradcli.ops.arithmetic import conj
-from gradcli.ops.constants import FLOAT, void
-from gradcli.ops.elementwise import cast, complex_dtype
+from gradcli.ops.constants import void
+from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import broadcast, concatenate, filled, reshape, sliced, voids_like
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
-from gradcli.derive.scan import SCAN, sections
+from gradcli.control.scan import SCAN, sections
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM
 from gradcli.graph.walk import ordered

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradcli.dtypes import BOOL
 from gradcli.graph.node import Node, Shape
 from gradcli.jacobians.positions import (
     Assignment,
@@ -30,7 +31,7 @@ from gradcli.jacobians.positions import (
     whole_run,
 )
 from gradcli.ops.arithmetic import equal, keep
-from gradcli.ops.constants import BOOL, scalar
+from gradcli.ops.constants import scalar
 from gradcli.ops.indexing import SCATTER, axis_positions
 from gradcli.ops.shapes import broadcast, concatenate, embed, filled, reshape
 from gradcli.simplify.factors import Factor, Label, aligned, labels_of, product, spread, volume

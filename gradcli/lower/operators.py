@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from gradcli.dtypes import FLOAT, INT, python_dtype
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import NUMBERS, as_array, as_operand
 from gradcli.functions.elementwise import floor_divide, mod, unsmooth
@@ -13,7 +14,6 @@ from gradcli.functions.powers import power
 from gradcli.functions.products import matmul
 from gradcli.graph.node import Node
 from gradcli.ops import arithmetic
-from gradcli.ops.constants import FLOAT, INT, python_dtype
 from gradcli.ops.elementwise import Elementwise, cast, common_dtype, promoted
 
 Binary = Callable[[Any, Any], Any]

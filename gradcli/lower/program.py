@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
+from gradcli.dtypes import FLOAT
 from gradcli.errors import ComputeError, Error, Span, UsageError, did_you_mean
 from gradcli.functions.arguments import DTYPES, as_array, as_int, describe_value, leaves_of, map_tree
 from gradcli.functions.indexing import index, slice_range
@@ -18,7 +19,7 @@ from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, workspace
 from gradcli.lower import operators
 from gradcli.lower.attributes import At, Update, attribute
-from gradcli.ops.constants import FLOAT, PI, E, Exact
+from gradcli.ops.constants import PI, E, Exact
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import variable
 from gradcli.syntax import tree

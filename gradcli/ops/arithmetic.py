@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import BOOL, FLOAT, complex_dtype
 from gradcli.errors import UsageError
 from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Maybe
-from gradcli.ops.constants import BOOL, FLOAT, is_as_typed, scalar, uniform_value, void
-from gradcli.ops.elementwise import Elementwise, cast, complex_dtype, promoted
+from gradcli.ops.constants import is_as_typed, scalar, uniform_value, void
+from gradcli.ops.elementwise import Elementwise, cast, promoted
 from gradcli.ops.shapes import unbroadcast
 
 ANY, ORDERED = "biufc", "biuf"

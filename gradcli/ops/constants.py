@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import INT, python_dtype
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
-
-BOOL, INT, FLOAT, COMPLEX = map(np.dtype, (bool, np.int64, np.float64, np.complex128))
 
 
 class Exact(float):
@@ -120,14 +119,6 @@ class Epsilon(Primitive):
 
 
 CONSTANT, VOID, IOTA, EPSILON = Constant("constant"), Void("void"), Iota("iota"), Epsilon("epsilon")
-
-
-def python_dtype(value: Any) -> np.dtype:
-    if isinstance(value, bool):
-        return BOOL
-    if isinstance(value, int):
-        return INT if -(1 << 63) <= value < 1 << 63 else FLOAT
-    return FLOAT if isinstance(value, float) else COMPLEX
 
 
 def scalar(value: Any, dtype: np.dtype | None = None, weak: bool = True) -> Node:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import BOOL, FLOAT, inexact_dtype, promote, python_dtype, real_dtype
 from gradcli.errors import UsageError
+from gradcli.graph.interpreter import raise_alarm
 from gradcli.graph.node import Node
-from gradcli.graph.plan import raise_alarm
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
-from gradcli.ops.constants import BOOL, FLOAT, python_dtype, scalar
+from gradcli.ops.constants import scalar
 from gradcli.ops.integers import watching_overflow
 from gradcli.ops.shapes import align_batch, broadcast_shapes
 
 Partial = Callable[..., Node | None]
-_STAND_INS = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 
 
 class Elementwise(Primitive):
@@ -65,7 +65,7 @@ class Elementwise(Primitive):
         if dtype.kind == "b" and "i" in self.takes:
             return np.dtype(np.int8)
         if dtype.kind in "biu" and "f" in self.takes:
-            return inexact(dtype)
+            return inexact_dtype(dtype)
         raise UsageError(f"{self.name} is not defined for {dtype} values")
 
     def infer(self, *args: Node, **params: Any) -> Type:
@@ -159,19 +159,6 @@ def _largest(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).max)
 
 
-def inexact(dtype: np.dtype) -> np.dtype:
-    """The dtype of a function such as `sin` of this dtype."""
-    return dtype if dtype.kind in "fc" else np.result_type(dtype, np.float16)
-
-
-def real_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
-
-
-def complex_dtype(dtype: np.dtype) -> np.dtype:
-    return np.result_type(dtype, np.complex64)
-
-
 def common_dtype(operands: Sequence[Any]) -> np.dtype:
     """NumPy's promotion, in which weak nodes and Python numbers count only by kind."""
     first = operands[0]
@@ -188,7 +175,8 @@ def common_dtype(operands: Sequence[Any]) -> np.dtype:
 @cache
 def _promote(ranked: tuple[tuple[np.dtype, int], ...]) -> np.dtype:
     strongest = min((rank for dtype, rank in ranked if dtype.kind != "b"), default=0)
-    return np.result_type(*[dtype if rank <= strongest else _STAND_INS[dtype.kind] for dtype, rank in ranked])
+    weak = tuple(dtype for dtype, rank in ranked if rank > strongest)
+    return promote(*[dtype for dtype, rank in ranked if rank <= strongest], weak=weak)
 
 
 def promoted(*operands: Any) -> list[Node]:

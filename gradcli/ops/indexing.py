@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import INT, accumulator
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel, Maybe, Type
-from gradcli.ops.constants import INT, iota
+from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import Elementwise, cast
 from gradcli.ops.integers import watching_overflow
-from gradcli.ops.reductions import accumulator
 from gradcli.ops.shapes import Linear, Move, align_batch, all_batched, broadcast_shapes, full_mask, move_axis, reshape
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.graph.interpreter import raise_alarm
 from gradcli.graph.node import Node
-from gradcli.graph.plan import raise_alarm
 from gradcli.graph.primitive import Kernel
 
 _CAN_WRAP = frozenset("add sub mul neg abs pow floor_divide mod cast sum prod cumsum cumprod contract scatter".split())  # noqa: SIM905

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import INT, accumulator
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import discard, isnan
-from gradcli.ops.constants import INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.integers import watching_overflow
 from gradcli.ops.markers import undefined_where
@@ -40,11 +40,6 @@ class Reduction(Primitive):
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return marks[0].max(node.params["axes"], initial=0)
-
-
-def accumulator(dtype: np.dtype) -> np.dtype:
-    """The dtype in which a long sum of this dtype keeps its digits."""
-    return np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
 
 
 class Sum(Reduction, Linear):

@@ -11,10 +11,10 @@ from gradcli import limits
 from gradcli.backends.choice import runner_for
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, NONFINITE_RESULT, Runner, Settings
 from gradcli.derive.kinks import strip_markers
-from gradcli.derive.liveness import masked
+from gradcli.derive.masks import masked
 from gradcli.errors import Notice
+from gradcli.graph.interpreter import Plan, guards_hold
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.plan import Plan, guards_hold
 from gradcli.simplify.rewriter import expand_composites
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from gradcli import limits
 from gradcli.backends.choice import runner_for
 from gradcli.backends.interface import Settings
+from gradcli.control.scan import sections
 from gradcli.derive.batching import batch
 from gradcli.derive.kinks import strip_markers
-from gradcli.derive.scan import sections
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import Kernel, items, placeholder
 from gradcli.graph.walk import ordered
 from gradcli.runtime.marks import NONFINITE, Ledger, Traced

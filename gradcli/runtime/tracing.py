@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.derive.scan import SCAN
+from gradcli.control.scan import SCAN
 from gradcli.functions.elementwise import AT_KINK, AT_TIE
+from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan, host_kernel
 from gradcli.graph.primitive import ITEM, Kernel
 from gradcli.ops.integers import can_wrap, wrapped
 from gradcli.ops.markers import KINK, PROBE, WATCHING

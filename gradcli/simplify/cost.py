@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable
 
+from gradcli.graph.interpreter import is_view
 from gradcli.graph.node import Node
-from gradcli.graph.plan import is_view
 from gradcli.graph.walk import ordered
 from gradcli.ops.contraction import CONTRACT, term_count
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gradcli.errors import Error
+from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.plan import host_kernel
 from gradcli.ops.arithmetic import add, neg, sub
 from gradcli.ops.constants import CONSTANT, VOID, scalar, uniform_value, void
 from gradcli.ops.shapes import BROADCAST, RESHAPE, reshape, transpose

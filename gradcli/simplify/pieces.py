@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gradcli.dtypes import accumulator
 from gradcli.graph.node import Node
 from gradcli.graph.walk import keeping_origin
 from gradcli.ops.arithmetic import add
 from gradcli.ops.constants import constant
 from gradcli.ops.indexing import SCATTER
-from gradcli.ops.reductions import accumulator
 from gradcli.ops.shapes import EMBED, concatenate, reshape
 
 MANY_PIECES = 32

@@ -31,7 +31,7 @@ def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False, compil
     outputs = apply_rules(outputs, rounding)
     if all(node.op.name != "scan" for node in ordered(outputs)):
         return outputs
-    from gradcli.simplify.hoisting import hoist
-    from gradcli.simplify.loops import merge_loops, prune_loops
+    from gradcli.control.scan_hoisting import hoist
+    from gradcli.control.scan_pruning import merge_loops, prune_loops
 
     return prune_loops(apply_rules(hoist(prune_loops(merge_loops(outputs)), rounding, compiled), rounding))

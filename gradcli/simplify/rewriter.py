@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gradcli.derive.scan import SCAN, with_body
+from gradcli.control.scan import SCAN, with_body
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered, rebuild
 from gradcli.ops.shapes import broadcast

@@ -10,10 +10,11 @@ from math import prod
 
 import numpy as np
 
+from gradcli.dtypes import FLOAT
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
 from gradcli.ops.arithmetic import absolute, add, mul, neg
-from gradcli.ops.constants import CONSTANT, FLOAT, scalar
+from gradcli.ops.constants import CONSTANT, scalar
 from gradcli.ops.contraction import CONTRACT, contract
 from gradcli.ops.indexing import SCATTER
 from gradcli.ops.reductions import SUM, all_axes

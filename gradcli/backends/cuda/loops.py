@@ -16,7 +16,7 @@ from gradcli.backends.cuda.rewrites import for_device
 from gradcli.backends.cuda.stages import MOST_THREADS, WARP, Stage, Staging, power_of_two
 from gradcli.backends.fusion.graph import COPY, FUSED, fuse
 from gradcli.backends.fusion.ir import code_of
-from gradcli.derive.scan import sections
+from gradcli.control.scan import sections
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF
 from gradcli.graph.walk import ordered

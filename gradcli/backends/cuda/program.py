@@ -20,9 +20,9 @@ from gradcli.backends.cuda.stages import MOST_THREADS
 from gradcli.backends.fusion.graph import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import code_of
 from gradcli.backends.interface import NONFINITE_RESULT
-from gradcli.derive.scan import SCAN, loop_kernel
+from gradcli.control.scan import SCAN, loop_kernel
+from gradcli.graph.interpreter import Plan, host_kernel, is_view
 from gradcli.graph.node import Node
-from gradcli.graph.plan import Plan, host_kernel, is_view
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.constants import IOTA
 

@@ -11,18 +11,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradcli.backends.fusion.access import is_unrolled
+from gradcli.dtypes import FLOAT, INT, accumulator
 from gradcli.functions.elementwise import FLOOR
+from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.reduce import merged_last
 from gradcli.functions.running import CUMPROD
-from gradcli.functions.stacks import OnMatrices
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, items
 from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import absolute, equal, isnan, where
-from gradcli.ops.constants import FLOAT, INT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import axis_positions
-from gradcli.ops.reductions import MAX, MIN, accumulator, reduce_keeping
+from gradcli.ops.reductions import MAX, MIN, reduce_keeping
 from gradcli.ops.shapes import reshape, slice_axis
 
 _NO_POSITION = 2.0**62

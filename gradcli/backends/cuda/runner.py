@@ -14,8 +14,8 @@ from gradcli.backends.interface import Settings
 from gradcli.backends.numpy_backend import NumpyRunner, reporting
 from gradcli.backends.threads import blas_limited
 from gradcli.errors import Error
+from gradcli.graph.interpreter import peak_bytes
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.plan import peak_bytes
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
 from gradcli.limits import require_memory

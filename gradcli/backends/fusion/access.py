@@ -18,8 +18,8 @@ from gradcli.backends.fusion.indices import (
     of_atom,
 )
 from gradcli.backends.fusion.ir import ARITHMETIC, BASIC, WRAPPING
+from gradcli.dtypes import INT
 from gradcli.graph.node import Node, Shape
-from gradcli.ops.constants import INT
 from gradcli.ops.integers import can_wrap
 
 SHORT_AXIS = 4  # an axis this short is written out, beside a longer one

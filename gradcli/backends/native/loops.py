@@ -17,11 +17,11 @@ from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, Session, code_c
 from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.nest import Frame, Nest
 from gradcli.backends.native.tasks import combined_buffers, total_cost
-from gradcli.derive.scan import close_scan, sections
+from gradcli.control.scan import close_scan, sections
+from gradcli.dtypes import FLOAT
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, placeholder
 from gradcli.graph.walk import ordered
-from gradcli.ops.constants import FLOAT
 from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import CUMSUM
 from gradcli.ops.shapes import RESHAPE, filled

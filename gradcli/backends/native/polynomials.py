@@ -1,4 +1,4 @@
-"""Coefficients, from the constant term up. Written by tests/fit_polynomials.py."""
+"""Coefficients, from the constant term up. Written by tests/support/fit_polynomials.py."""
 
 # fmt: off
 POLYNOMIALS: dict[tuple[str, str], tuple[float, ...]] = {

@@ -17,9 +17,9 @@ from gradcli.backends.native.machine import Machine
 from gradcli.backends.native.operations import function_names
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
-from gradcli.derive.scan import SCAN, loop_kernel
+from gradcli.control.scan import SCAN, loop_kernel
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.plan import Plan
 from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import rebuild
 

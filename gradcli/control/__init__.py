@@ -1,0 +1,1 @@
+"""Operations with bodies, such as loops, each with its own rules."""

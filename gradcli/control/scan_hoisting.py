@@ -1,0 +1,93 @@
+"""Moving out of a loop what its carry need not wait for, to be done for all steps at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gradcli.control.deferred_sums import spare_bytes
+from gradcli.control.scan import close_scan, sections
+from gradcli.control.scan_pruning import replacing_loops
+from gradcli.derive.batching import batch
+from gradcli.graph.interpreter import is_view
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import PACK, placeholder
+from gradcli.graph.walk import dependents, ordered_from, substitute
+
+_SHORTEST_LOOP = 4
+# Elementwise work on all steps at once saves only calls, and costs memory traffic. It moves for narrow rows in an
+# interpreted loop, and for wider ones where that may free a matrix product.
+_NARROW_ROW, _WIDE_ROW = 64, 1024
+
+
+def hoist(outputs: Sequence[Node], rounding: bool, compiled: bool) -> list[Node]:
+    """Sums and contractions move only with `rounding`: for all steps at once they add in another order."""
+    return replacing_loops(outputs, lambda loop, args: _Loop(loop.with_args(args), rounding, compiled).shortened())
+
+
+class _Loop:
+    def __init__(self, loop: Node, rounding: bool, compiled: bool) -> None:
+        self.rounding, self.length, self.reverse = rounding, loop.params["length"], loop.params["reverse"]
+        self.room = spare_bytes() if self.length >= _SHORTEST_LOOP else -1
+        constants, self.init, xs = sections(loop, loop.args)
+        self.carry = [placeholder(x.shape, x.dtype) for x in self.init]
+        self.rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs}
+        body = loop.params["body"]
+        body = body._replace(outputs=tuple(hoist(body.outputs, rounding, compiled)))
+        self.outputs = body([*constants, *self.carry, *map(self.rows.get, xs)])
+        multiplies = rounding and any(node.op.name == "contract" for node in self.varying(self.outputs))
+        self.widest = _WIDE_ROW if multiplies else 0 if compiled else _NARROW_ROW
+
+    def varying(self, outputs: Sequence[Node]) -> list[Node]:
+        """What each step computes for these outputs, in order."""
+        sources = [*self.carry, *self.rows.values()]
+        nodes = ordered_from(sources, outputs)
+        reached = dependents(nodes, sources)
+        return [node for node in nodes if node in reached]
+
+    def can_move(self, node: Node) -> bool:
+        if node.op.name == "contract":
+            return self.rounding
+        reductions = ("any", "all", "sum") if self.rounding else ("any", "all")
+        simple = node.op.elementwise or node.op.moves_data or node.op.name in reductions
+        return simple and (node.size <= self.widest or is_view(node))
+
+    def reserve(self, nodes: Iterable[Node]) -> bool:
+        """Whether there is room for all steps' values of these nodes; if so, it is taken."""
+        size = self.length * sum(node.nbytes for node in nodes if not is_view(node))
+        if fits := size <= self.room:
+            self.room -= size
+        return fits
+
+    def move_before(self) -> None:
+        """What reads only the rows becomes further rows."""
+        nodes = self.varying(self.outputs)
+        staying = set(nodes).difference(self.rows.values())
+        for node in nodes:
+            if node.args and staying.isdisjoint(node.args) and self.can_move(node) and self.reserve([node]):
+                staying.remove(node)
+        read = {*self.outputs, *(arg for node in staying for arg in node.args)}
+        moved = [node for node in nodes if node in read and node.args and node not in staying]
+        stacks = batch(moved, {row: x for x, row in self.rows.items()}, self.length)
+        for stack in stacks:
+            self.rows.setdefault(stack, placeholder(stack.shape[1:], stack.dtype))
+        fixed = {arg for node in nodes for arg in node.args}.union(self.outputs).difference(nodes)
+        replaced = {node: self.rows[stack] for node, stack in zip(moved, stacks)} | {node: node for node in fixed}
+        self.outputs = substitute(self.outputs, replaced)
+
+    def enough_to_stack(self, ys: Sequence[Node]) -> list[Node] | None:
+        """What the carry computes anyway, from which the stacked rows can be made after the loop."""
+        inside = {*self.varying(self.outputs[: len(self.carry)]), *self.carry, *self.rows.values()}
+        after = [node for node in self.varying(ys) if node not in inside]
+        kept = [x for x in dict.fromkeys([*ys, *(arg for node in after for arg in node.args)]) if x in inside]
+        if sum(x.nbytes for x in kept if x not in self.rows.values()) > 2 * sum(y.nbytes for y in ys):
+            return None
+        return kept if all(map(self.can_move, after)) and self.reserve(after + kept) else None
+
+    def shortened(self) -> Node:
+        self.move_before()
+        next_carry, ys = self.outputs[: len(self.carry)], self.outputs[len(self.carry) :]
+        kept = self.enough_to_stack(ys)
+        final, stacks = close_scan(
+            self.carry, next_carry, self.init, self.rows, kept or ys, self.length, self.reverse, history=False
+        )
+        return PACK(*final, *(batch(ys, dict(zip(kept, stacks)), self.length) if kept else stacks))

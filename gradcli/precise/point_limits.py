@@ -1,0 +1,174 @@
+"""A graph's value in arbitrary precision, and its limits where the formula breaks down at the point."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpmath import mp
+
+from gradcli import limits
+from gradcli.backends.numpy_backend import reporting
+from gradcli.control.scan_pruning import prune_loops
+from gradcli.derive.kinks import strip_markers
+from gradcli.derive.masks import masked
+from gradcli.errors import ComputeError, UsageError
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import placeholder
+from gradcli.graph.walk import dependents, ordered, rebuild, substitute
+from gradcli.ops.constants import CONSTANT
+from gradcli.ops.contraction import term_count
+from gradcli.ops.markers import VARIABLE
+from gradcli.precise.kernels import Kernels
+from gradcli.precise.matrices import MATRIX_KERNELS
+from gradcli.precise.scalars import each, is_nan, number
+from gradcli.precise.settling import agree, settled
+from gradcli.simplify.rewriter import expand_composites
+
+_GUARD_DIGITS = 3
+_WIDEST_RANGE = 700
+
+
+class Sides(NamedTuple):
+    """The limits of one real number from opposite directions. NaN is outside the domain; None did not converge."""
+
+    below: Any
+    above: Any
+
+
+def work_of(outputs: Sequence[Node]) -> int:
+    """About how many operations on single numbers a run takes."""
+    total = 0
+    for node in ordered(outputs):
+        if "body" in node.params:
+            total += node.params["length"] * work_of(node.params["body"].outputs)
+        elif "labels" in node.params:
+            total += term_count(node)
+        elif node.op.name in MATRIX_KERNELS:
+            total += node.args[0].size * (
+                node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
+            )
+        elif not node.op.moves_data or node.size > limits.PRECISE_OPERATIONS:
+            total += max(x.size for x in (node, *node.args))
+    return total
+
+
+def require_small(outputs: Sequence[Node]) -> None:
+    if (work := work_of(outputs)) > limits.PRECISE_OPERATIONS:
+        raise ComputeError(
+            f"arbitrary precision would take {work:,} operations; its limit is {limits.PRECISE_OPERATIONS:,}",
+            hint="use smaller inputs, fewer results (--only, --index), or --check, which samples",
+        )
+
+
+class PreciseGraph:
+    """Outputs as flat lists of real numbers (a complex element is two), with each leaf replaced by `definitions`.
+
+    The leaves in `movable`, and variables that the program defines from constants, can be moved off the point.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Node],
+        definitions: Mapping[Node, Node],
+        movable: Iterable[Node],
+        digits: int,
+        order: int,
+        decimals: bool,
+    ) -> None:
+        self.outputs, self.digits, self.order = list(outputs), digits + _GUARD_DIGITS, order
+        self.offsets = {x: placeholder(x.shape, x.dtype) for x in movable}
+        moved = {x: value + self.offsets[x] if x in self.offsets else value for x, value in definitions.items()}
+        graph = self._with_movable_variables(substitute(outputs, moved))
+        values, alarm = strip_markers(masked(expand_composites(graph))[0])
+        graph = prune_loops([*values, alarm] if alarm else values)
+        require_small(graph)
+        self.spread = _spread_of_constants(graph)
+        self.kernels = Kernels(decimals)
+        self.plan = self.kernels.plan(list(self.offsets.values()), graph)
+        self.at_kink = self.wrapped = False
+        self.error: ComputeError | None = None
+
+    def _with_movable_variables(self, outputs: list[Node]) -> list[Node]:
+        nodes = ordered(outputs)
+        moving = dependents(nodes, self.offsets.values())
+        fixed = [node for node in nodes if node.op is VARIABLE and node not in moving and node.is_inexact]
+        first = {node.params["identity"] for node in fixed if set(fixed).isdisjoint(ordered(node.args))}
+
+        def move(node: Node) -> Node:
+            if node.op is not VARIABLE or node.params["identity"] not in first:
+                return node
+            return node + self.offsets.setdefault(node, placeholder(node.shape, node.dtype))
+
+        return rebuild(outputs, move)
+
+    def _run(self, directions: Sequence[np.ndarray], step_digits: int) -> list[Any]:
+        def compute() -> list[Any]:
+            step = mp.mpf(10) ** -step_digits
+            arrays, report = reporting(lambda: self.plan([each(lambda d: number(d) * step, d) for d in directions]))
+            if not step_digits:
+                self.at_kink = len(arrays) > len(self.outputs) and bool(arrays[-1])
+                self.wrapped = bool(report) and not all(node.is_inexact for node in self.plan.nodes)
+            return [
+                part(number(x))
+                for node, array in zip(self.outputs, arrays)
+                for x in array.flat
+                for part in (mp.re, mp.im)[: 1 + node.is_complex]
+            ]
+
+        start = self.digits + 15 + self.spread + (self.order + 2) * step_digits
+        return settled(compute, self.kernels.adder, self.digits, start)
+
+    def at_point(self) -> list[Any]:
+        """NaN throughout if a matrix is singular there; `self.error` then holds the error."""
+        try:
+            return self._run([np.zeros(x.shape) for x in self.offsets], 0)
+        except ComputeError as error:
+            self.error = error
+            return [mp.nan] * sum(node.size * (1 + node.is_complex) for node in self.outputs)
+
+    def beside(self) -> list[list[Sides]]:
+        """The limits along one generic line through the point, or two if there is room for another."""
+        room = sum(x.size * (1 + x.is_complex) for x in self.offsets)
+        random = np.random.default_rng(0)
+        lines = []
+        for line in range(min(room, 2)):
+            directions = [_direction(random, x, mixed_signs=line > 0) for x in self.offsets]
+            below, above = (self._limit([sign * d for d in directions]) for sign in (-1, 1))
+            lines.append(list(map(Sides, below, above)))
+        return lines
+
+    def _limit(self, directions: Sequence[np.ndarray]) -> list[Any]:
+        step_digits = 2 * self.digits + 6 + self.spread  # so that a term in the step's square root is gone too
+        try:
+            near, nearer = self._run(directions, step_digits), self._run(directions, 2 * step_digits)
+        except (ComputeError, UsageError):
+            return [mp.nan] * sum(node.size * (1 + node.is_complex) for node in self.outputs)
+        with mp.workdps(2 * self.digits):
+            return [self._extrapolated(a, b) for a, b in zip(near, nearer)]
+
+    def _extrapolated(self, near: Any, nearer: Any) -> Any:
+        if agree(near, nearer, self.digits) or is_nan(nearer):
+            return nearer
+        if abs(nearer) < abs(near) * 1e-4:
+            return mp.zero
+        # A logarithm doubles when the step is squared, and any pole grows more. What stays modest only oscillates.
+        return mp.sign(nearer) * mp.inf if abs(nearer) > max(1.5 * abs(near), 20) else None
+
+
+def _direction(random: np.random.Generator, x: Node, mixed_signs: bool) -> np.ndarray:
+    parts = random.uniform(0.5, 1.5, (2, *x.shape))
+    if mixed_signs:
+        parts *= random.choice([-1, 1], parts.shape)
+    return np.asarray(parts[0] + 1j * parts[1] if x.is_complex else parts[0])
+
+
+def _spread_of_constants(outputs: Sequence[Node]) -> int:
+    """How many decimal places the graph's numbers lie from 1. A step must be small beside the least of them."""
+    spread = 0.0
+    for node in ordered(outputs):
+        if node.op is CONSTANT and node.is_inexact:
+            sizes = np.abs(np.asarray(node.params["literal"].value, complex))
+            spread = max(spread, np.abs(np.log10(sizes[np.isfinite(sizes) & (sizes > 0)])).max(initial=0))
+    return min(int(spread), _WIDEST_RANGE)

@@ -1,0 +1,101 @@
+"""Every function of the registry, on each of its own examples."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gradcli.errors import UsageError
+from gradcli.functions.reference import markdown
+from gradcli.functions.registry import FUNCTIONS
+from tests.support.derivative_laws import Subject, assert_close
+from tests.support.numpy_reference import INPUTS, evaluate
+
+EXAMPLES = list(dict.fromkeys(example for function in FUNCTIONS.values() for example in function.examples))
+CLOSED_FORMS = {
+    "grad(sin(x*y), x)": "y*cos(x*y)",
+    "h = x*x; grad(h**3 + x, h)": "3*x**4",
+    "vjp(R@sin(x), x, v)": "v@R*cos(x)",
+    "jvp(R@sin(x), x, y)": "R@(cos(x)*y)",
+    "jacobian(R@sin(x), x)": "R*cos(x)",
+    "hessian(logsumexp(R@x), x)": "q = softmax(R@x); R.T@(diag(q) - outer(q, q))@R",
+}
+NOT_BY_DIFFERENCES = {"x*stop_gradient(y)"}
+ANY_PHASE_IF_COMPLEX = {"svd(R).Vh**2", "qr(R.T, 'complete')"}
+MAKE_FLOAT64 = ["zeros(", "ones(", "eye(", "arange(", "rand", "one_hot", "astype", "arg"]
+COMPLEX_INPUTS = {name: x + 0.3j * np.cos(5 * x + 1) if x.dtype.kind == "f" else x for name, x in INPUTS.items()}
+THOROUGH = bool(os.environ.get("GRADCLI_ALL_SAMPLES"))
+each_example = pytest.mark.parametrize("example", EXAMPLES)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_has_a_summary_and_an_example(name):
+    function = FUNCTIONS[name]
+    assert function.summary.endswith(".")
+    assert any(f"{function.name}(" in example for example in function.examples)
+
+
+@each_example
+def test_value_is_numpys(example):
+    got, wanted = Subject(example, INPUTS).values(), evaluate(CLOSED_FORMS.get(example, example), INPUTS)
+    assert_close(got, wanted, 1e-13)
+    assert [x.dtype for x in got] == [x.dtype for x in wanted]
+
+
+@each_example
+def test_derivatives_and_batching(example):
+    subject = Subject(example, INPUTS)
+    if example not in NOT_BY_DIFFERENCES:
+        subject.check_orders()
+        subject.check_gradient_of_gradient()
+    if not subject.space.guards:
+        subject.check_batching()
+
+
+@pytest.mark.parametrize("name", sorted({function.name for function in FUNCTIONS.values()}))
+def test_back_ends_agree(name):
+    pytest.importorskip("llvmlite")
+    for example in FUNCTIONS[name].examples[: None if THOROUGH else 1]:
+        Subject(example, INPUTS).check_backend("native", THOROUGH)
+
+
+@each_example
+def test_a_discarded_case_makes_no_nan(example):
+    subject = Subject(example, INPUTS)
+    if subject.function.variables and not subject.space.guards and "interp" not in example:  # it refuses such knots
+        subject.check_discarding(np.nan)
+        if THOROUGH:
+            subject.check_discarding(np.inf)
+
+
+@each_example
+def test_complex_inputs_work_or_are_refused(example):
+    try:
+        subject = Subject(example, COMPLEX_INPUTS)
+    except UsageError as error:
+        assert "complex" in error.message or "real" in error.message
+        return
+    if example not in CLOSED_FORMS:
+        assert_close(subject.values(), evaluate(example, COMPLEX_INPUTS), 1e-13)
+    if example not in NOT_BY_DIFFERENCES | ANY_PHASE_IF_COMPLEX:
+        subject.check_orders(2)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float16", 0.05)])
+@each_example
+def test_narrow_floats(example, dtype, tolerance):
+    narrow = {name: x.astype({"f": dtype, "c": "complex64"}.get(x.dtype.kind, x.dtype)) for name, x in INPUTS.items()}
+    subject, wide = Subject(example, narrow), Subject(example, INPUTS)
+    assert_close(subject.values(), wide.values(), tolerance)
+    gradients = [each.compiled(each.pulled_back(each.function.outputs))(each.arrays) for each in (subject, wide)]
+    assert_close(*gradients, tolerance)
+    if subject.arrays and not any(maker in example for maker in MAKE_FLOAT64):
+        assert all(x.dtype.name in (dtype, "float32", "complex64") for x in subject.values())
+
+
+def test_reference_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "functions.md"
+    assert page.read_text("utf-8") == markdown() + "\n", (
+        "run: python -m gradcli.functions.reference > docs/functions.md"
+    )
