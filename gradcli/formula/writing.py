@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
-from typing import Any
 
 from gradcli.formula import arrays, gathering, loops, matrices, pointwise, reductions, textbook  # noqa: F401  (their rules)
 from gradcli.formula.cleaning import cleaned
 from gradcli.formula.expression import Expr
 from gradcli.formula.joint import JointGraph
+from gradcli.formula.notations import NOTATIONS
 from gradcli.formula.render import Renderer
 from gradcli.formula.sizes import Sizing
 from gradcli.formula.text import program
@@ -29,18 +28,15 @@ def expressions(samples: Sequence[Mapping[str, Node]], sizing: Sizing, first_ord
 def prepared(outputs: Sequence[Node], notation: str) -> list[Node]:
     """A graph in the operations that a notation can say."""
     return cleaned(
-        outputs, lambda name: name in FUNCTIONS and (notation != "numpy" or _module("python").can_call(name))
+        outputs,
+        lambda name: name in FUNCTIONS and (notation != "numpy" or NOTATIONS[notation].printer().can_call(name)),
     )
-
-
-def _module(name: str) -> Any:
-    return import_module(f"gradcli.formula.{name}")
 
 
 def in_notation(results: Mapping[str, Expr], kinds: Mapping[str, str], notation: str) -> str:
     """`kinds` has each input's dtype kind."""
     if notation == "numpy":
-        return _module("python").module(results, kinds)
+        return NOTATIONS[notation].printer().module(results, kinds)
     if notation == "latex":
-        return _module("latex").mathematics(results, list(kinds))
+        return NOTATIONS[notation].printer().mathematics(results, list(kinds))
     return program(results, list(kinds))
