@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -15,6 +16,9 @@ from gradcli.api.tape import refuse_in_trace
 from gradcli.api.tensor import Tensor
 from gradcli.errors import UsageError
 from gradcli.fitting.updates import Moments, sgd_step
+
+# A pickled Adam from the first release looks for its averages in this module.
+sys.modules["gradcli.runtime.updates"] = sys.modules[Moments.__module__]
 
 
 def _amount(value: Any, what: str, below: float = np.inf) -> float:
