@@ -5,9 +5,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from gradcli.backends.cuda.operations import FORMS
+from gradcli.backends.cuda.operations import FORMS, SPECIAL
 from gradcli.backends.cuda.status import host_primitives
 from gradcli.backends.fusion.ir import BASIC
+from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.errors import UsageError
 from gradcli.functions.registry import load_all
 from gradcli.graph.node import PRIMITIVES, Workspace
@@ -46,6 +47,22 @@ def host_is_no_reference(name, dtype, values):
     return (name, dtype.name) == ("lorentzian", "float16") and size > 255 or (name, size) == ("mod", 2.0**63)
 
 
+def ieee_report(name, operands, result):
+    """The report that IEEE 754's exceptions give for one operation on floats, judged by its values alone.
+
+    NumPy's own flags are no reference, since they depend on the processor: its AVX-512 `pow` raises needless ones at
+    0**-inf and at max**inf.
+    """
+    if np.isfinite(result):
+        return 0
+    if name in SPECIAL:  # These have no flags on the host either, so any such result counts as an overflow.
+        return NONFINITE_RESULT | MET_NONFINITE | MAY_HIDE_OVERFLOW
+    if np.isnan(operands).any() or (np.isinf(result) and np.isinf(operands).any()):  # It was only passed on.
+        return NONFINITE_RESULT
+    at_pole = 0 in operands or (len(operands) == 1 and operands[0] in (1, -1, 1j, -1j))
+    return NONFINITE_RESULT | MET_NONFINITE | (0 if np.isnan(result) or at_pole else MAY_HIDE_OVERFLOW)
+
+
 def disagreements(pair, dtype):
     """Where the results differ, or a bit is missing, or one is set needlessly for real numbers."""
     found = []
@@ -54,7 +71,7 @@ def disagreements(pair, dtype):
         if host_is_no_reference(pair.name, np.dtype(dtype), values):
             continue
         try:
-            pair.numpy(arrays)
+            (result,), _ = pair.numpy(arrays)
         except UsageError as error:
             with pytest.raises(UsageError, match=error.message):
                 pair.cuda(arrays)
@@ -70,6 +87,8 @@ def disagreements(pair, dtype):
         except AssertionError:
             found.append((pair.name, values, pair.cuda(arrays), pair.numpy(arrays)))
             continue
+        if dtype[0] in "fc" and result.dtype.kind in "fcb":
+            wanted = ieee_report(pair.name, values, result[0])
         if report != wanted and not ("c" in (dtype[0], pair.cuda.outputs[0].dtype.kind) and report & wanted == wanted):
             found.append((pair.name, values, report, wanted))
     return found
