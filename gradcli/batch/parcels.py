@@ -9,7 +9,7 @@ from gradcli.batch.answers import Answer, Answerer, answer_with, checked_request
 from gradcli.batch.lines import Line, order_of
 from gradcli.commands.inputs import BINDING, Reader
 from gradcli.commands.request import Request
-from gradcli.files.naming import locate
+from gradcli.files.locations import locate
 from gradcli.lower.program import source_of
 from gradcli.results import Outcome
 

@@ -56,7 +56,7 @@ def _show(outcome: Outcome, request: Request) -> None:
         with laid_out() as console:
             show_results(console, outcome)
     elif on_terminal and form == "plot":
-        from gradcli.files.pictures import terminal_picture
+        from gradcli.files.plot_terminal import terminal_picture
 
         with opened(None) as sink:
             sink.write(terminal_picture(outcome, wants_colour()) + "\n")

@@ -15,7 +15,8 @@ from gradcli.commands.options import BY_FLAG
 from gradcli.commands.request import Request
 from gradcli.dtypes import FLOAT
 from gradcli.errors import Error, Notice, UsageError, did_you_mean
-from gradcli.files.naming import ENDINGS, Location, locate
+from gradcli.files.formats import INPUT_ENDINGS
+from gradcli.files.locations import Location, locate
 from gradcli.files.read import read_named, read_one
 from gradcli.functions.arguments import as_array
 from gradcli.graph.node import Node, Workspace, workspace
@@ -166,7 +167,8 @@ def _not_an_input(word: str) -> UsageError:
         return UsageError(f"there is no option {word}", hint=hint)
     hint = "write NAME=VALUE or name a data file; put a program that has spaces in quotes"
     if os.path.exists(word):
-        hint = f"a data file ends in one of {' '.join(ENDINGS)}; give any other as NAME=@{word}, and a program with -f"
+        endings = " ".join(INPUT_ENDINGS)
+        hint = f"a data file ends in one of {endings}; give any other as NAME=@{word}, and a program with -f"
     return UsageError(f"{word!r} is not an input", hint=hint)
 
 

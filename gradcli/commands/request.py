@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gradcli.backends.interface import Settings
-from gradcli.files.naming import TableOptions
+from gradcli.files.input_file import TableOptions
 
 
 class Request:

@@ -11,7 +11,7 @@ from gradcli import limits
 from gradcli.commands.options import BY_FLAG, COMMANDS, PROGRAMS, Option
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.files.naming import STANDARD_STREAM, Location, ending_of
+from gradcli.files.locations import STANDARD_STREAM, Location, ending_of
 
 _NOTATION_OF_ENDING = {".tex": "latex", ".py": "numpy"}
 _LONG_OPTION = re.compile(r"--[A-Za-z][\w-]+(=|$)")

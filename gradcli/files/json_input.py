@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradcli import limits
+from gradcli.dtypes import is_integer
 from gradcli.errors import UsageError
-from gradcli.files.arrays import as_declared, from_coordinates
+from gradcli.files.contents import Members
+from gradcli.files.input_file import InputFile
 from gradcli.files.numerals import plain_number
+from gradcli.files.validation import as_declared, declared_dtype, from_coordinates
 
 _COMPLEX, _SPARSE = {"re", "im"}, {"shape", "row", "col", "data"}
 
@@ -29,7 +31,7 @@ class _Object(dict[str, Any]):
             self[key] = value
 
 
-def _shown(value: Any) -> str:
+def _described(value: Any) -> str:
     return "an object" if isinstance(value, dict) else "a list" if isinstance(value, list) else json.dumps(value)[:40]
 
 
@@ -39,7 +41,7 @@ def _flattened(value: Any, where: str) -> tuple[list[Any], list[int]]:
         length = len(items[0])
         for at, item in enumerate(items):
             if not isinstance(item, list) or len(item) != length:
-                found = f"has {len(item)} items" if isinstance(item, list) else f"is {_shown(item)}"
+                found = f"has {len(item)} items" if isinstance(item, list) else f"is {_described(item)}"
                 raise UsageError(f"{where} is ragged: {_element(at, shape)} {found}, and the first has {length}")
         shape.append(length)
         if len(shape) > limits.AXES:
@@ -62,7 +64,7 @@ def _numbers(value: Any, where: str, exact: bool) -> np.ndarray:
         for at, item in enumerate(items):
             if type(item) not in (int, float):
                 given = _flattened(value, where)[0][at]
-                raise UsageError(f"{where}: {_element(at, shape)} is {_shown(given)}, not a number")
+                raise UsageError(f"{where}: {_element(at, shape)} is {_described(given)}, not a number")
     try:
         if exact and kinds == {int}:
             return np.array(items, np.int64 if min(items) < 0 else np.uint64).reshape(shape)
@@ -96,8 +98,8 @@ def _member(document: _Object, name: str, where: str) -> np.ndarray:
         declared = declared.get(key) if isinstance(declared, dict) else None
     if not isinstance(declared, dict) or not isinstance(declared.get("shape"), list):
         return decode_array(document[name], where)
-    array = decode_array(document[name], where, exact="int" in str(declared.get("dtype")))
-    return as_declared(array, declared["shape"], declared.get("dtype"), where)
+    dtype = declared_dtype(declared.get("dtype"), where)
+    return as_declared(decode_array(document[name], where, is_integer(dtype)), declared["shape"], dtype, where)
 
 
 def _column(records: list[_Object], name: str, where: str) -> np.ndarray:
@@ -107,17 +109,19 @@ def _column(records: list[_Object], name: str, where: str) -> np.ndarray:
     return decode_array([record[name] for record in records], where)
 
 
-def json_members(text: str, where: str, stem: str) -> dict[str, Callable[[], np.ndarray]]:
-    """A loader for each key of an object, or of a list of records. A bare array goes under the file's stem."""
+def read_json(file: InputFile) -> Members:
+    """An array for each key of an object, or of a list of records. A bare array goes under the file's stem."""
+    where = file.where
     try:
-        document = json.loads(text, object_pairs_hook=_Object)
+        document = json.loads(file.text, object_pairs_hook=_Object)
     except json.JSONDecodeError as error:
         raise UsageError(f"{where}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})") from None
     except (RecursionError, ValueError):
         raise UsageError(f"{where} nests too deeply, or holds a number with thousands of digits") from None
     if isinstance(document, _Object) and document.keys() not in (_COMPLEX, _SPARSE):
-        return {name: partial(_member, document, name, f"{where}:{name}") for name in document if name != "_meta"}
+        keys = [key for key in document if key != "_meta"]
+        return Members(file, {key: partial(_member, document, key, f"{where}:{key}") for key in keys})
     if isinstance(document, list) and document and all(isinstance(record, _Object) for record in document):
         names = dict.fromkeys(name for record in document for name in record)
-        return {name: partial(_column, document, name, f"{where}:{name}") for name in names}
-    return {stem: partial(decode_array, document, where)}
+        return Members(file, {name: partial(_column, document, name, f"{where}:{name}") for name in names})
+    return Members(file, {file.stem: partial(decode_array, document, where)})

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import is_complex, is_float
 from gradcli.results import Digits, Outcome, Result, Sparse
 
 _ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False)
@@ -21,9 +22,9 @@ def encode(result: Result) -> Any:
     if isinstance(result, Sparse):
         row, col = result.row.tolist(), result.col.tolist()
         return {"shape": list(result.shape), "row": row, "col": col, "data": encode(result.data)}
-    if result.dtype.kind == "c":
+    if is_complex(result.dtype):
         return {"re": encode(result.real), "im": encode(result.imag)}
-    if result.dtype.kind != "f" or (not result.ndim and isfinite(result)) or (finite := np.isfinite(result)).all():
+    if not is_float(result.dtype) or (not result.ndim and isfinite(result)) or (finite := np.isfinite(result)).all():
         return result.tolist()
     return np.where(finite, result.astype(object), result.astype(str).astype(object)).tolist()
 

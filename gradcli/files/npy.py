@@ -1,4 +1,4 @@
-"""Reading .npy and .npz, from files or pipes. Nothing is unpickled, and no header is trusted."""
+"""NumPy's .npy and .npz, in files or pipes. Nothing is unpickled, and no header is trusted."""
 
 from __future__ import annotations
 
@@ -14,18 +14,21 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from gradcli import dtypes
 from gradcli.errors import Error, UsageError
-from gradcli.files.arrays import from_coordinates, require_room, supported
+from gradcli.files.contents import Members
+from gradcli.files.input_file import NPY_MAGIC, InputFile
+from gradcli.files.text_output import Array, arrays_of, densely, sole_array
+from gradcli.files.validation import from_coordinates, require_room, supported
+from gradcli.results import Digits, Outcome, Sparse
 
-MAGIC_LENGTH = npy.MAGIC_LEN
-NPY_MAGIC, ZIP_MAGIC = npy.MAGIC_PREFIX, (b"PK\x03\x04", b"PK\x05\x06")
-SPARSE_NAME_MEMBER = "_name"  # beside SciPy's members of a sparse .npz: the result's name
+_NAME_MEMBER = "_name"  # We add the result's name to SciPy's members of a sparse .npz.
 _SPARSE_MEMBERS = {"format", "shape", "data", "indptr", "indices", "row", "col", "coords", "offsets", "_is_array"}
 _LONGEST_HEADER = 10_000
 _CHUNK = 1 << 24
 
 
-def bytes_left(stream: IO[bytes]) -> int | None:
+def _bytes_left(stream: IO[bytes]) -> int | None:
     """None for a pipe, whose length is unknown."""
     try:
         status = os.fstat(stream.fileno())
@@ -35,7 +38,7 @@ def bytes_left(stream: IO[bytes]) -> int | None:
 
 
 def _header(stream: IO[bytes], magic: bytes, where: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-    if not magic.startswith(NPY_MAGIC) or len(magic) < MAGIC_LENGTH:
+    if not magic.startswith(NPY_MAGIC) or len(magic) < npy.MAGIC_LEN:
         raise UsageError(f"{where} is not a NumPy array file", hint="write it with numpy.save; name a text table .txt")
     version = magic[-2]
     length = stream.read(2 if version == 1 else 4)
@@ -48,10 +51,10 @@ def _header(stream: IO[bytes], magic: bytes, where: str) -> tuple[tuple[int, ...
         raise UsageError(f"{where} has a damaged or truncated header") from None
 
 
-def read_npy(stream: Any, magic: bytes, where: str, most: int | None, numbers: bool = True) -> np.ndarray:
+def _read_array(stream: Any, magic: bytes, where: str, most: int | None, numbers: bool = True) -> np.ndarray:
     """`magic` is already read from `stream`, which holds at most `most` more bytes."""
     shape, fortran_order, dtype = _header(stream, magic, where)
-    native = supported(dtype, where) if numbers or dtype.kind not in "SU" else dtype
+    native = supported(dtype, where) if numbers or dtypes.kind(dtype) not in "SU" else dtype
     size = prod(shape) * dtype.itemsize
     truncated = UsageError(f"{where} is truncated: its header promises {size:,} bytes, for the shape {shape}")
     if most is not None and size > most:
@@ -63,10 +66,15 @@ def read_npy(stream: Any, magic: bytes, where: str, most: int | None, numbers: b
         if not (count := stream.readinto(raw[filled : filled + _CHUNK].data)):
             raise truncated
         filled += count
-    if stream.read(MAGIC_LENGTH).startswith(NPY_MAGIC):
+    if stream.read(npy.MAGIC_LEN).startswith(NPY_MAGIC):
         raise UsageError(f"{where} holds several arrays, one after another", hint="save them with numpy.savez")
-    array = (raw != 0 if dtype.kind == "b" else raw.view(dtype)).reshape(shape, order="F" if fortran_order else "C")
+    array = (raw != 0 if dtypes.is_bool(dtype) else raw.view(dtype)).reshape(shape, order="F" if fortran_order else "C")
     return array.astype(native, order="C", copy=False)
+
+
+def read_npy(file: InputFile) -> Members:
+    load = partial(_read_array, file.stream, file.start, file.where, _bytes_left(file.stream))
+    return Members(file, {file.stem: load})
 
 
 @contextmanager
@@ -79,10 +87,11 @@ def _unzipping(where: str) -> Iterator[None]:
         raise UsageError(f"{where} is a damaged or truncated .npz file ({error})") from None
 
 
-def npz_members(stream: IO[bytes], where: str, stem: str) -> tuple[dict[str, Callable[[], np.ndarray]], str | None]:
-    """A loader for each array by name, and the name of the sparse matrix if the file is one of SciPy's."""
+def read_npz(file: InputFile) -> Members:
+    """The arrays by name. The members that make up one of SciPy's sparse matrices count as one array."""
     import zipfile
 
+    where, stream = file.where, file.stream if file.stream.seekable() else BytesIO(file.read())
     with _unzipping(where):
         archive = zipfile.ZipFile(stream)
     entries = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
@@ -91,15 +100,16 @@ def npz_members(stream: IO[bytes], where: str, stem: str) -> tuple[dict[str, Cal
 
     def load(name: str, numbers: bool = True) -> np.ndarray:
         with _unzipping(where), archive.open(entries[name]) as member:
-            return read_npy(member, member.read(MAGIC_LENGTH), f"{where}:{name}", entries[name].file_size, numbers)
+            return _read_array(member, member.read(npy.MAGIC_LEN), f"{where}:{name}", entries[name].file_size, numbers)
 
-    loaders: dict[str, Callable[[], np.ndarray]] = {name: partial(load, name) for name in entries}
-    if not {"format", "shape", "data"} <= entries.keys() or (layout := load("format", False)).dtype.kind not in "SU":
-        return loaders, None
+    loaders = {name: partial(load, name) for name in entries}
+    layout = load("format", False) if {"format", "shape", "data"} <= entries.keys() else None
+    if layout is None or dtypes.kind(layout.dtype) not in "SU":
+        return Members(file, loaders)
     with _unzipping(where):
-        name = str(load(SPARSE_NAME_MEMBER, False)) if SPARSE_NAME_MEMBER in entries else stem
-    others = {key: loader for key, loader in loaders.items() if key not in (*_SPARSE_MEMBERS, SPARSE_NAME_MEMBER)}
-    return {**others, name: partial(_sparse_matrix, layout, load, where)}, name
+        name = str(load(_NAME_MEMBER, False)) if _NAME_MEMBER in entries else file.stem
+    others = {key: loader for key, loader in loaders.items() if key not in (*_SPARSE_MEMBERS, _NAME_MEMBER)}
+    return Members(file, {**others, name: partial(_sparse_matrix, layout, load, where)}, name)
 
 
 def _sparse_matrix(layout: np.ndarray, load: Callable[[str], np.ndarray], where: str) -> np.ndarray:
@@ -114,3 +124,55 @@ def _sparse_matrix(layout: np.ndarray, load: Callable[[str], np.ndarray], where:
         else:
             raise UsageError(f"{where} holds a sparse matrix in the {kind} layout", hint="save its .tocsr()")
         return from_coordinates(load("shape").tolist(), row, col, data, where)
+
+
+def _write_array(sink: Any, name: str, result: Array) -> None:
+    dense = densely(name, result)
+    array = np.asarray(dense.rounded if isinstance(dense, Digits) else dense, order="C")
+    npy.write_array_header_1_0(sink, npy.header_data_from_array_1_0(array))
+    sink.write(array.reshape(-1).view(np.uint8).data)
+
+
+def _note_rounding(outcome: Outcome, form: str) -> None:
+    if any(isinstance(result, Digits) for result in outcome.results.values()):
+        outcome.notes.append(f"{form} holds rounded numbers; text, CSV and JSON keep all of --digits")
+
+
+def write_npy(sink: Any, outcome: Outcome) -> None:
+    name = sole_array(outcome, "npy holds one array")
+    _write_array(sink, name, arrays_of(outcome)[name])
+    _note_rounding(outcome, "npy")
+
+
+def _scipy_members(name: str, matrix: Sparse) -> dict[str, np.ndarray]:
+    """What scipy.sparse.save_npz writes for a csr_array."""
+    index = np.int32 if max(*matrix.shape, len(matrix.data)) < 2**31 else np.int64
+    starts = np.zeros(matrix.shape[0] + 1, index)
+    np.cumsum(np.bincount(matrix.row, minlength=matrix.shape[0]), out=starts[1:])
+    return {
+        "format": np.array(b"csr"),
+        "shape": np.array(matrix.shape),
+        "indptr": starts,
+        "indices": matrix.col.astype(index, copy=False),
+        "data": matrix.data.astype(np.float32) if dtypes.is_half(matrix.dtype) else matrix.data,  # as SciPy needs
+        "_is_array": np.array(True),
+        _NAME_MEMBER: np.array(name),
+    }
+
+
+def write_npz(sink: Any, outcome: Outcome) -> None:
+    import zipfile
+
+    results = arrays_of(outcome)
+    sparse = {name: result for name, result in results.items() if isinstance(result, Sparse)}
+    if len(sparse) > 1:
+        hint = "choose one with --only, or write JSON"
+        raise UsageError(f"npz holds one sparse matrix, and there are several: {', '.join(sparse)}", hint=hint)
+    members = {name: result for name, result in results.items() if name not in sparse}
+    for name, matrix in sparse.items():
+        members |= _scipy_members(name, matrix)
+    with zipfile.ZipFile(sink, "w") as archive:
+        for name, result in members.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_array(member, name, result)
+    _note_rounding(outcome, "npz")

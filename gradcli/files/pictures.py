@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
-from importlib.util import find_spec
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradcli.errors import ComputeError, UsageError
-from gradcli.files.destination import Sink
+from gradcli.dtypes import is_complex, is_float, is_integer
+from gradcli.errors import UsageError
 from gradcli.results import Digits, Outcome, Sparse, is_derivative
 
 _MOST_PANELS = 6
@@ -37,11 +35,6 @@ class Pattern(NamedTuple):
 Panel: TypeAlias = Curves | HeatMap | Pattern
 
 
-def require_library(name: str) -> None:
-    if find_spec(name) is None:
-        raise ComputeError(f"this picture needs {name}, which is not installed", hint='pip install "gradcli[plot]"')
-
-
 def _drawable(array: np.ndarray) -> np.ndarray:
     array = array.astype(float)
     return np.where(np.abs(array) < _LARGEST, array, np.nan)
@@ -50,7 +43,7 @@ def _drawable(array: np.ndarray) -> np.ndarray:
 def _curves(label: str, x: np.ndarray, vectors: dict[str, np.ndarray], logarithmic: bool = False) -> Curves:
     ys: dict[str, np.ndarray] = {}
     for name, y in vectors.items():
-        parts = {f"Re {name}": y.real, f"Im {name}": y.imag} if y.dtype.kind == "c" else {name: y}
+        parts = {f"Re {name}": y.real, f"Im {name}": y.imag} if is_complex(y.dtype) else {name: y}
         ys |= {key: _drawable(part) for key, part in parts.items()}
     kept = np.argsort(x, kind="stable")
     if len(x) > _MOST_POINTS:  # keep each stretch's extremes, so that no spike is lost
@@ -63,7 +56,8 @@ def _curves(label: str, x: np.ndarray, vectors: dict[str, np.ndarray], logarithm
 
 def _abscissa(outcome: Outcome, count: int) -> tuple[str, np.ndarray]:
     """The input that vectors of this length are a function of: the only such one, or the only ordered one."""
-    inputs = {name: x for name, x in outcome.inputs.items() if x.shape == (count,) and x.dtype.kind in "fiu"}
+    inputs = {name: x for name, x in outcome.inputs.items() if x.shape == (count,)}
+    inputs = {name: x for name, x in inputs.items() if is_float(x.dtype) or is_integer(x.dtype)}
     inputs = {name: x for name, x in inputs.items() if not np.isnan(_drawable(x)).any()}
     steps = {name: np.diff(x.astype(float)) for name, x in inputs.items()}
     ordered = [name for name, step in steps.items() if (step > 0).all() or (step < 0).all()]
@@ -76,7 +70,7 @@ def _abscissa(outcome: Outcome, count: int) -> tuple[str, np.ndarray]:
 def _heat_map(name: str, array: np.ndarray) -> HeatMap:
     if array.ndim > 2:
         name = f"{name}, {'×'.join(map(str, array.shape[:-1]))} rows stacked"
-    if array.dtype.kind == "c":
+    if is_complex(array.dtype):
         name, array = f"|{name}|", np.abs(array)
     return HeatMap(name, _drawable(array.reshape(-1, array.shape[-1])))
 
@@ -88,7 +82,7 @@ def panels_of(outcome: Outcome) -> list[Panel]:
         if not isinstance(result, str) and result.shape and 0 not in result.shape
     }
     results = {name: result for name, result in results.items() if not name.startswith("input_")} or results
-    if outcome.command == "minimize" and isinstance(loss := results.get("history"), np.ndarray):
+    if isinstance(loss := results.get("history"), np.ndarray):
         spans_decades = loss.min() > 0 and loss.max() > 100 * loss.min()
         return [_curves("step", np.arange(len(loss)), {"loss": loss}, bool(spans_decades))]
     if any(is_derivative(name) and len(result.shape) > 1 for name, result in results.items()):
@@ -141,22 +135,3 @@ def colour_range(values: np.ndarray) -> tuple[float, float]:
 def pattern_title(panel: Pattern) -> str:
     height, width = panel.matrix.shape
     return f"{panel.name}: {height:,}×{width:,}, {len(panel.matrix.data):,} entries"
-
-
-def terminal_picture(outcome: Outcome, colour: bool) -> str:
-    from gradcli.files.plot_terminal import draw
-
-    width, height = shutil.get_terminal_size()
-    return "\n\n".join(
-        draw(panel, max(30, min(width, 140)), max(10, min(height - 2, 32)), colour) for panel in panels_of(outcome)
-    )
-
-
-def write_picture(sink: Sink, outcome: Outcome, form: str) -> None:
-    """`form` is plot (characters), png or svg."""
-    if form == "plot":
-        sink.write(terminal_picture(outcome, colour=False) + "\n")
-    else:
-        from gradcli.files.plot_image import render
-
-        sink.write(render(panels_of(outcome), form))

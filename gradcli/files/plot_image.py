@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
@@ -11,14 +10,25 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gradcli.files.pictures import Curves, HeatMap, Panel, Pattern, colour_range, occupancy, pattern_title, pooled
+from gradcli.files.pictures import (
+    Curves,
+    HeatMap,
+    Pattern,
+    colour_range,
+    occupancy,
+    panels_of,
+    pattern_title,
+    pooled,
+)
+from gradcli.results import Outcome
 
 _MOST_CELLS = 400  # along a side: each then covers at least one pixel
 _FEW_POINTS = 30
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "gradcli"}
 
 
-def render(panels: Sequence[Panel], form: str) -> bytes:
+def render(outcome: Outcome, form: str) -> bytes:
+    panels = panels_of(outcome)
     across = min(len(panels), 2 if len(panels) == 4 else 3)
     down = -(-len(panels) // across)
     with matplotlib.rc_context(_STYLE):

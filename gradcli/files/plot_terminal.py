@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import shutil
 from typing import Any
 
 import numpy as np
 import plotext
 
-from gradcli.files.pictures import Curves, HeatMap, Panel, Pattern, colour_range, occupancy, pattern_title, pooled
+from gradcli.files.pictures import (
+    Curves,
+    HeatMap,
+    Panel,
+    Pattern,
+    colour_range,
+    occupancy,
+    panels_of,
+    pattern_title,
+    pooled,
+)
+from gradcli.results import Outcome
 
 _COLOURS = ("blue+", "orange+", "green+", "red+", "magenta+", "cyan+")
 _MARKS = "•*+xo#"  # tell curves apart where there is no colour
@@ -17,7 +29,13 @@ _SEQUENTIAL = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98
 _SCALE_CELLS = 21
 
 
-def draw(panel: Panel, width: int, height: int, colour: bool) -> str:
+def terminal_picture(outcome: Outcome, colour: bool) -> str:
+    columns, lines = shutil.get_terminal_size()
+    width, height = max(30, min(columns, 140)), max(10, min(lines - 2, 32))
+    return "\n\n".join(_draw(panel, width, height, colour) for panel in panels_of(outcome))
+
+
+def _draw(panel: Panel, width: int, height: int, colour: bool) -> str:
     figure = plotext.figure
     figure.clear()
     plotext.terminal.limit(False, False)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gradcli.errors import UsageError
-from gradcli.files.naming import TableOptions
+from gradcli.files.input_file import TableOptions
 from gradcli.files.numerals import is_number, number_in, stands_for_a_number
 from gradcli.files.table_cells import (
     QUOTED,

@@ -4,16 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from gradcli import limits
+from gradcli.dtypes import is_bool, is_complex, is_float
+from gradcli.errors import UsageError
 from gradcli.files.destination import Sink
-from gradcli.results import Digits, Sparse
+from gradcli.results import Digits, Outcome, Sparse, is_derivative
 
 Array: TypeAlias = np.ndarray | Sparse | Digits
 _CHUNK = 1 << 16  # numbers turned into text at a time
+
+
+def arrays_of(outcome: Outcome) -> Mapping[str, Array]:
+    """The results, for a format that is never given formulas."""
+    return cast("Mapping[str, Array]", outcome.results)
+
+
+def sole_array(outcome: Outcome, rule: str) -> str:
+    """The name of the only derivative (for minimize, the only variable), else of the only result."""
+    names = list(outcome.results)
+    if outcome.command == "minimize":
+        foremost = [name for name in names if name in outcome.wrt]
+    else:
+        foremost = [name for name in names if is_derivative(name)]
+    for candidates in (foremost, [name for name in names if not name.startswith("input_")], names):
+        if len(candidates) == 1:
+            return candidates[0]
+    hint = f"choose, as with --only {(foremost or names)[-1]}, or write a .npz or .json file"
+    raise UsageError(f"{rule}, and the results are {', '.join(names)}", hint=hint)
 
 
 def densely(name: str, result: Array) -> np.ndarray | Digits:
@@ -40,14 +61,13 @@ def _complex(real: str, imaginary: str) -> str:
 
 def numerals(vector: np.ndarray) -> list[str]:
     """Each element in the fewest digits that give it back at its own width."""
-    kind = vector.dtype.kind
-    if kind == "O":
+    if vector.dtype.hasobject:
         return vector.tolist()
-    if kind == "c":
+    if is_complex(vector.dtype):
         return list(map(_complex, numerals(vector.real), numerals(vector.imag)))
-    if kind == "f" and vector.itemsize < 8:
+    if is_float(vector.dtype) and vector.itemsize < 8:
         return vector.astype(str).tolist()
-    return list(map(repr, (vector.astype(np.uint8) if kind == "b" else vector).tolist()))
+    return list(map(repr, (vector.astype(np.uint8) if is_bool(vector.dtype) else vector).tolist()))
 
 
 def write_columns(sink: Sink, columns: Sequence[np.ndarray], separator: str) -> None:
@@ -72,7 +92,11 @@ def _declaration(name: str, result: Array) -> str:
     return f"# {name} {tuple(map(int, result.shape))} {result.dtype.name}{' sparse' * isinstance(result, Sparse)}\n"
 
 
-def write_text(sink: Sink, results: Mapping[str, Array], formulas: Mapping[str, str]) -> None:
+def write_text(sink: Sink, outcome: Outcome) -> None:
+    if any(isinstance(result, str) for result in outcome.results.values()):
+        sink.write(outcome.document.removesuffix("\n") + "\n")
+        return
+    results, formulas = arrays_of(outcome), outcome.formulas
     for name, result in results.items():
         if len(results) > 1 or result.shape:
             sink.write(_declaration(name, result))
@@ -90,8 +114,12 @@ def fit_in_columns(results: Mapping[str, Array]) -> bool:
     return len(shapes) == 1 and len(shapes.pop()) < 2
 
 
-def write_csv(sink: Sink, results: Mapping[str, Array], separator: str) -> None:
-    """`results` fit in columns, or are one array. Names are identifiers, so a spreadsheet takes none for a formula."""
+def write_csv(sink: Sink, outcome: Outcome, form: str, separator: str) -> None:
+    """A column for each result, or else one array. Names are identifiers, so a spreadsheet takes none for a formula."""
+    results = arrays_of(outcome)
+    if not fit_in_columns(results):
+        name = sole_array(outcome, f"{form} holds scalars, vectors of one length, or one array")
+        results = {name: results[name]}
     arrays = [printable(densely(name, result)) for name, result in results.items()]
     if fit_in_columns(results):
         sink.write(separator.join(results) + "\n")

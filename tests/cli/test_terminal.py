@@ -18,7 +18,7 @@ from gradcli.cli.tables import show_results
 from gradcli.commands.deliver import deliver, require_deliverable
 from gradcli.commands.words import parse_words
 from gradcli.errors import ComputeError, UsageError
-from gradcli.files import pictures
+from gradcli.files import formats, pictures, plot_terminal
 from gradcli.results import Outcome, Sparse
 from tests.files.test_outputs import ARRAYS, SPARSE, THIRDS
 from tests.support.helpers import run
@@ -139,7 +139,7 @@ def test_pictures(label, tmp_path):
     characters = (tmp_path / "p.txt").read_text("utf-8")
     assert label in characters and "┌" in characters and "\x1b" not in characters
     assert label in "".join(ElementTree.parse(tmp_path / "p.svg").getroot().itertext())
-    assert "\x1b[" in pictures.terminal_picture(PICTURED[label], colour=True)
+    assert "\x1b[" in plot_terminal.terminal_picture(PICTURED[label], colour=True)
 
 
 def test_a_terminal_curve_is_drawn_to_its_ends():
@@ -147,7 +147,9 @@ def test_a_terminal_curve_is_drawn_to_its_ends():
     spike = np.zeros(39)
     spike[-1] = -29.9  # past the last round tick of both axes
     rows = [
-        line for line in pictures.terminal_picture(outcome_of(value=spike), False).splitlines() if line.endswith("│")
+        line
+        for line in plot_terminal.terminal_picture(outcome_of(value=spike), False).splitlines()
+        if line.endswith("│")
     ]
     assert rows[-1][-2] != " " and sum(row[-2] != " " for row in rows) < len(rows)
 
@@ -161,6 +163,6 @@ def test_png(tmp_path):
 def test_what_cannot_be_pictured(monkeypatch):
     with pytest.raises(UsageError, match="linspace"):
         pictures.panels_of(run("grad", "x**2", "x=1"))
-    monkeypatch.setattr(pictures, "find_spec", lambda name: None)
+    monkeypatch.setattr(formats, "find_spec", lambda name: None)
     with pytest.raises(ComputeError, match=r"gradcli\[plot\]"):
         require_deliverable(parse_words(["grad", "x", "-o", "p.png"]))

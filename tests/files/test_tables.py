@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gradcli.errors import UsageError
-from gradcli.files.table import Table
+from gradcli.files.text_table import Table
 from tests.support.helpers import results
 
 

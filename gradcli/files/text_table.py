@@ -10,9 +10,9 @@ import numpy as np
 
 from gradcli import limits
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.files.naming import TableOptions
+from gradcli.files.contents import Named
+from gradcli.files.input_file import AS_NPY_HINT, InputFile, TableOptions
 from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
-from gradcli.files.streams import AS_NPY_HINT
 from gradcli.files.table_cells import SPACES, Row, is_comment, rows_of
 from gradcli.files.table_layout import SKIP_HINT, find_layout
 
@@ -256,3 +256,28 @@ class Table:
         if whole and at not in self.layout.numeric and self.layout.width > 1:
             advice = f"name a column of numbers, as {self.where}:NAME"
         return UsageError(f"{place}: {cell[:40]!r} is not a number", hint=advice)
+
+
+class Columns:
+    """A table as a file's contents. Its layout is found once it is known which headings are asked for."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.table_with = lambda names: Table(file.text, file.options, names, file.where)
+        self.stem = file.stem
+
+    def one(self, key: str | None) -> np.ndarray:
+        if key is None:
+            return self.table_with([]).whole()
+        is_position = key.lstrip("-").isdecimal() and len(key) < 4  # a longer number is a heading, such as a year
+        return self.table_with([] if is_position else [key]).column(key)
+
+    def named(self, wanted: Collection[str]) -> Named:
+        table = self.table_with(wanted)
+        found = {name: at for name in wanted if (at := table.position_of(name, wanted)) is not None}
+        if len(set(found.values())) < len(found):
+            raise UsageError(f"{table.where}: one heading fits several of {', '.join(found)}", hint=table.contents())
+        if self.stem in wanted and not set(wanted).intersection(table.headings) and found.keys() <= {self.stem}:
+            return Named({self.stem: table.whole()}, table.contents())
+        names = sorted(found, key=found.__getitem__)
+        columns = table.columns([found[name] for name in names]) if names else []
+        return Named(dict(zip(names, columns)), table.contents())

@@ -1,28 +1,37 @@
-"""Reading back our own text output, where a `# name shape dtype` line stands over each array."""
+"""Reading text: our own output, where a `# name shape dtype` line stands over each array, or else a table."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from gradcli import dtypes
 from gradcli.errors import UsageError
-from gradcli.files.arrays import as_declared, from_coordinates
+from gradcli.files.contents import Contents, Loader, Members
+from gradcli.files.input_file import InputFile
+from gradcli.files.validation import as_declared, declared_dtype, from_coordinates
 
-_DECLARATION = re.compile(
-    r"# (\w+) \(((?:[0-9]{1,30}, ?)*[0-9]{0,30})\) (bool|(?:float|complex|u?int)[0-9]+)( sparse)? *$", re.MULTILINE
-)
-_WIDEST = {"c": np.complex128, "i": np.int64, "u": np.uint64}
+_DTYPE = "|".join([*dtypes.NAMES, "(?:float|complex|u?int)[0-9]+"])  # An unsupported width is refused by name.
+_DECLARATION = re.compile(rf"# (\w+) \(((?:[0-9]{{1,30}}, ?)*[0-9]{{0,30}})\) ({_DTYPE})( sparse)? *$", re.MULTILINE)
+_WIDEST_OF_KIND = {"c": np.complex128, "i": np.int64, "u": np.uint64}
 
 
-def declared_members(text: str, where: str) -> dict[str, Callable[[], np.ndarray]]:
+def read_text(file: InputFile) -> Contents:
+    if "#" in file.text and not file.options.skip_rows and (loaders := _declared_arrays(file.text, file.where)):
+        return Members(file, loaders)
+    from gradcli.files.text_table import Columns
+
+    return Columns(file)
+
+
+def _declared_arrays(text: str, where: str) -> dict[str, Loader]:
     """A loader for each array; none if the text is not ours."""
     found = [match for match in _DECLARATION.finditer(text) if text[match.start() - 1 : match.start()] in ("", "\n")]
     if found and any(line.strip() and not line.startswith("#") for line in text[: found[0].start()].split("\n")):
         raise UsageError(f"{where} has other text above the array {found[0][1]}", hint="keep one array to a file")
-    loaders: dict[str, Callable[[], np.ndarray]] = {}
+    loaders: dict[str, Loader] = {}
     for match, end in zip(found, [*(match.start() for match in found[1:]), len(text)]):
         if match[1] in loaders:
             raise UsageError(f"{where} holds several arrays named {match[1]}")
@@ -31,13 +40,14 @@ def declared_members(text: str, where: str) -> dict[str, Callable[[], np.ndarray
 
 
 def _array(declaration: re.Match[str], end: int, where: str) -> np.ndarray:
-    name, sizes, dtype, sparse = declaration.groups()
+    name, sizes, dtype_name, sparse = declaration.groups()
     text = declaration.string
     first_line = text.count("\n", 0, declaration.start()) + 1
     where = f"{where}, line {first_line}: {name}"
     shape = [int(size) for size in re.findall("[0-9]+", sizes)]
     body = text[declaration.end() : end].replace(",", " ").split("\n")
-    widest = _WIDEST.get(dtype[0], np.float64)
+    dtype = declared_dtype(dtype_name, where)
+    widest = _WIDEST_OF_KIND.get(dtypes.kind(dtype), np.float64)
     rows: np.ndarray = np.empty((0, 3), widest)
     if any(line.strip() and not line.lstrip().startswith("#") for line in body):
         try:

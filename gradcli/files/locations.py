@@ -1,4 +1,4 @@
-"""How words name files. Free of NumPy, so that a command line can be read before NumPy loads."""
+"""How the words of a command line name files. This module loads without NumPy."""
 
 from __future__ import annotations
 
@@ -6,16 +6,11 @@ import os
 import re
 from typing import NamedTuple
 
-ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".json")
+from gradcli.files.formats import INPUT_ENDINGS
+
 STANDARD_STREAM = "-"
 _STANDARD_INPUT = (STANDARD_STREAM, "/dev/stdin", "/dev/fd/0")
-_FILE = re.compile(rf"(.*?\.(?:{'|'.join(ending[1:] for ending in ENDINGS)}))(?::(.*))?", re.IGNORECASE | re.DOTALL)
-
-
-class TableOptions(NamedTuple):
-    skip_rows: int = 0
-    delimiter: str | None = None
-    decimal: str | None = None
+_FILE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, INPUT_ENDINGS))}))(?::(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 class Location(NamedTuple):

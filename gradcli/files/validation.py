@@ -1,4 +1,4 @@
-"""What every reader needs to make an array that it has not seen yet."""
+"""Making an array from what a file declares, none of which is trusted."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gradcli import limits
+from gradcli import dtypes, limits
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import DTYPES
 
 
 def supported(dtype: np.dtype, where: str) -> np.dtype:
@@ -19,10 +18,16 @@ def supported(dtype: np.dtype, where: str) -> np.dtype:
         raise UsageError(
             f"{where} holds pickled Python objects, which are never loaded", hint="save an array of numbers"
         )
-    if dtype.name not in DTYPES:
+    if not dtypes.is_supported(dtype):
         hint = "save it as float16/32/64, complex64/128, integers or bool"
         raise UsageError(f"{where} has the dtype {dtype}, which is not supported", hint=hint)
-    return DTYPES[dtype.name]
+    return dtypes.named(dtype.name)
+
+
+def declared_dtype(name: Any, where: str) -> np.dtype:
+    if name not in dtypes.NAMES:
+        raise UsageError(f"{where} declares the dtype {name!r}, which is not supported")
+    return dtypes.named(name)
 
 
 def require_room(shape: Sequence[Any], dtype: np.dtype, where: str) -> None:
@@ -42,18 +47,16 @@ def from_coordinates(
     if len(shape) != 2 or data.ndim != 1 or not row.shape == col.shape == data.shape:
         raise UsageError(f"{where} is not a sparse matrix: it needs two sizes, and a row and column for each entry")
     for places, size in zip((row, col), shape):
-        if places.dtype.kind not in "iuf" or not np.all((places >= 0) & (places < size) & (places == places.round())):
+        is_real = dtypes.is_integer(places.dtype) or dtypes.is_float(places.dtype)
+        if not is_real or not np.all((places >= 0) & (places < size) & (places == places.round())):
             raise UsageError(f"{where} has an entry outside its shape {tuple(shape)}")
     dense = np.zeros(shape, data.dtype)
     np.add.at(dense, (row.astype(np.intp), col.astype(np.intp)), data)
     return dense
 
 
-def as_declared(array: np.ndarray, shape: Sequence[Any] | None, dtype_name: Any, where: str) -> np.ndarray:
+def as_declared(array: np.ndarray, shape: Sequence[Any] | None, dtype: np.dtype, where: str) -> np.ndarray:
     """Numbers read from our own text or JSON, with the dtype and shape written beside them."""
-    if not isinstance(dtype_name, str) or dtype_name not in DTYPES:
-        raise UsageError(f"{where} declares the dtype {dtype_name!r}, which is not supported")
-    dtype = DTYPES[dtype_name]
     if shape is not None:
         require_room(shape, dtype, where)
         if array.size != prod(shape) or (array.size and array.ndim > 1 and array.shape[-1:] != (1, *shape)[-1:]):
@@ -61,10 +64,10 @@ def as_declared(array: np.ndarray, shape: Sequence[Any] | None, dtype_name: Any,
                 f"{where} declares the shape {tuple(shape)}, but holds {array.size:,} numbers {array.shape}"
             )
         array = array.reshape(shape)
-    if array.dtype.kind == "c" and dtype.kind != "c":
+    if dtypes.is_complex(array.dtype) and not dtypes.is_complex(dtype):
         raise UsageError(f"{where} declares the dtype {dtype}, but holds complex numbers")
     with np.errstate(all="ignore"):
         typed = array.astype(dtype, copy=False)
-    if np.any(np.isfinite(array) & ~np.isfinite(typed) if dtype.kind in "fc" else typed != array):
+    if np.any(np.isfinite(array) & ~np.isfinite(typed) if dtypes.is_inexact(dtype) else typed != array):
         raise UsageError(f"{where} declares the dtype {dtype}, which cannot hold its numbers")
     return typed
