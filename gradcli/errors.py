@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import NamedTuple
 
 EXCERPT_WIDTH = 72
@@ -74,10 +75,21 @@ class ComputeError(Error, RuntimeError):
     status = 1
 
 
+class Code(StrEnum):
+    """The cause of a warning. Users' scripts read these strings."""
+
+    KINK = "kink"
+    DEGENERATE = "degenerate"
+    NONFINITE = "nonfinite"
+    OVERFLOW = "overflow"
+    SHADOWED = "shadowed"
+    BROADCAST = "broadcast"
+
+
 class Notice(NamedTuple):
     """A warning about a result."""
 
-    code: str
+    code: Code
     message: str
     span: Span | None = None
     hint: str | None = None

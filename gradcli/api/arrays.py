@@ -31,7 +31,7 @@ def warn(notices: Iterable[Notice]) -> None:
     for notice in notices:
         span = notice.span if notice.span and notice.span.text != notice.span.source else None
         warning = NumericalWarning(describe(f"{notice.code}: {notice.message}", span, None))
-        warning.code = notice.code
+        warning.code = str(notice.code)
         warnings.warn(warning, stacklevel=level)
 
 

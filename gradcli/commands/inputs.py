@@ -14,7 +14,7 @@ from gradcli.backends.interface import Settings
 from gradcli.commands.options import BY_FLAG
 from gradcli.commands.request import Request
 from gradcli.dtypes import FLOAT
-from gradcli.errors import Error, Notice, UsageError, did_you_mean
+from gradcli.errors import Code, Error, Notice, UsageError, did_you_mean
 from gradcli.files.formats import INPUT_ENDINGS
 from gradcli.files.locations import Location, locate
 from gradcli.files.read import read_named, read_one
@@ -111,7 +111,7 @@ class Reader:
             run = Executable(list(leaves.values()), {"it": node}, Settings("numpy"))
             self.seed = space.seed
         (array,), warnings = run([given.array for given in used.values()])
-        self.warnings += [warning for warning in warnings if warning.code == "overflow"]
+        self.warnings += [warning for warning in warnings if warning.code == Code.OVERFLOW]
         repeatable = not used and not space.has_drawn
         return Input(np.array(array, order="C"), node.weak and node.is_inexact, text if repeatable else None)
 
@@ -134,7 +134,7 @@ class Reader:
             elif locate(word):
                 for name, array in self.named(word, self.wanted_from_files(source)).items():
                     if name in CONSTANTS:
-                        self.warnings.append(Notice("shadowed", f"{name} from {word} hides the constant {name}"))
+                        self.warnings.append(Notice(Code.SHADOWED, f"{name} from {word} hides the constant {name}"))
                     bound[name] = self._held(array)
             else:
                 raise _not_an_input(word)
@@ -190,5 +190,5 @@ def converted(name: str, given: Input, dtype: np.dtype, warnings: list[Notice]) 
     if dtype.kind != "b" and lost.any():
         at = tuple(map(int, np.argwhere(lost)[0])) if lost.ndim else ()
         place = f" at element {list(at)}" * bool(at)
-        warnings.append(Notice("overflow", f"{dtype} cannot hold {array[at]} of {name}{place}; it became {new[at]}"))
+        warnings.append(Notice(Code.OVERFLOW, f"{dtype} cannot hold {array[at]} of {name}{place}; it became {new[at]}"))
     return Input(new, False, given.text)

@@ -16,7 +16,7 @@ from gradcli.commands.derivatives import numbered, result_graph, result_names
 from gradcli.commands.job import Job
 from gradcli.commands.numeric import executable_for
 from gradcli.derive.transforms import Differentiable
-from gradcli.errors import Error, Notice, UsageError
+from gradcli.errors import Code, Error, Notice, UsageError
 from gradcli.functions.arguments import as_array
 from gradcli.graph.node import Node
 from gradcli.lower.program import source_of
@@ -118,9 +118,9 @@ class _Findings:
     def _warn(self, name: str, message: str) -> None:
         if name not in self.reported:
             self.reported.add(name)
-            spans = [notice.span for notice in self._float_warnings if notice.code == "kink" and notice.span]
+            spans = [notice.span for notice in self._float_warnings if notice.code == Code.KINK and notice.span]
             hint = f"the kinks met are {', '.join(span.text for span in spans)}" if len(spans) > 1 else None
-            self.warnings.append(Notice("kink", message, spans[0] if len(spans) == 1 else None, hint))
+            self.warnings.append(Notice(Code.KINK, message, spans[0] if len(spans) == 1 else None, hint))
 
     @cached_property
     def _float_warnings(self) -> list[Notice]:
@@ -155,11 +155,13 @@ def _result(job: Job, name: str, node: Node, numbers: list[Any], warnings: list[
     digits = job.request.digits
     broken = np.array([not mp.isfinite(x) for x in numbers], bool).reshape(parts.shape).any(-1)
     too_large = ~np.isfinite(rounded) & ~broken & (digits is None)
-    for code, at in (("nonfinite", broken), ("overflow", too_large)):
+    for code, at in ((Code.NONFINITE, broken), (Code.OVERFLOW, too_large)):
         if at.any():
             element = tuple(map(int, np.argwhere(at)[0])) if at.ndim else ()
             where = f"{name}{list(element) if element else ''}"
-            verdict = "in any precision" if code == "nonfinite" else f"which overflows {node.dtype}; --digits prints it"
+            verdict = (
+                "in any precision" if code == Code.NONFINITE else f"which overflows {node.dtype}; --digits prints it"
+            )
             warnings.append(Notice(code, f"{where} is {_short(parts[element][0])}, {verdict}"))
     if digits is None:
         return rounded

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcli.errors import Error, Notice, Span
+from gradcli.errors import Code, Error, Notice, Span
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.higher_order import everything_under
 from gradcli.graph.node import Node
@@ -21,7 +21,7 @@ def broadcast_warnings(outputs: Sequence[Node]) -> list[Notice]:
         if n > 1 and {(n, 1), (n,)} <= shapes and (n, n) not in shapes and not _is_inside_library(node.span):
             message = f"in {node.span.text}, shapes ({n}, 1) and ({n},) broadcast to ({n}, {n})"
             hint = "to pair the elements, use ravel on the column; to mean all pairs, write the vector as v[None, :]"
-            found.setdefault(node.span, Notice("broadcast", message, node.span, hint))
+            found.setdefault(node.span, Notice(Code.BROADCAST, message, node.span, hint))
     return list(found.values())
 
 

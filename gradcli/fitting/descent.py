@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.commands.job import Job
-from gradcli.errors import Notice
+from gradcli.errors import Code, Notice
 from gradcli.fitting.objective import Objective, Point, Search, loss, loss_and_gradients, to_host
 from gradcli.fitting.updates import Moments, sgd_step, summed_rows
 from gradcli.graph.node import Node
@@ -74,11 +74,11 @@ class Descent(Search):
             return
         step = len(self.history)
         for steps, place in ((step - 1, before), (step, point)):
-            if found := [w for w in objective(place, explain=True)[1] if w.code == "nonfinite"]:
+            if found := [w for w in objective(place, explain=True)[1] if w.code == Code.NONFINITE]:
                 hint = "the steps may be too long: try a smaller --lr" if steps > 0 else found[0].hint
                 self.warnings = [w._replace(message=f"{_after(steps)}{w.message}", hint=hint) for w in found]
                 return
-        self.warnings = [Notice("nonfinite", f"{_after(step)}a variable is NaN or infinite")]
+        self.warnings = [Notice(Code.NONFINITE, f"{_after(step)}a variable is NaN or infinite")]
 
     def _step_rows(self, table: Any, rows: Any, gradient: Any, rate: float) -> None:
         old = table[rows]

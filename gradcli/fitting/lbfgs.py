@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
+from gradcli.errors import Code
 from gradcli.fitting import stationary
 from gradcli.fitting.objective import Objective, Packing, Search, loss_and_gradients, start_of
 
@@ -46,7 +47,7 @@ class Lbfgs(Search):
         self.best = self.first.value, start_of(job)
         self.failure = self._converge() if self.first.is_finite else stationary.bad_start("lbfgs")
         found = self.objective(self.best[1], explain=True)[1]
-        self.warnings = [warning for warning in found if self.failure or warning.code != "kink"]
+        self.warnings = [warning for warning in found if self.failure or warning.code != Code.KINK]
 
     def _sample(self, x: np.ndarray) -> Sample:
         point = self.packing.point(x)

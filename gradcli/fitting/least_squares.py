@@ -11,7 +11,7 @@ from scipy.optimize import least_squares
 from gradcli.commands.job import Job
 from gradcli.derive.transforms import Differentiable
 from gradcli.dtypes import FLOAT
-from gradcli.errors import Notice
+from gradcli.errors import Code, Notice
 from gradcli.fitting import stationary
 from gradcli.fitting.objective import Objective, Packing, Search, start_of, to_host
 from gradcli.graph.node import Node
@@ -183,10 +183,10 @@ class LeastSquares(Search):
         unknown = ", ".join(name for name in names if np.isinf(results[name]).any())
         if unknown and len(matrix) <= len(errors):
             message = f"{unknown}: infinite, since there are no more residuals than parameters"
-            self.warnings.append(Notice("nonfinite", message))
+            self.warnings.append(Notice(Code.NONFINITE, message))
         elif unknown:
             message = f"{unknown}: infinite, since the data do not determine these parameters one by one"
-            self.warnings.append(Notice("degenerate", message, hint="fix one of them, by leaving it out of --wrt"))
+            self.warnings.append(Notice(Code.DEGENERATE, message, hint="fix one of them, by leaving it out of --wrt"))
         return results
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradcli import limits
 from gradcli.backends.numpy_backend import all_finite
-from gradcli.errors import Error, Notice
+from gradcli.errors import Code, Error, Notice
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
 from gradcli.runtime.marks import NONFINITE, OVERFLOW, Kink, Origin
@@ -30,7 +30,7 @@ def diagnose(
     tracer = Tracer(persistent=prober.persistent)
     plan = tracer.plan(inputs, nodes)
     if 4 * plan.peak_bytes > limits.memory_budget():
-        code = NONFINITE if not all(map(all_finite, results)) else "kink" if at_kink else OVERFLOW
+        code = NONFINITE if not all(map(all_finite, results)) else Code.KINK if at_kink else OVERFLOW
         message = "the run met a NaN, an overflow or a kink, but there is too little memory to find where"
         return list(results), [Notice(code, message)]
     if at_kink:
@@ -66,8 +66,8 @@ def _notice(concern: Any, origin: Origin, reached: list[str]) -> Notice:
     place = f" at element {list(element)}" * bool(element) + f" in step {step}" * (step is not None)
     if concern not in (NONFINITE, OVERFLOW):
         code, _, what = concern
-        verdict = "rests on a convention" if code == "kink" else "may not be defined"
-        return Notice(code, f"{text} {what}{place}, so its derivative {verdict}", span, _PRECISE_HINT)
+        verdict = "rests on a convention" if code == Code.KINK else "may not be defined"
+        return Notice(Code(code), f"{text} {what}{place}, so its derivative {verdict}", span, _PRECISE_HINT)
     subject = text if node.op is LEAF else f"the {'derivative' if node.derived else 'value'} of {text}"
     if concern == OVERFLOW:
         hint = _PRECISE_HINT if node.is_inexact else "use a wider dtype, such as --dtype float64"

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.errors import Span
+from gradcli.errors import Code, Span
 from gradcli.graph.node import Node, Shape
 
-NONFINITE, OVERFLOW = "nonfinite", "overflow"  # concerns, as is each `Kink`
+NONFINITE, OVERFLOW = Code.NONFINITE, Code.OVERFLOW  # concerns, as is each `Kink`
 _TOP = 1 << 62
 
 
