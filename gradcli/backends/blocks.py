@@ -17,6 +17,7 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Primitive, Type, items
 from gradcli.graph.walk import keeping_origin, ordered, rebuild, users_of
+from gradcli.ops.elementwise import Elementwise
 
 _BLOCK_BYTES = 1 << 18
 
@@ -30,6 +31,7 @@ class Blocked(Primitive):
     def kernel(self, node: Node) -> Kernel:
         chain, threads = node.params["chain"], node.params["threads"] or default_threads()
         plan, whole = Plan(*chain), chain.outputs[0].shape
+        # If nothing broadcasts, the arrays are flattened. Blocks are then cut along the first axis of those in `cut`.
         flat = all(x.shape == whole or x.size == 1 for x in node.args)
         shape = (prod(whole),) if flat else whole
         cut = [x.shape == whole if flat else x.ndim == len(whole) and x.shape[0] > 1 for x in node.args]
@@ -66,22 +68,21 @@ def _in_row_order(array: Any) -> bool:
 def in_blocks(outputs: Sequence[Node], smallest: int, threads: int | None) -> list[Node]:
     """The graph with each chain of elementwise operations on at least `smallest` elements as one node."""
     nodes = ordered(outputs)
-    users = users_of(nodes)
-    # A stage ends wherever a value leaves a chain, so the chains of one stage are independent.
-    chains: dict[Node, tuple[int, Any]] = {}
+    users, chained = users_of(nodes), {node for node in nodes if node.op.elementwise and node.size >= smallest}
+    # A chain is the nodes of one stage and shape. A stage ends where a value leaves a chain, so none waits on its own.
     stages: dict[Node, int] = {}
     members: dict[Any, list[Node]] = {}
     for node in nodes:
-        shape = node.shape if node.op.elementwise and node.size >= smallest else None
-        stages[node] = max([stages[x] + (x in chains and x.shape != shape) for x in node.args], default=0)
+        shape = node.shape if node in chained else None
+        stages[node] = max([stages[x] + (x in chained and x.shape != shape) for x in node.args], default=0)
         if shape is not None:
-            chains[node] = stages[node], shape
-            members.setdefault(chains[node], []).append(node)
+            members.setdefault((stages[node], shape), []).append(node)
     new: dict[Node, Node] = {}
     wanted = set(outputs)
     with keeping_origin():
         for _, group in sorted(members.items(), key=lambda item: item[0][0]):
-            if len(group) > 1 or not getattr(group[0].op, "signals", True):  # a special function alone repays threads
+            op = group[0].op  # A special function repays threads even alone.
+            if len(group) > 1 or (isinstance(op, Elementwise) and not op.signals):
                 inside = set(group)
                 read = tuple(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside))
                 made = tuple(node for node in group if node in wanted or not inside.issuperset(users[node]))

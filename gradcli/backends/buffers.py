@@ -40,9 +40,9 @@ class Lease:
 
 
 def recycled(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """As `numpy.empty`."""
+    """As `numpy.empty`. A dtype that the array interface cannot spell, being another package's, is not recycled."""
     size = prod(shape) * dtype.itemsize
-    if size < _SMALLEST or size > min(_MOST_IDLE, limits.memory_budget() // 16):
+    if size < _SMALLEST or size > min(_MOST_IDLE, limits.memory_budget() // 16) or np.dtype(dtype.str) != dtype:
         return np.empty(shape, dtype)
     for block in reversed(_idle.copy()):
         if block[0] == size:

@@ -12,7 +12,7 @@ LIMIT_BYTES = 256 << 20
 _SUFFIX = ".kernel"
 _DIGEST = sha256().digest_size
 _BLOCK = 4096
-_SWEEP_ONE_IN = 16  # writes
+_SWEEP_ONE_IN = 16  # One write in this many trims the cache.
 
 
 def directory() -> str:

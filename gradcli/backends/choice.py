@@ -45,14 +45,14 @@ def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settin
     if settings.backend == "numpy" or not fused:
         return plain
     saved = settings.repeats * seconds_saved(simplified)
-    cramped = plain.peak_bytes + sum(node.nbytes for node in inputs) > limits.memory_budget() // 2
+    short_of_memory = plain.peak_bytes + sum(node.nbytes for node in inputs) > limits.memory_budget() // 2
     # The import counts even once it is done: which back end runs a job must not depend on the jobs before it.
-    if saved < _SECONDS_TO_IMPORT and not cramped:
+    if saved < _SECONDS_TO_IMPORT and not short_of_memory:
         return plain
     if is_too_long(simplified, settings.repeats) or native_obstacle():
         return plain
     from gradcli.backends.native.runner import NativeRunner
 
     compiled = NativeRunner(inputs, simplify(outputs, rounding=True, compiled=True), settings)
-    leaner = cramped and compiled.peak_bytes < plain.peak_bytes
+    leaner = short_of_memory and compiled.peak_bytes < plain.peak_bytes
     return compiled if leaner or compiled.seconds_to_compile() < _PATIENCE * saved else plain

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
+from gradcli.dtypes import is_inexact
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
@@ -32,7 +33,7 @@ def reporting(run: Callable[[], list[Any]]) -> tuple[list[Any], int]:
 
 
 def all_finite(array: Any) -> bool:
-    if array.dtype.kind not in "fc":
+    if not is_inexact(array.dtype):
         return True
     if not array.ndim:
         return isfinite(array)
@@ -52,11 +53,12 @@ def blocked(outputs: Sequence[Node], threads: int | None) -> Sequence[Node]:
 
 
 def host_binding(threads: int | None) -> Callable[[Node], Kernel]:
+    """What gives each node its NumPy kernel, under this limit on threads."""
     if threads is None:
         return host_kernel
-    from gradcli.backends.products import steady_kernel
+    from gradcli.backends.strips import kernel_in_strips
 
-    return lambda node: steady_kernel(node, threads)
+    return lambda node: kernel_in_strips(node, threads)
 
 
 class NumpyRunner:

@@ -34,7 +34,7 @@ def blas_limited(threads: int | None) -> AbstractContextManager[Any]:
 
 
 class _Share:
-    """One helper's part in some work. Whoever takes `lock` first decides whether it is done at all."""
+    """One thread's part in some work. If the caller takes `lock` before that thread does, the part is called off."""
 
     __slots__ = ("work", "lock", "result", "error")
 
@@ -74,7 +74,7 @@ class _Pool:
 
     def together(self, work: Callable[[], int], threads: int) -> int:
         """Call `work` on up to this many threads, and join the bits that it gives. Each call takes tasks until none
-        is left, so a helper that wakes late is not waited for. `work` must keep alive whatever memory it touches."""
+        is left, so a thread that wakes late is not waited for. `work` must keep alive whatever memory it touches."""
         with suppress(RuntimeError):  # the system allows no more threads
             while self.size < threads - 1:
                 Thread(target=self.serve, name="gradcli", daemon=True).start()

@@ -101,7 +101,7 @@ def _in_words(key: str, value: Any) -> str:
 
 
 def show_info(request: Request) -> None:
-    from gradcli.backends.status import describe
+    from gradcli.backends.availability import describe
 
     if request.inputs:
         raise UsageError(f"info takes no arguments, not {request.inputs[0]!r}")

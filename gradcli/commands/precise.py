@@ -23,9 +23,8 @@ from gradcli.lower.program import source_of
 from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import reshape
-from gradcli.precise.point_limits import PreciseGraph, Sides, require_small
-from gradcli.precise.scalars import is_nan
-from gradcli.precise.settling import agree
+from gradcli.precise.ieee import is_nan
+from gradcli.precise.point_limits import PreciseGraph, Sides, agree, require_small
 from gradcli.results import Digits, Outcome, Result
 
 _FLOAT_DIGITS = 17

@@ -11,21 +11,25 @@ import numpy as np
 from mpmath import mp
 
 from gradcli.control.scan import SCAN, loop_kernel
+from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
+from gradcli.ops.arithmetic import add, sub
 from gradcli.ops.contraction import matmul_kernel
 from gradcli.ops.elementwise import Elementwise
-from gradcli.precise.matrices import MATRIX_KERNELS
-from gradcli.precise.scalars import ARITHMETIC, Adder, each, extremum, number, total_function
+from gradcli.precise.ieee import ARITHMETIC, Adder, each, extremum, number, total_function
+from gradcli.precise.linear_algebra import MATRIX_KERNELS
 
 # Their NumPy kernels only compare, add, multiply or move, which object arrays can do.
-_TAKE_OBJECTS = frozenset({"item", "where", "require", "argmax", "argmin", "argsort", "searchsorted"})
+TAKE_OBJECTS = frozenset({"item", "where", "require", "argmax", "argmin", "argsort"})
+# A result of these that is only rounding noise becomes 0, so that sin(pi) is 0, and abs of it is at its kink.
+_PERIODIC = frozenset({"sin", "cos", "tan"})
 
 
 def _stored(dtype: np.dtype) -> Any:
-    return object if dtype.kind in "fc" else dtype
+    return object if is_inexact(dtype) else dtype
 
 
 class Kernels:
@@ -55,34 +59,28 @@ class Kernels:
 
     def _kernel(self, node: Node) -> Kernel:
         name = node.op.name
-        if name in _OWN:
-            return _OWN[name](self, node)
+        if node.op.moves_data or name in TAKE_OBJECTS or not any(x.is_inexact for x in (node, *node.args)):
+            return host_kernel(node)
+        if name in RULES:
+            return RULES[name](self, node)
         if name in MATRIX_KERNELS:
             return MATRIX_KERNELS[name](node)
-        if node.op.moves_data or name in _TAKE_OBJECTS or not any(x.is_inexact for x in (node, *node.args)):
-            return host_kernel(node)
-        if name == "positions":
-            return lambda index: host_kernel(node)(index.astype(float))
         if isinstance(node.op, Elementwise):
             return partial(each, self._scalar_function(node, node.op))
         raise UsageError(f"--precise does not support {name}", node.span)
 
     def _scalar_function(self, node: Node, op: Elementwise) -> Callable[..., Any]:
-        if op.name in ("add", "sub"):
-            return getattr(self.adder, op.name)
+        if op in (add, sub):
+            return self.adder.add if op is add else self.adder.sub
         if op.name in ARITHMETIC:
             return ARITHMETIC[op.name]
         if op.precise is None or op.run is None:
             raise UsageError(f"--precise does not support {op.name}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
         total = total_function(op.name, function, not node.is_complex, partial(op.run, **node.params))
-        if op.name in ("sin", "cos", "tan"):  # so that sin(pi) is 0, and abs of it is at its kink
-            return lambda x: self.adder.unless_noise(total(x), x)
-        return total
+        return (lambda x: self.adder.unless_noise(total(x), x)) if op.name in _PERIODIC else total
 
     def constant(self, node: Node) -> Kernel:
-        if not node.is_inexact:
-            return host_kernel(node)
         literal = node.params["literal"]
         typed = literal.written or (None if node.shape else [literal.value])
         if typed is None:
@@ -90,27 +88,9 @@ class Kernels:
         return lambda: np.array([number(value, self.decimals) for value in typed], object).reshape(node.shape)
 
     def cast(self, node: Node) -> Kernel:
-        source, dtype = node.args[0], node.dtype
         if node.is_inexact:
             return partial(each, number if node.is_complex else lambda x: mp.re(number(x)))
-        if not source.is_inexact:
-            return host_kernel(node)
-        return partial(each, bool) if dtype.kind == "b" else lambda x: each(mp.re, x).astype(float).astype(dtype)
-
-    def reduction(self, node: Node) -> Kernel:
-        if not node.is_inexact:
-            return host_kernel(node)
-        axes = node.params["axes"]
-        combine = {"sum": self.adder.add, "prod": ARITHMETIC["mul"], "max": extremum(max), "min": extremum(min)}
-        start = {"sum": mp.zero, "prod": mp.one, "max": -mp.inf, "min": mp.inf}[node.op.name]
-        reduce = np.frompyfunc(combine[node.op.name], 2, 1).reduce
-        count = prod(node.args[0].shape[axis] for axis in axes)
-        return lambda x: reduce(np.moveaxis(x, axes, range(len(axes))).reshape(count, *node.shape), 0, initial=start)
-
-    def running(self, node: Node) -> Kernel:
-        if not node.is_inexact:
-            return host_kernel(node)
-        return lambda x: getattr(np, node.op.name)(x, node.params["axis"])
+        return partial(each, bool) if node.is_bool else lambda x: each(mp.re, x).astype(float).astype(node.dtype)
 
     def scatter(self, node: Node) -> Kernel:
         def run(updates: Any, *indices: Any) -> Any:
@@ -118,11 +98,9 @@ class Kernels:
             np.add.at(result, tuple(index[None] for index in np.broadcast_arrays(*indices)), updates[None])
             return result
 
-        return run if node.is_inexact else host_kernel(node)
+        return run
 
     def contract(self, node: Node) -> Kernel:
-        if not node.is_inexact:
-            return host_kernel(node)
         product = matmul_kernel(node.args[0].shape, node.args[1].shape, node.params["labels"])
 
         def run(a: Any, b: Any, *live: Any) -> Any:
@@ -131,6 +109,12 @@ class Kernels:
             return each(lambda x: mp.zero if x is _DISCARDED else number(x), product(a, b))
 
         return run
+
+
+def _reduction(node: Node, combine: Callable[[Any, Any], Any], start: Any) -> Kernel:
+    axes, reduce = node.params["axes"], np.frompyfunc(combine, 2, 1).reduce
+    count = prod(node.args[0].shape[axis] for axis in axes)
+    return lambda x: reduce(np.moveaxis(x, axes, range(len(axes))).reshape(count, *node.shape), 0, initial=start)
 
 
 class _Discarded:
@@ -152,13 +136,19 @@ def _as_arrays(values: Sequence[Any]) -> list[Any]:
     return [x if isinstance(x, np.ndarray | np.generic) else np.asarray(x, object) for x in values]
 
 
-_OWN: dict[str, Callable[[Kernels, Node], Kernel]] = {
+# By the primitive's name, which spares importing every family of functions. A primitive with no rule is refused.
+RULES: dict[str, Callable[[Kernels, Node], Kernel]] = {
     "constant": Kernels.constant,
-    "void": lambda kernels, node: lambda: mp.zero if node.is_inexact else 0,
+    "void": lambda kernels, node: lambda: mp.zero,
     "epsilon": lambda kernels, node: lambda: +mp.eps,
     "cast": Kernels.cast,
-    **dict.fromkeys(("sum", "prod", "max", "min"), Kernels.reduction),
-    **dict.fromkeys(("cumsum", "cumprod"), Kernels.running),
+    "positions": lambda kernels, node: lambda index: host_kernel(node)(index.astype(float)),
+    "sum": lambda kernels, node: _reduction(node, kernels.adder.add, mp.zero),
+    "prod": lambda kernels, node: _reduction(node, ARITHMETIC["mul"], mp.one),
+    "max": lambda kernels, node: _reduction(node, extremum(max), -mp.inf),
+    "min": lambda kernels, node: _reduction(node, extremum(min), mp.inf),
+    "cumsum": lambda kernels, node: partial(np.cumsum, axis=node.params["axis"]),
+    "cumprod": lambda kernels, node: partial(np.cumprod, axis=node.params["axis"]),
     "scatter": Kernels.scatter,
     **dict.fromkeys(("contract", "live_contract"), Kernels.contract),
 }

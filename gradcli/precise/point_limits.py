@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +20,16 @@ from gradcli.graph.walk import dependents, ordered, rebuild, substitute
 from gradcli.ops.constants import CONSTANT
 from gradcli.ops.contraction import term_count
 from gradcli.ops.markers import VARIABLE
+from gradcli.precise.ieee import Adder, each, is_nan, number
 from gradcli.precise.kernels import Kernels
-from gradcli.precise.matrices import MATRIX_KERNELS
-from gradcli.precise.scalars import each, is_nan, number
-from gradcli.precise.settling import agree, settled
+from gradcli.precise.linear_algebra import MATRIX_KERNELS
 from gradcli.simplify.rewriter import expand_composites
 
 _GUARD_DIGITS = 3
 _WIDEST_RANGE = 700
+# Total cancellation looks the same at any precision too low to resolve it, so a zero is believed only from here on.
+ZERO_DIGITS = 600
+_MOST_DIGITS = 40_000
 
 
 class Sides(NamedTuple):
@@ -60,6 +62,33 @@ def require_small(outputs: Sequence[Node]) -> None:
             f"arbitrary precision would take {work:,} operations; its limit is {limits.PRECISE_OPERATIONS:,}",
             hint="use smaller inputs, fewer results (--only, --index), or --check, which samples",
         )
+
+
+def agree(a: Any, b: Any, digits: int) -> bool:
+    if not (mp.isfinite(a) and mp.isfinite(b)):
+        return a == b or (is_nan(a) and is_nan(b))
+    return abs(a - b) <= abs(b) * mp.mpf(10) ** -digits
+
+
+def converged(compute: Callable[[], list[Any]], adder: Adder, digits: int, start: int) -> list[Any]:
+    """The real numbers that `compute` gives, right to `digits`: precision doubles from `start` until they hold."""
+    with mp.workdps(start):
+        before, earlier = compute(), start
+    adder.cancelled, doubtful = False, False
+    while (precision := max(2 * earlier, ZERO_DIGITS * doubtful)) <= _MOST_DIGITS:
+        with mp.workdps(precision):
+            now = compute()
+            steady = [agree(old, new, digits) for old, new in zip(before, now)]
+            if all(steady) and (precision >= ZERO_DIGITS or not adder.cancelled):
+                return now
+            # Noise around an exact zero shrinks with every digit added.
+            shrink = mp.mpf(10) ** ((earlier - precision) * 3 // 4)
+            noise = [abs(new) <= (abs(old) or mp.mpf(10) ** -earlier) * shrink for old, new in zip(before, now)]
+        doubtful = all(map(any, zip(steady, noise)))
+        if doubtful and earlier >= ZERO_DIGITS:
+            return [new if sure else mp.zero for new, sure in zip(now, steady)]
+        before, earlier = now, precision
+    raise ComputeError(f"the result did not settle within the limit of {_MOST_DIGITS:,} working digits")
 
 
 class PreciseGraph:
@@ -118,7 +147,7 @@ class PreciseGraph:
             ]
 
         start = self.digits + 15 + self.spread + (self.order + 2) * step_digits
-        return settled(compute, self.kernels.adder, self.digits, start)
+        return converged(compute, self.kernels.adder, self.digits, start)
 
     def at_point(self) -> list[Any]:
         """NaN throughout if a matrix is singular there; `self.error` then holds the error."""

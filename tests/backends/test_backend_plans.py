@@ -10,7 +10,7 @@ import pytest
 
 from gradcli.backends import cache, choice
 from gradcli.backends.interface import Settings
-from gradcli.backends.native.machine import Machine
+from gradcli.backends.native.jit import Machine
 from gradcli.backends.numpy_backend import LARGE
 from gradcli.derive.kinks import strip_markers
 from gradcli.errors import ComputeError

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gradcli.backends.cuda.operations import FORMS, SPECIAL
-from gradcli.backends.cuda.status import host_primitives
+from gradcli.backends.cuda.placement import host_primitives
 from gradcli.backends.fusion.ir import BASIC
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.errors import UsageError

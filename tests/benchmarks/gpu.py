@@ -11,8 +11,7 @@ import os
 import numpy as np
 import workloads
 
-from gradcli.backends.cuda.device import cupy, to_device, to_host
-from gradcli.backends.cuda.status import obstacle
+from gradcli.backends.cuda.device import cupy, obstacle, to_device, to_host
 
 
 def finished(run):

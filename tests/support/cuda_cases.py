@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gradcli.backends.choice import runner_for
-from gradcli.backends.cuda.status import obstacle
+from gradcli.backends.cuda.device import obstacle
 from gradcli.backends.interface import Settings
 from gradcli.backends.numpy_backend import NumpyRunner
 from gradcli.derive.kinks import strip_markers

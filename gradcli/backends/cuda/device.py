@@ -42,6 +42,15 @@ def cupy() -> Any:
     return module
 
 
+def obstacle() -> str | None:
+    """Why this back end cannot run here, if it cannot."""
+    try:
+        cupy()
+    except ComputeError as error:
+        return error.message
+    return None
+
+
 @contextmanager
 def failing_clearly() -> Iterator[None]:
     """Turn the failures of CuPy and of CUDA's libraries into errors of ours."""

@@ -14,13 +14,12 @@ from gradcli.backends.cuda.operations import can_print, stored_type
 from gradcli.backends.cuda.printing import block, pointer_type, print_stage
 from gradcli.backends.cuda.rewrites import for_device
 from gradcli.backends.cuda.stages import MOST_THREADS, WARP, Stage, Staging, power_of_two
-from gradcli.backends.fusion.graph import COPY, FUSED, fuse
-from gradcli.backends.fusion.ir import code_of
+from gradcli.backends.fusion.fuse import FUSED, fuse_whole
+from gradcli.backends.fusion.ir import CODES
 from gradcli.control.scan import sections
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF
 from gradcli.graph.walk import ordered
-from gradcli.ops.shapes import RESHAPE
 
 _MOST_WORK = 1 << 16  # iterations in a step; more are better spread over the whole device
 _MOST_FOR_ONE_THREAD = 4
@@ -43,11 +42,10 @@ def compile_loop(scan: Node, module: Module, exact: bool) -> Loop | None:
     body = scan.params["body"]
     if not all(node.size for node in [*scan.args, *body.outputs]) or not scan.params["length"]:
         return None
-    copies = [COPY(node, number=place) for place, node in enumerate(for_device(body.outputs))]
-    outputs = fuse(copies, can_print, check=False, small_product=_MOST_WORK).outputs
-    nodes = ordered(outputs)
-    if any(node.op not in (LEAF, FUSED, ITEM, RESHAPE) for node in nodes):
+    outputs = fuse_whole(for_device(body.outputs), can_print, _MOST_WORK)
+    if outputs is None:
         return None
+    nodes = ordered(outputs)
     kernels = [node.params["kernel"] for node in nodes if node.op is FUSED]
     work = [prod(kernel.extents) for kernel in kernels]
     if sum(work) > _MOST_WORK:
@@ -64,13 +62,16 @@ def compile_loop(scan: Node, module: Module, exact: bool) -> Loop | None:
         args = "".join(f", {pointers[buffer]}" for buffer in printed.buffers)
         call = f"flags |= {module.add_stage(printed)}(number{args});"
         step += [f"for (u4 number = 0; number < {stage.layout.blocks}; number++) {call}", *writer.barrier]
-    types = [pointer_type(code_of(arg.dtype), False) for arg in scan.args]
-    types += [pointer_type(code_of(dtype), True) for _, dtype in scan.parts or ()]
+    types = [pointer_type(CODES[arg.dtype], False) for arg in scan.args]
+    types += [pointer_type(CODES[dtype], True) for _, dtype in scan.parts or ()]
     return Loop(module.add_kernel(types, writer.around(step, outputs)), writer.threads)
 
 
 class _LoopWriter:
-    """`pointers` says where each node of the body lives, as C++."""
+    """`pointers` says where each node of the body lives, as C++. The kernel's arguments a0, a1... are:
+
+    | constants | first carry | arrays of rows to read | last carry | arrays of rows to write |
+    """
 
     def __init__(self, scan: Node, threads: int) -> None:
         self.scan, self.threads = scan, threads
@@ -81,7 +82,7 @@ class _LoopWriter:
         constants, self.carry, rows = sections(scan, params)
         self.given = {param: f"a{place}" for place, param in enumerate(params)}
         self.pointers = {param: self.given[param] for param in constants}
-        self.pointers |= {param: self._declare(param.size, code_of(param.dtype)) for param in self.carry}
+        self.pointers |= {param: self._declare(param.size, CODES[param.dtype]) for param in self.carry}
         self.pointers |= {param: f"{self.given[param]} + step * {param.size}" for param in rows}
 
     def _declare(self, count: int, dtype: str) -> str:

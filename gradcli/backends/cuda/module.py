@@ -15,7 +15,7 @@ from gradcli.backends.cuda.stages import MOST_THREADS
 from gradcli.backends.fusion.ir import BAD_INDEX
 
 ASK_HOST = BAD_INDEX  # also for the few other cases that the host must decide
-SUSPECT = 2 * BAD_INDEX  # see `watching`
+SUSPECT = 2 * BAD_INDEX  # see `nonfinite`
 ALARM = interface.MET_NONFINITE | interface.MAY_HIDE_OVERFLOW
 
 

@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.backends.fusion.access import COMBINING, VIEWS, is_scalar_constant
+from gradcli.backends.fusion.access import COMBINING, MOVING, is_scalar_constant
 from gradcli.backends.fusion.ir import Value, identity, number
+from gradcli.dtypes import holds, kind
 from gradcli.graph.node import Node
+from gradcli.ops.arithmetic import where
+from gradcli.ops.elementwise import CAST
+from gradcli.ops.indexing import POSITIONS
 
 # {0} and {1} are the operands, and {T} their type.
 _ANY = {"equal": "{0} == {1}", "isnan": "is_nan({0})", "isinf": "is_inf({0})"}
@@ -82,17 +86,16 @@ _SHARED = {
     "where": "{0} ? {1} : {2}",
 }
 FORMS = {"b": _BOOLEAN, "i": _INTEGER, "u": _INTEGER, "f": _REAL, "c": _COMPLEX}
-STRUCTURAL = frozenset([*VIEWS, *COMBINING, "embed", "concatenate", "gather", "iota", "copy", "where", "cast"])
+STRUCTURAL = frozenset([*MOVING, *COMBINING, where, CAST])  # These are printed in every dtype.
 
 
 def can_print(node: Node) -> bool:
     """Whether a kernel can hold a node, once `rewrites` has been over it."""
-    name = node.op.name
-    if name == "positions":
+    if node.op is POSITIONS:
         return node.params["size"] > 0
-    if name in STRUCTURAL or is_scalar_constant(node):
+    if node.op in STRUCTURAL or is_scalar_constant(node):
         return True
-    return node.op.elementwise and name in FORMS[node.args[0].dtype.kind]
+    return node.op.elementwise and node.op.name in FORMS[kind(node.args[0].dtype)]
 
 
 def stored_type(dtype: str) -> str:
@@ -121,7 +124,7 @@ def _cast(x: str, source: str, target: str) -> str:
         return f"!({x} == {source}(0))"
     if source[0] == "c" and target[0] != "c":
         x = f"{x}.re"
-    if target[0] in "fc" or np.can_cast(source, target):
+    if target[0] in "fc" or holds(np.dtype(target), np.dtype(source)):
         return f"f8({x})" if target == "f2" and source[0] in "biu" else x
     if source[0] in "iu":
         return f"wrapped<{target}>(flags, u8({x}), f8({x}))"

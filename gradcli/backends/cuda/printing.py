@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
+from gradcli.backends.cuda.nonfinite import can_raise, exact_bits, source_of, values_to_test
 from gradcli.backends.cuda.operations import expression, start_of, stored_type
-from gradcli.backends.cuda.stages import Stage, needed
-from gradcli.backends.cuda.watching import can_raise, exact_bits, last_sightings, source_of
+from gradcli.backends.cuda.stages import Stage
 from gradcli.backends.fusion.ir import Store, placement
 
 
@@ -29,7 +29,7 @@ def pointer_type(dtype: str, written: bool) -> str:
 def print_stage(stage: Stage, exact: bool) -> Printed:
     code = stage.code
     written = {store.buffer for store in code.stores}
-    buffers = sorted(written.union(value.attr for value in code.values if value.op == "load"))
+    buffers = sorted(written.union(code.values[place].attr for place in code.places("load")))
     types = [pointer_type(code.buffers[buffer], buffer in written) for buffer in buffers]
     return Printed(buffers, types, _Printer(stage, exact).body())
 
@@ -40,7 +40,7 @@ class _Printer:
         self.values = self.code.values
         self.depths, self.passes = placement(self.code)
         self.outer = {place for place, depth in enumerate(self.depths) if depth <= self.code.rows}
-        self.tested = set() if exact else last_sightings(self.values)
+        self.tested = set() if exact else values_to_test(self.values)
         self.count = "u4" if max(self.layout.rows, self.layout.terms) < 1 << 30 else "u8"  # u4 divides much faster
 
     def body(self) -> list[str]:
@@ -92,19 +92,17 @@ class _Printer:
         cell, value = f"p{store.buffer}[v{store.address}]", f"v{store.value}"
         if store.scattered:
             return [f"add_at(flags, &{cell}, {value});"]
-        assignment = (
-            f"{cell} = pack_half({value});" if self.code.buffers[store.buffer] == "f2" else f"{cell} = {value};"
-        )
-        return [assignment, *[f"if (!is_finite({value})) flags |= NONFINITE_RESULT;"] * store.checked]
+        stored = f"pack_half({value})" if self.code.buffers[store.buffer] == "f2" else value
+        return [f"{cell} = {stored};", *[f"if (!is_finite({value})) flags |= NONFINITE_RESULT;"] * store.checked]
 
     def _pass(self, done: int) -> list[str]:
         """One loop over the row's terms, for all that needs just `done` passes before it."""
         code, values, passes, layout = self.code, self.values, self.passes, self.layout
-        totals = [place for place, value in enumerate(values) if value.op == "reduce" and passes[place] == done + 1]
+        totals = [place for place in code.places("reduce") if passes[place] == done + 1]
         stores = [s for s in code.stores if s.depth > code.rows and max(passes[s.address], passes[s.value]) == done]
-        roots = [place for place, value in enumerate(values) if value.op == "position" and passes[place] == done]
+        roots = [place for place in code.places("position") if passes[place] == done]
         roots += [values[total].args[0] for total in totals] + [arg for s in stores for arg in (s.address, s.value)]
-        inside = [line for place in needed(values, roots, self.outer, False) for line in self._define(place)]
+        inside = [line for place in sorted(code.needed(roots, self.outer)) for line in self._define(place)]
         before, after = [], []
         for total in totals:
             _, dtype, (term,), how = values[total]

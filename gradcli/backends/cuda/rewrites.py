@@ -6,23 +6,25 @@ of ours, and CuPy gets double precision wherever the host would use it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from gradcli.backends.fusion.access import is_unrolled
-from gradcli.dtypes import FLOAT, INT, accumulator
+from gradcli.dtypes import FLOAT, INT, SINGLE, accumulator, holds, is_half, real_dtype
 from gradcli.functions.elementwise import FLOOR
 from gradcli.functions.linalg.stacks import OnMatrices
+from gradcli.functions.ranking import ARGMAX, ARGMIN
 from gradcli.functions.reduce import merged_last
-from gradcli.functions.running import CUMPROD
+from gradcli.functions.running import CUMPROD, PROD
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, items
 from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import absolute, equal, isnan, where
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import axis_positions
-from gradcli.ops.reductions import MAX, MIN, reduce_keeping
+from gradcli.ops.reductions import MAX, MIN, Reduction, reduce_keeping
 from gradcli.ops.shapes import reshape, slice_axis
 
 _NO_POSITION = 2.0**62
@@ -35,7 +37,7 @@ def for_device(outputs: Sequence[Node]) -> list[Node]:
 def _rewrite(node: Node) -> Node:
     if not node.size or not all(arg.size for arg in node.args):
         return node
-    rule = _in_double if isinstance(node.op, OnMatrices) else _RULES.get(node.op.name)
+    rule = _in_double if isinstance(node.op, OnMatrices) else RULES.get(node.op.name)
     return rule(node) if rule else node
 
 
@@ -52,7 +54,7 @@ def _in_double(node: Node) -> Node:
 
 
 def _sum(node: Node) -> Node:
-    return node if node.dtype.char in "fF" and is_unrolled(node) else _in_double(node)
+    return node if real_dtype(node.dtype) == SINGLE and is_unrolled(node) else _in_double(node)
 
 
 def _scatter(node: Node) -> Node:
@@ -61,7 +63,7 @@ def _scatter(node: Node) -> Node:
 
 
 def _contraction(node: Node) -> Node:
-    return _with_types(node, [np.dtype(np.float32)] * 2) if node.dtype == np.float16 else node
+    return _with_types(node, [SINGLE] * 2) if is_half(node.dtype) else node
 
 
 def _product(node: Node) -> Node:
@@ -73,9 +75,10 @@ def _product(node: Node) -> Node:
     return cast(reshape(last, node.shape), node.dtype)
 
 
-def _winner(node: Node) -> Node:
+def _first_extreme(extreme: Reduction, node: Node) -> Node:
+    """argmax or argmin, as the least position that holds the extreme or a NaN."""
     x, axis = node.args[0], node.params["axis"]
-    best = reduce_keeping(MAX if node.op.name == "argmax" else MIN, x, (axis,))
+    best = reduce_keeping(extreme, x, (axis,))
     return MIN(where(equal(x, best) | isnan(x), axis_positions(x.shape, axis), x.shape[axis]), axes=(axis,))
 
 
@@ -89,20 +92,21 @@ def _argsort(node: Node) -> Node:
 
 def _positions(node: Node) -> Node:
     """An index that is no int64 becomes one out of range; the host then says what is wrong with it."""
-    if np.can_cast(node.args[0].dtype, INT):
+    if holds(INT, node.args[0].dtype):
         return node
     x = cast(node.args[0], FLOAT)
     return node.with_args([cast(where(equal(x, FLOOR(x)) & (absolute(x) < _NO_POSITION), x, _NO_POSITION), INT)])
 
 
-_RULES = {
+RULES: dict[str, Callable[[Node], Node]] = {
     **dict.fromkeys(["cumsum", "cumprod", "digamma", "polygamma"], _in_double),
     **dict.fromkeys(["contract", "live_contract"], _contraction),
-    **dict.fromkeys(["argmax", "argmin"], _winner),
+    "argmax": partial(_first_extreme, MAX),
+    "argmin": partial(_first_extreme, MIN),
     "sum": _sum,
     "scatter": _scatter,
     "prod": _product,
     "argsort": _argsort,
     "positions": _positions,
 }
-REWRITTEN_AWAY = frozenset(["argmax", "argmin", "prod"])
+REWRITTEN_AWAY = frozenset([ARGMAX, ARGMIN, PROD])

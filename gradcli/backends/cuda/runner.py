@@ -1,26 +1,167 @@
-"""A graph run on the current CUDA device."""
+"""A graph run on the current CUDA device, with each node bound to kernels of ours, to CuPy, or to the host."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
 from gradcli.backends.cuda import device
-from gradcli.backends.cuda.matrices import MATRICES
-from gradcli.backends.cuda.module import ASK_HOST, SUSPECT
-from gradcli.backends.cuda.program import Program, fused
-from gradcli.backends.interface import Settings
+from gradcli.backends.cuda.device import cupy, to_device, to_host
+from gradcli.backends.cuda.loops import compile_loop, staging_of
+from gradcli.backends.cuda.module import ALARM, ASK_HOST, SUSPECT, Module
+from gradcli.backends.cuda.operations import can_print
+from gradcli.backends.cuda.printing import pointer_type, print_stage
+from gradcli.backends.cuda.rewrites import for_device
+from gradcli.backends.cuda.routines import PORTABLE, ROUTINES, NeedsHost
+from gradcli.backends.cuda.stages import MOST_THREADS
+from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
+from gradcli.backends.fusion.ir import CODES
+from gradcli.backends.interface import NONFINITE_RESULT, Settings
 from gradcli.backends.numpy_backend import NumpyRunner, reporting
 from gradcli.backends.threads import blas_limited
+from gradcli.control.scan import SCAN, loop_kernel
+from gradcli.dtypes import kind
 from gradcli.errors import Error
-from gradcli.graph.interpreter import peak_bytes
+from gradcli.graph.higher_order import everything_under
+from gradcli.graph.interpreter import Plan, host_kernel, is_view, peak_bytes
 from gradcli.graph.node import Node, workspace
-from gradcli.graph.primitive import LEAF
+from gradcli.graph.primitive import LEAF, Kernel
 from gradcli.graph.walk import ordered
 from gradcli.limits import require_memory
+from gradcli.ops.constants import IOTA
 
 _WORKING_COPIES = 4  # of its arguments, that a solver, a sort or a transform may make
+_INSPECTING_BLOCKS = 4096
+
+
+def _contiguous(arrays: Sequence[Any]) -> list[Any]:
+    return [array if array.flags.c_contiguous else cupy().ascontiguousarray(array) for array in arrays]
+
+
+def _on_host(node: Node) -> Kernel:
+    kernel = host_kernel(node)
+
+    def run(*arrays: Any) -> Any:
+        result = kernel(*map(to_host, arrays))
+        if node.parts is None:
+            return to_device(np.asarray(result, node.dtype))
+        return [to_device(np.asarray(part, dtype)) for part, (_, dtype) in zip(result, node.parts)]
+
+    return run
+
+
+def _with_host_fallback(compute: Callable[..., Any], node: Node) -> Kernel:
+    fallback = _on_host(node)
+
+    def run(*arrays: Any) -> Any:
+        try:
+            return compute(node, *arrays)
+        except NeedsHost:
+            return fallback(*arrays)
+
+    return run
+
+
+class Program:
+    """For one device, with quick or `exact` kernels (see `nonfinite`). Make it inside the graph's workspace."""
+
+    def __init__(self, inputs: Sequence[Node], fusion: Fusion, separate: bool, exact: bool) -> None:
+        self.separate, self.exact, self.module = separate, exact, Module()
+        self.report = cupy().zeros((), np.int32)  # every kernel adds its bits to this
+        self.plan = Plan(inputs, fusion.outputs, self._bind)
+        self.checks = [(place, self._inspector(fusion.outputs[place], NONFINITE_RESULT)) for place in fusion.unchecked]
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        self.report.fill(0)
+        results = self.plan(arrays)
+        for place, inspect in self.checks:
+            inspect(results[place])
+        return results
+
+    def _bind(self, node: Node) -> Kernel:
+        if node.op is FUSED:
+            return self._launches(node)
+        if node.op is SCAN:
+            return self._loop(node)
+        if node.op is IOTA:
+            return partial(cupy().arange, node.size, dtype=node.dtype)
+        if not node.args:
+            return cache(_on_host(node))
+        if not is_view(node) and not all(array.size for array in (node, *node.args)):
+            return _on_host(node)
+        if node.op in PORTABLE:
+            return host_kernel(node)
+        routine = ROUTINES.get(node.op.name)
+        if routine is None or kind(node.args[0].dtype) not in routine.kinds:
+            return _on_host(node)
+        run = _with_host_fallback(routine.run, node)
+        if not routine.may_overflow or not node.is_inexact:
+            return run
+        inspect = self._inspector(node, ALARM)
+        return lambda *arrays: inspect(run(*arrays))
+
+    def _launches(self, node: Node) -> Kernel:
+        # buffers:  | the node's arguments | its results | the stages' scratch |
+        staging, parts = staging_of(node), node.parts or ()
+        made = [*parts, *zip(staging.scratch, map(np.dtype, staging.dtypes[len(node.args) + len(parts) :]))]
+        launches = []
+        for stage in staging.stages:
+            printed = print_stage(stage, self.exact)
+            args = "".join(f", a{place}" for place in range(len(printed.buffers)))
+            call = f"announce(report, {self.module.add_stage(printed)}(blockIdx.x{args}));"
+            name = self.module.add_kernel(printed.types, [call])
+            launches.append((name, stage.layout.blocks, stage.layout.threads, printed.buffers))
+        launch, report, empty = self.module.launch, self.report, cupy().empty
+
+        def run(*arrays: Any) -> list[Any]:
+            buffers = _contiguous(arrays) + [empty(shape, dtype) for shape, dtype in made]
+            for name, blocks, threads, used in launches:
+                launch(name, blocks, threads, (report, *[buffers[buffer] for buffer in used]))
+            return buffers[len(arrays) : len(arrays) + len(parts)]
+
+        return run
+
+    def _loop(self, node: Node) -> Kernel:
+        loop = None if self.separate else compile_loop(node, self.module, self.exact)
+        if loop is None:
+            body = node.params["body"]
+            step = Plan(
+                body.params, fuse(for_device(body.outputs), can_print, self.separate, check=False).outputs, self._bind
+            )
+            return loop_kernel(node, step, cupy().empty)
+        launch, report = self.module.launch, self.report
+
+        def run(*arrays: Any) -> list[Any]:
+            results = [cupy().empty(shape, dtype) for shape, dtype in node.parts or ()]
+            launch(loop.name, 1, loop.threads, (report, *_contiguous(arrays), *results))
+            return results
+
+        return run
+
+    def _inspector(self, node: Node, bits: int) -> Kernel:
+        """Passes an array on, and reports these bits if it is not finite. It does not wait for the device."""
+        dtype, blocks = CODES[node.dtype], min(-(-node.size // MOST_THREADS), _INSPECTING_BLOCKS)
+        element = "unpack_half(a0[i])" if dtype == "f2" else "a0[i]"
+        body = [
+            "int flags = 0;",
+            f"for (i8 i = blockIdx.x * {MOST_THREADS} + threadIdx.x; i < {node.size}; i += {blocks * MOST_THREADS})",
+            f"    if (!is_finite({element})) flags = {bits};",
+            "announce(report, flags);",
+        ]
+        name = self.module.add_kernel([pointer_type(dtype, False)], body)
+        launch, report = self.module.launch, self.report
+
+        def inspect(array: Any) -> Any:
+            if blocks:
+                dense = [array] if array.flags.f_contiguous else _contiguous([array])
+                launch(name, blocks, MOST_THREADS, (report, *dense))
+            return array
+
+        return inspect
 
 
 class CudaRunner:
@@ -29,13 +170,15 @@ class CudaRunner:
     name = "cuda"
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], settings: Settings) -> None:
-        device.cupy()
+        cupy()
         self.inputs, self.outputs, self.settings, self.space = inputs, outputs, settings, workspace()
         self.separate = settings.mode == "eager"
-        self.fusion = fused(outputs, self.separate, check=True)
+        # A job with a dtype that kernels do not know runs on the host as a whole.
+        self.on_host = any(x.parts is None and x.dtype not in CODES for x in everything_under([*inputs, *outputs]))
+        self.fusion = fuse([] if self.on_host else for_device(outputs), can_print, self.separate)
         nodes = [node for node in ordered(self.fusion.outputs) if node.op is not LEAF]
-        hungry = [node for node in nodes if node.op.name in MATRICES or node.op.name in ("argsort", "fft")]
-        working = max((sum(arg.nbytes for arg in node.args) for node in hungry), default=0)
+        copying = [node for node in nodes if node.op.name in ROUTINES and ROUTINES[node.op.name].copies]
+        working = max((sum(arg.nbytes for arg in node.args) for node in copying), default=0)
         self.peak_bytes = peak_bytes(nodes, self.fusion.outputs) + _WORKING_COPIES * working
         self.exact = False  # once a run has been suspect
         self._programs: dict[tuple[int, bool], Program] = {}
@@ -43,19 +186,21 @@ class CudaRunner:
         self._lock = Lock()  # a program has one report
 
     def program(self) -> Program:
-        key = device.cupy().cuda.runtime.getDevice(), self.exact
+        key = cupy().cuda.runtime.getDevice(), self.exact
         if key not in self._programs:
             with self.space:
                 self._programs[key] = Program(self.inputs, self.fusion, self.separate, self.exact)
         return self._programs[key]
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
+        if self.on_host:
+            return self._run_on_host(arrays)
         stay = any(map(device.is_on_device, arrays))
         with self._lock, device.failing_clearly(), blas_limited(self.settings.threads):
             if not self._has_run:
                 device.require_memory(self.peak_bytes + sum(x.nbytes for x in arrays if not device.is_on_device(x)))
                 self._has_run = True
-            moved = list(map(device.to_device, arrays))
+            moved = list(map(to_device, arrays))
             results, report = self._run(moved)
             if report & SUSPECT and not report & ASK_HOST:
                 self.exact = True
@@ -63,7 +208,7 @@ class CudaRunner:
                 results, report = self._run(moved)
             if report & ASK_HOST:
                 results, report = self._run_on_host(arrays)
-            return list(map(device.to_device if stay else device.to_host, results)), report
+            return list(map(to_device if stay else to_host, results)), report
 
     def _run(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
         program = self.program()
@@ -79,4 +224,4 @@ class CudaRunner:
         with self.space:
             runner = NumpyRunner(self.inputs, self.outputs)
         require_memory(runner.peak_bytes, "running this job again on the host, for a bad index or a special value,")
-        return runner(list(map(device.to_host, arrays)))
+        return runner(list(map(to_host, arrays)))

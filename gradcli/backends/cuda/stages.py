@@ -7,12 +7,12 @@ into parts, and a further stage combines those. The layout depends on the sizes 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from gradcli.backends.fusion.ir import Code, Kernel, Store, Value
-from gradcli.backends.fusion.scalars import Scalars
+from gradcli.backends.fusion.ir import Code, Kernel, Store
+from gradcli.backends.fusion.numbering import ValueList
 
 MOST_THREADS, WARP = 256, 32
 _ENOUGH_BLOCKS = 1024
@@ -68,7 +68,7 @@ class _Draft:
         along = not kept or not reduced or max(reduced) > max(kept)
         rows, terms = prod(self.extents[: self.rows]), prod(self.extents[self.rows :])
         self.layout = _lay_out(rows, terms, along, divisible, whole.threads)
-        self.scalars, self.stores, self.copies = Scalars(), list[Store](), dict[int, int]()
+        self.scalars, self.stores, self.copies = ValueList(), list[Store](), dict[int, int]()
 
     def counter(self, loop: int) -> int:
         return self.scalars.add("loop", "i8", attr=self.order.index(loop))
@@ -79,14 +79,14 @@ class _Draft:
         for loop in reversed(loops):
             args += [self.counter(loop), self.scalars.constant(stride, "i8")]
             stride *= self.whole.extents[loop]
-        return self.scalars.add(
-            "index", "i8", *args, *([] if part is None else [part, self.scalars.constant(stride, "i8")])
-        )
+        if part is not None:
+            args += [part, self.scalars.constant(stride, "i8")]
+        return self.scalars.add("index", "i8", *args)
 
     def copy(self, root: int, saved: bool = False) -> int:
         """With `saved`, each `reduce` is read from where an earlier stage left it."""
         code, scalars = self.whole.kernel.code, self.scalars
-        for place in needed(code.values, [root], self.copies, through_reduce=not saved):
+        for place in sorted(code.needed([root], self.copies, self.whole.saved if saved else ())):
             op, dtype, args, attr = code.values[place]
             if op == "size":
                 made = scalars.constant(self.whole.kernel.sizes[attr], dtype)
@@ -103,9 +103,8 @@ class _Draft:
         """The stores that need no stage of their own, and the positions, which must all be checked."""
         for store in stores:
             self.stores.append(store._replace(address=self.copy(store.address), value=self.copy(store.value)))
-        for place, value in enumerate(self.whole.kernel.code.values):
-            if value.op == "position":
-                self.copy(place)
+        for place in self.whole.kernel.code.places("position"):
+            self.copy(place)
 
     def store_row(self, buffer: int, address: int, value: int) -> None:
         self.stores.append(Store(buffer, address, value, self.rows))
@@ -114,18 +113,6 @@ class _Draft:
         values, stores = tuple(self.scalars.values), tuple(self.stores)
         code = Code(len(self.order), self.rows, tuple(self.whole.dtypes), values, stores)
         self.whole.stages.append(Stage(code, self.extents, self.layout))
-
-
-def needed(values: Sequence[Value], roots: Iterable[int], known: Container[int], through_reduce: bool) -> list[int]:
-    """The places of the values that `roots` are computed from, in order."""
-    found, pending = set[int](), list(roots)
-    while pending:
-        place = pending.pop()
-        if place not in found and place not in known:
-            found.add(place)
-            if through_reduce or values[place].op != "reduce":
-                pending += values[place].args
-    return sorted(found)
 
 
 class Staging:
@@ -144,18 +131,14 @@ class Staging:
         direct: list[Store] = []
         sums: dict[tuple[int, tuple[int, ...]], list[Store]] = {}
         for store in code.stores:
-            (sums.setdefault((store.depth, store.over), []) if store.how and not store.scattered else direct).append(
-                store
-            )
-        summed = needed(code.values, [store.value for group in sums.values() for store in group], (), False)
-        rows = prod(self.extents[: code.rows])
-        self.saved = {
-            place: self._new_buffer(rows, code.values[place].dtype)
-            for place in summed
-            if code.values[place].op == "reduce"
-        }
+            group = sums.setdefault((store.depth, store.over), []) if store.how and not store.scattered else direct
+            group.append(store)
+        # A row's `reduce` that a long sum reads is computed by an earlier stage, and saved in a buffer.
+        reductions, rows = code.places("reduce"), prod(self.extents[: code.rows])
+        summed = code.needed([store.value for group in sums.values() for store in group], loaded=reductions)
+        self.saved = {at: self._new_buffer(rows, code.values[at].dtype) for at in reductions if at in summed}
         # The first sum does the rest as well, if it can, which saves reading the inputs again.
-        shared = bool(sums) and code.rows == code.loops and all(value.op != "reduce" for value in code.values)
+        shared = bool(sums) and code.rows == code.loops and not reductions
         if not shared:
             self._by_rows(direct)
         for place, ((depth, over), stores) in enumerate(sums.items()):

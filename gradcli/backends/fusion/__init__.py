@@ -1,1 +1,1 @@
-"""Grouping a simplified graph into fused kernels, for any back end that compiles. Start at `ir` and `graph`."""
+"""Grouping a simplified graph into fused kernels, for any back end that compiles. Start at `ir` and `fuse`."""

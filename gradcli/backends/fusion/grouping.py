@@ -6,37 +6,27 @@ so the choice between computing it again in each and storing it once is made on 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from gradcli.backends.fusion.access import (
-    MOST_UNROLLED,
-    SHORT_AXIS,
-    VIEWS,
-    Element,
-    Functions,
-    can_compile,
-    is_combining,
-    is_scalar_constant,
-    operands,
-    short_row,
-    target_of,
-)
-from gradcli.backends.fusion.costs import cone_costs, storing_pays
+from gradcli.backends.fusion import access
+from gradcli.backends.fusion.access import MOST_UNROLLED, SHORT_AXIS, VIEWS, Element, is_combining, target_of
+from gradcli.backends.fusion.costs import recomputation_costs, storing_pays
 from gradcli.backends.fusion.indices import Affine, Counter, Index, depth_of, of_atom
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.walk import ordered
+from gradcli.ops.shapes import SLICE
 
 LONGEST_ROW = 1 << 14  # a row stays in cache between passes
 _LARGEST_GROUP = 2000  # elements written out in one kernel; compile time grows faster than this does
 _CANDIDATES = 8
 
 
-class Job(NamedTuple):
-    """One way to compute all of a node: `elements` are those of the node, or of its argument if it combines them."""
+class Sweep(NamedTuple):
+    """Loops that visit all of a node, or all of its argument if it combines terms. One iteration does `elements`."""
 
     node: Node
     loops: Shape
@@ -45,19 +35,20 @@ class Job(NamedTuple):
 
 
 class Step:
-    """A node left to the host, or a group of jobs that share a nest of loops."""
+    """A node left to the host, or a group of sweeps that share a nest of loops."""
 
     def __init__(self, number: int, node: Node, loops: Shape | None = None) -> None:
         self.bit, self.node, self.loops = 1 << number, node, loops
         self.later = 0  # the bits of the steps that must run after this one
         self.sources: dict[Step, None] = {}
         self.rows: int | None = None
-        self.jobs: list[Job] = []
+        self.sweeps: list[Sweep] = []
         self.stored: list[Node] = []
         self.computed: set[Node] = set()
-        self.length = 0
+        self.length = 0  # how many elements its code writes out
 
     def precede(self, reader: Step) -> None:
+        """Record that `reader` runs after this step, and so after all that this one waits for."""
         reader.sources[self] = None
         later, pending = reader.later | reader.bit, [self]
         while pending:
@@ -67,18 +58,19 @@ class Step:
                 pending += step.sources
 
 
-def _job(node: Node, unroll: bool, short_rows: set[int | None]) -> Job:
+Uses = dict[Step, dict[Index, None]]  # For one node: the elements of it that each kernel reads, in order.
+
+
+def _sweep(node: Node, unroll: bool, short_rows: set[int | None]) -> Sweep:
+    """A loop for each axis. With `unroll`, short axes get none: their elements are written out one by one."""
     shape = node.args[0].shape if is_combining(node) else node.shape
     loops: list[int] = []
     choices: list[list[Affine]] = []
     short: set[int] = set()
     for axis in reversed(range(len(shape)) if unroll else ()):
         is_short = shape[axis] <= SHORT_AXIS or (axis == len(shape) - 1 and shape[axis] in short_rows)
-        if (
-            is_short
-            and max(shape) > max(SHORT_AXIS, shape[axis])
-            and prod(shape[a] for a in {axis, *short}) <= MOST_UNROLLED
-        ):
+        has_longer = max(shape) > max(SHORT_AXIS, shape[axis])
+        if is_short and has_longer and prod(shape[a] for a in {axis, *short}) <= MOST_UNROLLED:
             short.add(axis)
     reduced = []
     for axis, size in enumerate(shape):
@@ -87,42 +79,42 @@ def _job(node: Node, unroll: bool, short_rows: set[int | None]) -> Job:
         else:
             choices.append([of_atom(Counter(len(loops), size))])
             loops.append(size)
-            reduced.append(is_combining(node) and axis in node.params.get("axes", ()))
+            reduced.append(is_combining(node) and axis in access.reduced_axes(node))
     rows = reduced.count(False)
     along_rows = any(reduced) and all(reduced[rows:]) and prod(loops[rows:]) <= LONGEST_ROW
-    return Job(node, tuple(loops), list(product(*choices)), rows if along_rows else None)
+    return Sweep(node, tuple(loops), list(product(*choices)), rows if along_rows else None)
 
 
 class Grouping:
-    """With `separate`, each operation has a kernel of its own."""
+    """A graph as steps. `accepts` and `separate` are as for `fuse`."""
 
-    def __init__(self, outputs: Sequence[Node], functions: Functions, separate: bool) -> None:
+    def __init__(self, outputs: Sequence[Node], accepts: Callable[[Node], bool], separate: bool) -> None:
         nodes = ordered(outputs)
         self.separate = separate
-        self.compiled = {node for node in nodes if can_compile(node, functions)}
-        self.short_rows = set(map(short_row, self.compiled))
+        self.compiled = {node for node in nodes if access.has_plain_layout(node) and accepts(node)}
+        self.short_rows = set(map(access.short_row, self.compiled))
         self.steps: list[Step] = []
         self.by_loops: dict[Shape, list[Step]] = {}
-        self.wanted: dict[Node, dict[Step, dict[Index, None]]] = {}  # the elements that kernels use
+        self.wanted: dict[Node, Uses] = {}
         self.whole: dict[Node, list[Step]] = {node: [] for node in outputs}  # the host steps that take the array
         stored = {*outputs, *(node for node in nodes if node not in self.compiled or is_combining(node))}
         stored.update(arg for node in nodes if node not in self.compiled for arg in node.args)
-        self.costs = cone_costs(nodes, stored)
+        self.costs = recomputation_costs(nodes, stored)
         self.largest = max(node.size for node in nodes if node in self.whole or node not in self.compiled)
         self.flat: set[Node] = set()  # computed, element for element, from arrays of its own shape
         for node in nodes:
             alike = (not x.shape or (x.shape == node.shape and x in self.flat) for x in node.args)
-            if node not in self.compiled or ((node.op.elementwise or node.op.name == "copy") and all(alike)):
+            if node not in self.compiled or ((node.op.elementwise or node.op is access.COPY) and all(alike)):
                 self.flat.add(node)
         for node in reversed(nodes):
             if node in self.wanted or node in self.whole:
                 self._visit(node)
 
     def _visit(self, node: Node) -> None:
-        wanted, name = self.wanted.pop(node, {}), node.op.name
+        wanted = self.wanted.pop(node, {})
         if node not in self.compiled:
             self._leave_to_host(node, [*wanted, *self.whole.get(node, [])])
-        elif name in VIEWS or not node.args:
+        elif node.op in VIEWS or not node.args:
             self._inline(node, wanted)
             if node in self.whole and self._is_small_part(node):
                 self._place(node, {})
@@ -136,12 +128,12 @@ class Grouping:
     def _is_small_part(self, node: Node) -> bool:
         """Whether a slice is better computed alone than cut from the whole."""
         source = node
-        while source.op.name in VIEWS:
+        while source.op in VIEWS:
             source = source.args[0]
         lazy = source in self.compiled and bool(source.args) and source not in self.whole and not self.separate
-        return node.op.name == "slice" and lazy and 2 * node.size <= source.size
+        return node.op is SLICE and lazy and 2 * node.size <= source.size
 
-    def _is_worth_storing(self, node: Node, wanted: dict[Step, dict[Index, None]]) -> bool:
+    def _is_worth_storing(self, node: Node, wanted: Uses) -> bool:
         if any(step.length > _LARGEST_GROUP for step in wanted):
             return True
         counts = [prod((step.loops or ())[: depth_of(index)]) for step, indices in wanted.items() for index in indices]
@@ -163,71 +155,75 @@ class Grouping:
         for node, index in elements:
             self.wanted.setdefault(node, {}).setdefault(step, {})[index] = None
 
-    def _inline(self, node: Node, wanted: dict[Step, dict[Index, None]]) -> None:
+    def _inline(self, node: Node, wanted: Uses) -> None:
         for step, indices in wanted.items():
             step.computed.add(node)
-            step.length += 0 if is_scalar_constant(node) else len(indices)
+            step.length += 0 if access.is_scalar_constant(node) else len(indices)
             for index in indices:
-                self._want(step, operands(node, index))
+                self._want(step, access.operands(node, index))
 
-    def _place(self, node: Node, wanted: dict[Step, dict[Index, None]]) -> None:
+    def _place(self, node: Node, wanted: Uses) -> None:
         """Have one kernel compute all of a node, and store it if any other step reads it."""
-        unroll = (node.args[0] if is_combining(node) else node) not in self.flat
-        if is_combining(node) and node.shape:
-            unroll = True
-        jobs = [_job(node, choice, self.short_rows) for choice in (unroll, not unroll)]
+        unroll = (bool(node.shape) or node.args[0] not in self.flat) if is_combining(node) else node not in self.flat
+        sweeps = [_sweep(node, choice, self.short_rows) for choice in (unroll, not unroll)]
         readers = [*wanted, *self.whole.get(node, [])]
-        homes = ((step, job) for step, job in self._candidates(jobs, wanted) if self._admit(step, job, wanted, readers))
-        home, job = next(homes, (None, jobs[0]))
+        homes = (
+            (step, sweep)
+            for step, sweep in self._candidates(sweeps, wanted)
+            if self._admit(step, sweep, wanted, readers)
+        )
+        home, sweep = next(homes, (None, sweeps[0]))
         if home is None:
-            home = self._new_step(node, job.loops)
-            home.rows = job.rows
-            self.by_loops.setdefault(job.loops, []).append(home)
-        home.jobs.append(job)
-        if node in self.whole or any(reader is not home for reader in readers):
+            home = self._new_step(node, sweep.loops)
+            home.rows = sweep.rows
+            self.by_loops.setdefault(sweep.loops, []).append(home)
+        home.sweeps.append(sweep)
+        others = [reader for reader in readers if reader is not home]
+        if node in self.whole or others:
             home.stored.append(node)
-        for reader in readers:
-            if reader is not home:
-                home.precede(reader)
+        for reader in others:
+            home.precede(reader)
         if not is_combining(node):
-            self._inline(node, {home: dict.fromkeys(job.elements)})
+            self._inline(node, {home: dict.fromkeys(sweep.elements)})
             return
         home.computed.add(node)
-        for index in job.elements:
+        for index in sweep.elements:
             self._want(home, [(node.args[0], index), *target_of(node, index)[1]])
 
-    def _candidates(self, jobs: list[Job], wanted: dict[Step, dict[Index, None]]) -> Iterator[tuple[Step, Job]]:
+    def _candidates(self, sweeps: list[Sweep], wanted: Uses) -> Iterator[tuple[Step, Sweep]]:
         """The kernels that use the node, then those that use its arguments, then any with the same loops."""
         if self.separate:
             return
-        node = jobs[0].node
+        node = sweeps[0].node
         for step in [*wanted, *(step for arg in node.args if arg.shape for step in self.wanted.get(arg, ()))]:
-            yield from ((step, job) for job in jobs if step in wanted or step.loops == job.loops)
-        for job in jobs:
-            yield from ((step, job) for step in self.by_loops.get(job.loops, [])[: -_CANDIDATES - 1 : -1])
+            yield from ((step, sweep) for sweep in sweeps if step in wanted or step.loops == sweep.loops)
+        for sweep in sweeps:
+            yield from ((step, sweep) for step in self.by_loops.get(sweep.loops, [])[: -_CANDIDATES - 1 : -1])
 
-    def _admit(self, step: Step, job: Job, wanted: dict[Step, dict[Index, None]], readers: Sequence[Step]) -> bool:
-        """Whether a kernel can take on a job. If so, its loops are adjusted for it."""
-        loops, rows, node = step.loops or (), job.rows, job.node
+    def _admit(self, step: Step, sweep: Sweep, wanted: Uses, readers: Sequence[Step]) -> bool:
+        """Whether a kernel can take on a sweep. If so, its loops are adjusted for it."""
+        loops, rows, node = step.loops or (), sweep.rows, sweep.node
         if step.length > _LARGEST_GROUP or any(reader.later & step.bit for reader in readers):
             return False
-        if node.op.name in VIEWS and node in step.computed:
+        if node.op in VIEWS and node in step.computed:
             return False
-        if job.loops != loops:
+        if sweep.loops != loops:
             if rows is not None:  # an oversize reduction goes inside the loops of its only reader
-                if job.loops[:rows] != loops or step.rows is not None or node.size <= 4 * self.largest:
+                if sweep.loops[:rows] != loops or step.rows is not None or node.size <= 4 * self.largest:
                     return False
-                loops = job.loops
+                loops = sweep.loops
             else:  # a value for each row
-                rows = len(job.loops)
-                if loops[:rows] != job.loops or prod(loops[rows:]) > LONGEST_ROW or is_combining(node):
+                rows = len(sweep.loops)
+                if loops[:rows] != sweep.loops or prod(loops[rows:]) > LONGEST_ROW or is_combining(node):
                     return False
         if rows is not None and step.rows not in (None, rows):
             return False
         if step in wanted:
             if is_combining(node) and rows is None:
                 return False
-            made = {target_of(node, index)[0] for index in job.elements} if is_combining(node) else set(job.elements)
+            made = (
+                {target_of(node, index)[0] for index in sweep.elements} if is_combining(node) else set(sweep.elements)
+            )
             if not made.issuperset(wanted[step]):
                 return False
         step.loops, step.rows = loops, step.rows if rows is None else rows

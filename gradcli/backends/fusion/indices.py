@@ -31,6 +31,8 @@ Atom: TypeAlias = Counter | Clamp | Lookup  # each lies in range(size)
 
 
 class Affine(NamedTuple):
+    """offset + atom * step + ..., for each (atom, step) of `terms`."""
+
     offset: int = 0
     terms: tuple[tuple[Atom, int], ...] = ()
 
@@ -75,6 +77,13 @@ def broadcast_index(index: Index, shape: Shape) -> Index:
     """The element of an operand of this shape that broadcasts to `index`."""
     index = index[len(index) - len(shape) :]
     return tuple(ZERO if size == 1 else part for part, size in zip(index, shape)) if 1 in shape else index
+
+
+def looked_up(arrays: tuple[Node, ...], index: Index, shape: Shape) -> tuple[Index, list[tuple[Node, Index]]]:
+    """For a gather or scatter: the element of the array of this shape, and those of the index `arrays` that name it."""
+    ndim = len(index) - (len(shape) - len(arrays))
+    read = [(array, broadcast_index(index[:ndim], array.shape)) for array in arrays]
+    return (*(of_atom(Lookup(*element, size)) for element, size in zip(read, shape)), *index[ndim:]), read
 
 
 def depth_of(index: Iterable[Affine]) -> int:

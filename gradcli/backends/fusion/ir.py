@@ -4,7 +4,7 @@ A kernel is one nest of `loops` loops; loop k counts from 0 to `sizes[k]`, and n
 buffers, all C-contiguous and addressed in elements: first those it reads, then those it writes. `Code` holds no extent,
 so it can key a cache; whatever depends on a shape is in `sizes`, which a launch passes at run time.
 
-`values` are in dependency order, and `args` are positions in that list. Dtypes are NumPy's codes: f4 f8 b1 i1 ... u8.
+`values` are in dependency order, and `args` are positions in that list. A dtype is one of `CODES`, such as f8.
 
 | op | args | attr | meaning |
 | --- | --- | --- | --- |
@@ -19,7 +19,7 @@ so it can key a cache; whatever depends on a shape is in `sizes`, which a launch
 | reduce | x | how | x combined over all of the loops from `rows` on; `how` is a key of `identity` |
 | cast | x | | to this dtype, as NumPy does; never from a float to an integer, or to a narrower integer |
 | where | condition, a, b | | |
-| any other | operands | | the elementwise primitive of that name: one of BASIC, or of the back end's `functions` |
+| any other | operands | | the elementwise primitive of that name: one of BASIC, or another that the back end accepts |
 
 The iterations of the first `rows` loops are independent. Within one, a `reduce` is a pass over the other loops, whose
 result later passes may use, as in a softmax; `placement` says what goes where. In most kernels `rows` equals `loops`.
@@ -30,7 +30,7 @@ the launch has filled with `identity(how, dtype)`: these are long sums, column s
 
 Every `position` must be evaluated, even one that nothing uses.
 
-Reports (see `backends.interface`): a kernel gives the bits that NumPy's floating-point flags would give for the same
+Reports (see `backends.interface`): a kernel gives the bits that IEEE's floating-point flags would give for the same
 operations, and NONFINITE_RESULT if a `checked` store writes a NaN or an infinity. A kernel computes only elements that
 the graph has, so a back end may watch every operation. Do not contract a*b + c: a value may be computed in two
 kernels, and then compared with itself.
@@ -38,13 +38,17 @@ kernels, and then compared with itself.
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 BAD_INDEX = 8  # a report bit; the runner must then run the graph on the host, which raises the error
 
-# ARITHMETIC is for floats, and WRAPPING for i8 too, where wrapping around is reported as an overflow.
+# The dtypes that kernels know. An operation on any other is left to its NumPy kernel.
+CODES = {np.dtype(code): code for code in "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}  # noqa: SIM905
+
+# Every back end has these: ARITHMETIC on floats, and WRAPPING on i8 too, where wrapping around counts as an overflow.
 # `maximum` and `minimum` pass NaN on.
 WRAPPING = frozenset(["add", "sub", "mul"])
 ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "abs", "sign", "isnan", "isinf"])
@@ -76,6 +80,20 @@ class Code(NamedTuple):
     values: tuple[Value, ...]
     stores: tuple[Store, ...]
 
+    def places(self, *ops: str) -> list[int]:
+        """The positions of the values with one of these operations."""
+        return [place for place, value in enumerate(self.values) if value.op in ops]
+
+    def needed(self, roots: Iterable[int], known: Container[int] = (), loaded: Container[int] = ()) -> set[int]:
+        """`roots` and what they are computed from, less the `known` values. The `loaded` ones need no operands."""
+        found, pending = set[int](), list(roots)
+        while pending:
+            place = pending.pop()
+            if place not in found and place not in known:
+                found.add(place)
+                pending += () if place in loaded else self.values[place].args
+        return found
+
 
 class Kernel(NamedTuple):
     code: Code
@@ -84,10 +102,6 @@ class Kernel(NamedTuple):
     @property
     def extents(self) -> tuple[int, ...]:
         return self.sizes[: self.code.loops]
-
-
-def code_of(dtype: np.dtype) -> str:
-    return dtype.str[1:]
 
 
 def number(value: Value) -> Any:

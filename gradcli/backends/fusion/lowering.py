@@ -1,26 +1,21 @@
-"""Writing a group of jobs out as a kernel."""
+"""Writing a group of sweeps out as a kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Container
 from functools import partial, reduce
 
-from gradcli.backends.fusion.access import (
-    COMBINING,
-    SHORT_AXIS,
-    VIEWS,
-    function_name,
-    is_combining,
-    operands,
-    pieces,
-    target_of,
-)
-from gradcli.backends.fusion.grouping import Job, Step
+from gradcli.backends.fusion import access
+from gradcli.backends.fusion.access import COMBINING, SHORT_AXIS, is_combining
+from gradcli.backends.fusion.grouping import Step, Sweep
 from gradcli.backends.fusion.indices import Affine, Atom, Clamp, Counter, Index, flattened
-from gradcli.backends.fusion.ir import Code, Kernel, Store, code_of
-from gradcli.backends.fusion.scalars import Scalars
+from gradcli.backends.fusion.ir import CODES, Code, Kernel, Store
+from gradcli.backends.fusion.numbering import ValueList
 from gradcli.graph.node import Node
-from gradcli.ops.constants import uniform_value
+from gradcli.ops.constants import IOTA, uniform_value
+from gradcli.ops.elementwise import CAST
+from gradcli.ops.indexing import POSITIONS, SCATTER
+from gradcli.ops.shapes import EMBED
 
 
 def lower(step: Step, checked: Container[Node]) -> tuple[Kernel, list[Node]]:
@@ -33,13 +28,14 @@ def lower(step: Step, checked: Container[Node]) -> tuple[Kernel, list[Node]]:
 
 
 class _Lowering:
-    """Each loop in `merged` is absorbed by the next."""
+    """Each loop in `merged` becomes one with the next, as the two loops over a contiguous matrix can."""
 
     def __init__(self, step: Step, checked: Container[Node], merged: set[int]) -> None:
         self.step, self.merged, self.loops = step, merged, step.loops or ()
         self.rows = len(self.loops) if step.rows is None else step.rows
-        self.unrolled = max(SHORT_AXIS, *(len(job.elements) for job in step.jobs))  # strides that the code fixes anyway
-        self.scalars = Scalars()
+        # Strides up to this are written as constants, since unrolling ties the code to them anyway.
+        self.unrolled = max(SHORT_AXIS, *(len(sweep.elements) for sweep in step.sweeps))
+        self.scalars = ValueList()
         self.sizes: list[int] = []
         extent = 1
         for loop, size in enumerate(self.loops):
@@ -51,11 +47,11 @@ class _Lowering:
         self.elements: dict[tuple[Node, Index], int] = {}
         self.places: dict[Affine | Atom, int] = {}
         self.affines: list[Affine] = []
-        self.combining = {job.node: job for job in step.jobs if is_combining(job.node)}
+        self.combining = {sweep.node: sweep for sweep in step.sweeps if is_combining(sweep.node)}
         self.stores: list[Store] = []
-        jobs = {job.node: job for job in step.jobs}
+        sweeps = {sweep.node: sweep for sweep in step.sweeps}
         for buffer, node in enumerate(step.stored):
-            self._store(jobs[node], buffer, node in checked and node.dtype.kind == "f")
+            self._store(sweeps[node], buffer, node in checked and node.is_float)
 
     def can_merge(self, loop: int) -> bool:
         if loop + 1 == self.rows or any((loop in s.over) != (loop + 1 in s.over) for s in self.stores):
@@ -69,40 +65,40 @@ class _Lowering:
         return loops - sum(loop < loops for loop in self.merged)
 
     def kernel(self) -> Kernel:
-        buffers = tuple(code_of(node.dtype) for node in [*self.reads, *self.step.stored])
+        buffers = tuple(CODES[node.dtype] for node in [*self.reads, *self.step.stored])
         stores = tuple(store._replace(buffer=store.buffer + len(self.reads)) for store in self.stores)
         code = Code(self._count(len(self.loops)), self._count(self.rows), buffers, tuple(self.scalars.values), stores)
         return Kernel(code, tuple(self.sizes))
 
-    def _store(self, job: Job, buffer: int, checked: bool) -> None:
-        node = job.node
-        if node not in self.combining or job.rows is not None:
-            depth = self._count(len(job.loops) if job.rows is None else job.rows)
-            for index in self._terms(job) if node in self.combining else job.elements:
+    def _store(self, sweep: Sweep, buffer: int, checked: bool) -> None:
+        node = sweep.node
+        if node not in self.combining or sweep.rows is not None:
+            depth = self._count(len(sweep.loops) if sweep.rows is None else sweep.rows)
+            for index in self._terms(sweep) if node in self.combining else sweep.elements:
                 address = self._place(flattened(index, node.shape))
                 self.stores.append(Store(buffer, address, self._element(node, index), depth, checked=checked))
             return
-        for index, terms in self._terms(job).items():
+        for index, terms in self._terms(sweep).items():
             place = flattened(index, node.shape)
             kept = {atom.loop for atom, _ in place.terms if isinstance(atom, Counter)}
-            over = tuple(self._count(k) for k in range(len(job.loops)) if k not in kept and k not in self.merged)
+            over = tuple(self._count(k) for k in range(len(sweep.loops)) if k not in kept and k not in self.merged)
             value = self._combined(node, [self._element(node.args[0], term) for term in terms])
-            depth = self._count(len(job.loops))
-            how, scattered = COMBINING[node.op.name], node.op.name == "scatter"
+            depth = self._count(len(sweep.loops))
+            how, scattered = COMBINING[node.op], node.op is SCATTER
             self.stores.append(Store(buffer, self._place(place), value, depth, how, over, scattered=scattered))
 
-    def _terms(self, job: Job) -> dict[Index, list[Index]]:
+    def _terms(self, sweep: Sweep) -> dict[Index, list[Index]]:
         """The elements of a combining node's argument, by where they go."""
         terms: dict[Index, list[Index]] = {}
-        for index in job.elements:
-            target, positions = target_of(job.node, index)
+        for index in sweep.elements:
+            target, positions = access.target_of(sweep.node, index)
             terms.setdefault(target, []).append(index)
             for element in positions:
                 self._element(*element)
         return terms
 
     def _combined(self, node: Node, terms: list[int]) -> int:
-        return reduce(partial(self.scalars.add, COMBINING[node.op.name], code_of(node.dtype)), terms)
+        return reduce(partial(self.scalars.add, COMBINING[node.op], CODES[node.dtype]), terms)
 
     def _integer(self, number: int, literal_up_to: int = SHORT_AXIS) -> int:
         if abs(number) <= literal_up_to:
@@ -147,36 +143,36 @@ class _Lowering:
         return self.elements[node, index]
 
     def _compute(self, node: Node, index: Index) -> int:
-        name, dtype, scalars = node.op.name, code_of(node.dtype), self.scalars
+        op, dtype, scalars = node.op, CODES[node.dtype], self.scalars
         if node not in self.step.computed:
             address = self._place(flattened(index, node.shape))
             return scalars.add("load", dtype, address, attr=self.reads.setdefault(node, len(self.reads)))
         if node in self.combining:
             terms = [self._element(node.args[0], term) for term in self._terms(self.combining[node])[index]]
-            return scalars.add("reduce", dtype, self._combined(node, terms), attr=COMBINING[name])
+            return scalars.add("reduce", dtype, self._combined(node, terms), attr=COMBINING[op])
         if not node.args:
-            return self._place(index[0]) if name == "iota" else scalars.constant(uniform_value(node), dtype)
-        if name in ("embed", "concatenate"):
+            return self._place(index[0]) if op is IOTA else scalars.constant(uniform_value(node), dtype)
+        if op in access.PIECED:
             return self._pieced(node, index)
-        read = operands(node, index)
-        if name in VIEWS or name in ("gather", "copy"):
+        read = access.operands(node, index)
+        if op in access.MOVING:
             for element in read[1:]:  # a position is checked even if the element does not depend on it
                 self._element(*element)
             return self._element(*read[0])
         args = [self._element(arg, at) for arg, at in read]
-        if name in COMBINING:
+        if op in COMBINING:
             return self._combined(node, args)
-        if name == "positions":
+        if op is POSITIONS:
             size = self._integer(node.params["size"])
             return scalars.add("position", "i8", self._as_integer(args[0]), size, attr=node.params["negative"])
-        if name == "cast":
-            return args[0] if node.dtype == node.args[0].dtype else scalars.add(name, dtype, *args)
-        return scalars.apply(function_name(node), dtype, *args)
+        if op is CAST:
+            return args[0] if node.dtype == node.args[0].dtype else scalars.add("cast", dtype, *args)
+        return scalars.apply(access.function_name(node), dtype, *args)
 
     def _pieced(self, node: Node, index: Index) -> int:
-        scalars, dtype = self.scalars, code_of(node.dtype)
-        parts = pieces(node, index)
-        result = scalars.constant(0, dtype) if node.op.name == "embed" else self._element(*parts.pop().element)
+        scalars, dtype = self.scalars, CODES[node.dtype]
+        parts = access.pieces(node, index)
+        result = scalars.constant(0, dtype) if node.op is EMBED else self._element(*parts.pop().element)
         for element, tests in parts:
             value = self._element(*element)
             holds = [scalars.add("inside", "b1", self._place(place), self._limit(place, n)) for place, n in tests]

@@ -10,7 +10,7 @@ from operator import and_
 import numpy as np
 
 from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
-from gradcli.dtypes import FLOAT
+from gradcli.dtypes import FLOAT, SINGLE
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
 from gradcli.jacobians.independence import counted_axis
@@ -29,16 +29,16 @@ def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
     def rewrite(node: Node) -> Node:
         if node.op is EMBED:
             return _as_gather(node) or node
-        if node.op is CONTRACT and node.dtype.char in "fd" and all(arg.size for arg in node.args):
+        if node.op is CONTRACT and node.dtype in (SINGLE, FLOAT) and all(arg.size for arg in node.args):
             return _as_sum(node, small_product) or node
-        return (node.op is SCATTER and node.dtype.kind == "f" and _as_choice(node)) or _widened(node)
+        return (node.op is SCATTER and node.is_float and _as_choice(node)) or _widened(node)
 
     return rebuild(outputs, rewrite)
 
 
 def _widened(node: Node) -> Node:
     """A long float32 sum adds up in float64, as on the host."""
-    if node.op not in (SUM, SCATTER) or node.dtype.char != "f" or not is_combining(node):
+    if node.op not in (SUM, SCATTER) or node.dtype != SINGLE or not is_combining(node):
         return node
     return cast(node.with_args([cast(node.args[0], FLOAT), *node.args[1:]]), node.dtype)
 
@@ -76,6 +76,7 @@ def _as_choice(node: Node) -> Node | None:
 
 
 def _as_sum(node: Node, small_product: int) -> Node | None:
+    """A contraction as a sum of the product of its operands, each given an axis for every label."""
     (a, b), (left, right, out) = node.args, node.params["labels"]
     size = dict(zip(left + right, a.shape + b.shape))
     if prod(size.values()) > max(small_product, SHORT_AXIS * max(a.size, b.size, node.size)):

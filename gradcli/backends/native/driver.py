@@ -14,19 +14,21 @@ import numpy as np
 
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE
 from gradcli.backends.native.builder import Builder, Term, Variable
-from gradcli.backends.native.jit import Function
-from gradcli.backends.native.machine import Machine
+from gradcli.backends.native.jit import Function, Machine
 
 KERNEL_PARAMETERS = ("buffers", "sizes", "task", "scratch")
 
 
 def driver_module(machine: Machine) -> str:
-    """`job` holds the kernel, its sizes, the table of tasks, their number and the length of one. `shared` holds the
-    number of the next task, then the buffers."""
-    builder = Builder("job", "shared", "scratch")
-    job, shared, scratch = builder.parameters
-    kernel, sizes, tasks = (job.element("i8", place).load("ptr") for place in range(3))
-    count, length = (job.element("i8", place).load("i8") for place in (3, 4))
+    """The driver's arguments are arrays of 64-bit words, except for the thread's own scratch memory:
+
+    call:    | kernel | address of its sizes | address of the table of tasks | number of tasks | words in a task |
+    shared:  | number of the next task, which each thread counts up | address of buffer 0 | of buffer 1 | ...
+    """
+    builder = Builder("call", "shared", "scratch")
+    call, shared, scratch = builder.parameters
+    kernel, sizes, tasks = (call.element("i8", place).load("ptr") for place in range(3))
+    count, length = (call.element("i8", place).load("i8") for place in (3, 4))
     report, number = Variable(builder.constant(0, "i4")), Variable(builder.constant(0))
 
     def claimed() -> Term:
@@ -36,8 +38,8 @@ def driver_module(machine: Machine) -> str:
     _take_flags(builder, machine)
     with builder.repeat(claimed):
         task = tasks.element("i8", number.get() * length)
-        call = f"call i32 {kernel.text}({shared.element('i8', 1)}, {sizes}, {task}, {scratch})"
-        report.set(report.get() | builder.effect(call, "i4"))
+        text = f"call i32 {kernel.text}({shared.element('i8', 1)}, {sizes}, {task}, {scratch})"
+        report.set(report.get() | builder.effect(text, "i4"))
     if machine.is_x86:
         builder.run("llvm.x86.sse.sfence")  # for streaming stores
     flags = _take_flags(builder, machine)
@@ -67,14 +69,13 @@ def _driver(machine: Machine) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)(address)
 
 
-class Job:
+class Call:
     """A compiled function with its sizes and its table of tasks, one a row."""
 
     def __init__(self, function: Function, sizes: Sequence[int], tasks: np.ndarray) -> None:
         self.sizes, self.tasks = np.array(sizes, np.int64), np.ascontiguousarray(tasks, np.int64)
-        self.record = (ctypes.c_int64 * 5)(
-            function.address(), self.sizes.ctypes.data, self.tasks.ctypes.data, *tasks.shape
-        )
+        addresses = function.address(), self.sizes.ctypes.data, self.tasks.ctypes.data
+        self.record = (ctypes.c_int64 * 5)(*addresses, *tasks.shape)
         self.drive = _driver(function.machine)
 
     def on(self, buffers: Sequence[np.ndarray], scratch_bytes: int) -> Callable[[], int]:

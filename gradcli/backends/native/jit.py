@@ -6,18 +6,40 @@ import os
 from collections.abc import Callable
 from functools import cache as once
 from threading import RLock
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from gradcli.backends import cache
-from gradcli.backends.native.machine import Machine
 from gradcli.version import VERSION
 
 _LONG_MODULE = 1_500_000  # characters; past this, only the quick instruction selector keeps compile time linear
 _lock = RLock()
 _loaded: dict[str, int] = {}
+
+
+class Machine(NamedTuple):
+    """What generated code may assume of a processor."""
+
+    triple: str
+    cpu: str
+    features: str  # as LLVM spells them: "+avx2,-avx512f"
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or self.has("fma")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
 
 @once

@@ -1,23 +1,22 @@
-"""One step of a kernel's innermost loop, on a vector of consecutive iterations.
+"""A kernel's values as LLVM IR: scalars outside its innermost loop, and inside it vectors of consecutive iterations.
 
-Each such loop has two bodies. The interior one assumes a full vector, and that every index tested against an extent
+That loop has two bodies. The interior one assumes a full vector, and that every index tested against an extent
 falls on its usual side; it has no masks. The edge one assumes nothing. Its spare lanes repeat the last iteration, so
 they can neither read out of bounds nor raise a floating-point flag of their own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import and_
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from gradcli.backends.fusion.ir import WRAPPING, Code, Store, identity
-from gradcli.backends.native.builder import Term, Variable
-from gradcli.backends.native.operations import BINARY
-
-if TYPE_CHECKING:
-    from gradcli.backends.native.nest import Nest
+from gradcli.backends.fusion.ir import BAD_INDEX, WRAPPING, Code, Store, Value, identity, number, placement
+from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE
+from gradcli.backends.native.builder import Builder, Term, Variable
+from gradcli.backends.native.jit import Machine
+from gradcli.backends.native.operations import BINARY, apply, wrapped
 
 Test = tuple[int, ...]  # (place, limit), as in the args of `clamp` and `inside`
 
@@ -51,11 +50,64 @@ def strides_of(code: Code, depths: list[int]) -> dict[int, Stride]:
     return strides
 
 
-class Lanes:
-    """`assumed` holds the tests that the interior body takes for granted; it is None in the edge one."""
+class Frame(NamedTuple):
+    """What a nest is given at run time."""
 
-    def __init__(self, nest: Nest, start: Term, stop: Term, width: int, assumed: frozenset[Test] | None) -> None:
-        self.nest, self.builder, self.code = nest, nest.builder, nest.code
+    buffers: Sequence[Term]
+    sizes: Sequence[Term]
+    box: Sequence[tuple[Term, Term]]  # the range to run of each loop
+    offsets: Mapping[int, Term]  # for a buffer that is combined into: where this task's copy of it starts
+    scratch: Term  # room for the rows kept between passes
+    report: Variable
+    streaming: Term | None = None  # whether results should bypass the caches, which saves reading what they replace
+
+
+class Scope:
+    """What the loops around the innermost one have computed."""
+
+    def __init__(self, builder: Builder, code: Code, frame: Frame, machine: Machine) -> None:
+        self.builder, self.code, self.frame, self.machine = builder, code, frame, machine
+        self.depths, self.stages = placement(code)
+        self.strides = strides_of(code, self.depths)
+        self.terms: dict[int, Term] = {}
+        self.invariant_parts: dict[int, Term] = {}  # of the innermost loop's `index` values
+        self.counters: list[Term] = []
+        self.targets = {
+            store: frame.buffers[store.buffer].element(code.buffers[store.buffer], frame.offsets.get(store.buffer, 0))
+            for store in code.stores
+        }
+
+    def compute(self, value: Value, args: Sequence[Term]) -> Term:
+        if value.op == "const":
+            return self.builder.constant(number(value), value.dtype)
+        if value.op == "size":
+            return self.frame.sizes[value.attr]
+        if value.op == "loop":
+            return self.counters[value.attr]
+        if value.op == "load":
+            return self.frame.buffers[value.attr].element(value.dtype, args[0]).load(value.dtype)
+        if value.op == "position":
+            index, size = args
+            place = (index < 0).choose(index + size, index) if value.attr else index
+            valid = place.bits < size.bits
+            self.builder.branch(valid, lambda: None, lambda: self.report(~valid, BAD_INDEX))
+            return valid.choose(place, 0)
+        result = apply(value, args, self.machine)
+        if value.op in WRAPPING and not result.is_float:
+            in_range = ~wrapped(value.op, args[0], args[1], result)
+            self.report(~in_range.everywhere(), MET_NONFINITE | MAY_HIDE_OVERFLOW)
+        return result
+
+    def report(self, condition: Term, bit: int) -> None:
+        report = self.frame.report
+        report.set(report.get() | condition.choose(self.builder.constant(bit, "i4"), 0))
+
+
+class Lanes:
+    """One step of the innermost loop. `assumed` has the tests that the interior body relies on, or is None."""
+
+    def __init__(self, scope: Scope, start: Term, stop: Term, width: int, assumed: frozenset[Test] | None) -> None:
+        self.scope, self.builder, self.code = scope, scope.builder, scope.code
         self.start, self.stop, self.width, self.interior = start, stop, width, assumed is not None
         self.assumed = assumed or frozenset()
         self.vectors: dict[int, Term] = {}
@@ -65,8 +117,8 @@ class Lanes:
         """Whether the vector is full, and these tests fall on their usual side in every lane."""
         conditions = [self.start + self.width <= self.stop]
         for test in sorted(tests):
-            first, limit = self.lane(test[0], 0), self.nest.terms[test[1]]
-            reach = self.nest.strides[test[0]].step * (self.width - 1)
+            first, limit = self.lane(test[0], 0), self.scope.terms[test[1]]
+            reach = self.scope.strides[test[0]].step * (self.width - 1)
             low, high = first + min(reach, 0), first + max(reach, 0)
             inside = usually_inside(self.code, test)
             conditions.append((low >= 0) & (high < limit) if inside else (high < 0) | (low >= limit))
@@ -75,28 +127,24 @@ class Lanes:
     def lane(self, place: int, lane: int) -> Term:
         """A value in one lane. Addresses are worked out this way, since few processors do that well on vectors."""
         value = self.code.values[place]
-        if self.nest.depths[place] < self.code.loops:
-            return self.nest.terms[place]
+        if self.scope.depths[place] < self.code.loops:
+            return self.scope.terms[place]
         if value.op == "loop":
             counter = self.start + lane if lane else self.start
             return counter if self.interior or not lane else counter.at_most(self.stop - 1)
         if (place, lane) in self.positions:
             return self.positions[place, lane]
-        if (
-            value.op == "clamp"
-            and self.interior
-            and place in self.nest.strides
-            and usually_inside(self.code, value.args)
-        ):
+        is_foreseen = value.op == "clamp" and self.interior and place in self.scope.strides
+        if is_foreseen and usually_inside(self.code, value.args):
             return self.lane(value.args[0], lane)
         if value.op == "index":
-            total = self.nest.invariant_parts[place]
+            total = self.scope.invariant_parts[place]
             for atom, factor in zip(value.args[1::2], value.args[2::2]):
-                if self.nest.depths[atom] == self.code.loops:
-                    total = total + self.lane(atom, lane) * self.nest.terms[factor]
+                if self.scope.depths[atom] == self.code.loops:
+                    total = total + self.lane(atom, lane) * self.scope.terms[factor]
             return total
         if value.op in ("clamp", "position") or (value.op in ("load", "cast") and value.dtype[0] in "iu"):
-            return self.nest.compute(value, [self.lane(arg, lane) for arg in value.args])
+            return self.scope.compute(value, [self.lane(arg, lane) for arg in value.args])
         return self.vector(place).lane(lane)
 
     def evaluate(self, place: int) -> None:
@@ -109,8 +157,8 @@ class Lanes:
 
     def vector(self, place: int) -> Term:
         decided = self.interior and self.code.values[place].op in ("inside", "and")
-        if self.nest.depths[place] < self.code.loops and not decided:
-            return self.nest.terms[place].splat(self.width)
+        if self.scope.depths[place] < self.code.loops and not decided:
+            return self.scope.terms[place].splat(self.width)
         if place not in self.vectors:
             self.vectors[place] = self._vector(place)
         return self.vectors[place]
@@ -118,7 +166,7 @@ class Lanes:
     def _vector(self, place: int) -> Term:
         value = self.code.values[place]
         if value.op == "load":
-            return self._load(self.nest.buffers[value.attr], value.dtype, value.args[0])
+            return self._load(self.scope.frame.buffers[value.attr], value.dtype, value.args[0])
         if value.op == "loop":
             counters = self.start.splat(self.width) + self._numbers("i8")
             return counters if self.interior else counters.at_most((self.stop - 1).splat(self.width))
@@ -126,16 +174,14 @@ class Lanes:
             return self.builder.vector([self.lane(place, lane) for lane in range(self.width)])
         if value.op == "inside" and self.interior and value.args in self.assumed:
             return self.builder.constant(usually_inside(self.code, value.args), "b1", self.width)
-        return self.nest.compute(value, list(map(self.vector, value.args)))
+        return self.scope.compute(value, list(map(self.vector, value.args)))
 
     def _numbers(self, dtype: str) -> Term:
         return self.builder.listed(range(self.width), dtype) if self.width > 1 else self.builder.constant(0, dtype)
 
-    def _either(
-        self, address: int, steps: tuple[int, ...], whole: Callable[[], None], each: Callable[[], None]
-    ) -> None:
+    def _either(self, address: int, steps: Sequence[int], whole: Callable[[], None], each: Callable[[], None]) -> None:
         """Access memory as a `whole` vector where the address has one of these strides, else in `each` lane."""
-        stride = self.nest.strides.get(address)
+        stride = self.scope.strides.get(address)
         if stride is None or stride.step not in steps or self.width == 1:
             each()
         elif self.interior:
@@ -148,7 +194,7 @@ class Lanes:
         result = Variable(self.builder.constant(0, stored, self.width))
 
         def whole() -> None:
-            step, first = self.nest.strides[address].step, buffer.element(stored, self.lane(address, 0))
+            step, first = self.scope.strides[address].step, buffer.element(stored, self.lane(address, 0))
             if step == -1:
                 backward = first.element(stored, 1 - self.width).load(stored, self.width)
                 result.set(backward.shuffled(range(self.width)[::-1]))
@@ -156,9 +202,9 @@ class Lanes:
                 result.set(first.load(stored, self.width if step else 1).splat(self.width))
 
         def each() -> None:
-            if self.nest.strides.get(address) == Stride(1) and self.width > 1:
+            if self.scope.strides.get(address) == Stride(1) and self.width > 1:
                 last = buffer.element(stored, self.lane(address, self.width - 1)).load(stored).splat(self.width)
-                result.set(buffer.element(stored, self.lane(address, 0)).load_where(self._real(stored), last))
+                result.set(buffer.element(stored, self.lane(address, 0)).load_where(self._occupied(stored), last))
                 return
             result.set(self.builder.vector([at.load(stored) for at in self._addresses(buffer, stored, address)]))
 
@@ -166,26 +212,26 @@ class Lanes:
         return result.get().cast(dtype)
 
     def _addresses(self, buffer: Term, dtype: str, address: int) -> list[Term]:
-        if self.interior and (stride := self.nest.strides.get(address)):
+        if self.interior and (stride := self.scope.strides.get(address)):
             first = buffer.element(dtype, self.lane(address, 0))
             return [first.element(dtype, lane * stride.step) for lane in range(self.width)]
         return [buffer.element(dtype, self.lane(address, lane)) for lane in range(self.width)]
 
-    def once(self, place: int, how: str | None) -> Term:
+    def counted_once(self, place: int, how: str | None) -> Term:
         """A value to combine, with its spare lanes made neutral."""
         term = self.vector(place)
         if self.interior or how != "add":
             return term
-        return self._real(term.dtype).choose(term, identity(how, term.dtype))
+        return self._occupied(term.dtype).choose(term, identity(how, term.dtype))
 
-    def _real(self, dtype: str) -> Term:
+    def _occupied(self, dtype: str) -> Term:
         """Which lanes are not spare, as a mask for this dtype."""
         counting = "i" + dtype[1]
         left = (self.stop - self.start).at_most(self.width).cast(counting)
         return self._numbers(counting) < left.splat(self.width)
 
     def store(self, store: Store) -> None:
-        buffer, term = self.nest.targets[store], self.once(store.value, store.how)
+        buffer, term = self.scope.targets[store], self.counted_once(store.value, store.how)
 
         def write(at: Term, part: Term) -> None:
             at.store(BINARY[store.how](part, at.load(part.dtype, part.width)) if store.how else part)
@@ -195,11 +241,11 @@ class Lanes:
                 write(at, term.lane(lane))
 
         def whole() -> None:
-            at, streaming = buffer.element(term.dtype, self.lane(store.address, 0)), self.nest.frame.streaming
+            at, streaming = buffer.element(term.dtype, self.lane(store.address, 0)), self.scope.frame.streaming
             if streaming is None or store.how or not self.interior or not term.is_float:
                 write(at, term)
                 return
-            alignment = min(self.nest.machine.vector_bytes, 32)
+            alignment = min(self.scope.machine.vector_bytes, 32)
             cached = ~streaming | (at.convert("ptrtoint", "u8") & alignment - 1).cast("b1")
             self.builder.branch(cached, lambda: write(at, term), lambda: at.stream(term, alignment), even=True)
 

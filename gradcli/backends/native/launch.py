@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.fusion.costs import cost_of
-from gradcli.backends.fusion.ir import Code, Kernel, code_of, identity
+from gradcli.backends.fusion.ir import CODES, Code, Kernel, identity
 from gradcli.backends.native.builder import Builder, Variable
-from gradcli.backends.native.driver import KERNEL_PARAMETERS, Job
-from gradcli.backends.native.jit import Function
-from gradcli.backends.native.machine import Machine
-from gradcli.backends.native.nest import KEPT_ROW_PADDING, Frame, Nest
+from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call
+from gradcli.backends.native.jit import Function, Machine
+from gradcli.backends.native.lanes import Frame
+from gradcli.backends.native.nest import KEPT_ROW_PADDING, Nest
 from gradcli.backends.native.passes import plan_passes
 from gradcli.backends.native.tasks import combined_buffers, plan_tasks, total_cost
 from gradcli.backends.threads import in_blocks_of, together
@@ -29,7 +29,7 @@ _BLOCK = 1 << 17  # elements that a thread fills or merges at once
 _UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum, "or": np.logical_or, "and": np.logical_and}
 
 
-class Session:
+class Context:
     """What the kernels of one runner share."""
 
     def __init__(self, machine: Machine, threads: int) -> None:
@@ -41,6 +41,8 @@ class Session:
 
 
 def kernel_module(code: Code, machine: Machine) -> str:
+    # sizes:  | whether to bypass the caches | the kernel's sizes ...
+    # task:   | start, stop of each of the `rows` loops ... | offset of this task's copy of each combined buffer ...
     builder = Builder(*KERNEL_PARAMETERS)
     pointers, size_list, task, scratch = builder.parameters
     count = max([code.loops, *(value.attr + 1 for value in code.values if value.op == "size")])
@@ -51,9 +53,8 @@ def kernel_module(code: Code, machine: Machine) -> str:
     box += [(builder.constant(0), extent) for extent in sizes[code.rows : code.loops]]
     buffers = [pointers.element("i8", place).load("ptr") for place in range(len(code.buffers))]
     report = Variable(builder.constant(0, "i4"))
-    frame = Frame(
-        buffers, sizes, box, dict(zip(combined, fields[2 * code.rows :])), scratch, report, streaming.cast("b1")
-    )
+    offsets = dict(zip(combined, fields[2 * code.rows :]))
+    frame = Frame(buffers, sizes, box, offsets, scratch, report, streaming.cast("b1"))
     Nest(builder, code, frame, machine).write()
     return builder.module(report.get())
 
@@ -75,52 +76,51 @@ def contiguous(array: Any) -> np.ndarray:
 class Launch:
     """The kernel of a FUSED node, which is compiled when first called."""
 
-    def __init__(self, node: Node, session: Session) -> None:
+    def __init__(self, node: Node, context: Context) -> None:
         self.kernel: Kernel = node.params["kernel"]
         code, first = self.kernel.code, len(node.args)
-        self.session, self.types = session, node.parts or ()
-        self.function = Function(code, lambda: kernel_module(code, session.machine), session.machine)
-        session.functions.append((self.function, code_cost(code)))
+        self.context, self.types = context, node.parts or ()
+        self.function = Function(code, lambda: kernel_module(code, context.machine), context.machine)
+        context.functions.append((self.function, code_cost(code)))
         self.tasks = plan_tasks(self.kernel, {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)})
-        self.threads = min(session.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
+        self.threads = min(context.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
         # A cache line that takes both kinds of store is very slow, and there is one at each end of a row.
         self.streaming = node.nbytes >= _LARGER_THAN_CACHES and min(self.kernel.extents[-1:], default=0) >= _LONG_ROW
         self.scratch_bytes = scratch_bytes(self.kernel)
         hows = {buffer: how for buffer, (how, _) in combined_buffers(code).items()}
+        # For each result that terms are combined into: how, and how many copies of it the tasks fill.
         self.combined = {buffer - first: (hows[buffer], copies) for buffer, copies in self.tasks.copies.items()}
         copied = sum(n * 8 * prod(self.types[place][0]) for place, (_, n) in self.combined.items() if n > 1)
-        session.working_bytes = max(session.working_bytes, copied)
+        context.working_bytes = max(context.working_bytes, copied)
 
     @cached_property
-    def jobs(self) -> list[Job]:
+    def calls(self) -> list[Call]:
         count = min(len(self.tasks.table), 1 + total_cost(self.kernel) // (COST_BETWEEN_SIGNALS * self.threads))
         sizes = [self.streaming, *self.kernel.sizes]
-        return [Job(self.function, sizes, tasks) for tasks in np.array_split(self.tasks.table, count)]
+        return [Call(self.function, sizes, tasks) for tasks in np.array_split(self.tasks.table, count)]
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        session = self.session
+        context = self.context
         results = [
-            self._blank(*self.combined[place], *kind) if place in self.combined else session.empty(*kind)
+            self._blank(*self.combined[place], *kind) if place in self.combined else context.empty(*kind)
             for place, kind in enumerate(self.types)
         ]
         buffers = [*map(contiguous, arrays), *results]
-        for job in self.jobs:
-            work = job.on(buffers, self.scratch_bytes)
-            session.report |= together(work, self.threads) if self.threads > 1 else work()
+        for call in self.calls:
+            work = call.on(buffers, self.scratch_bytes)
+            context.report |= together(work, self.threads) if self.threads > 1 else work()
         for place, (how, _) in self.combined.items():
             results[place] = self._merged(how, results[place], self.types[place][0])
         return results
 
     def _blank(self, how: str, copies: int, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        blank, start = self.session.empty((copies, prod(shape)), dtype), identity(how, code_of(dtype))
-        in_blocks_of(_BLOCK, prod(shape), lambda block: blank[:, block].fill(start), self.session.threads)
+        blank, start = self.context.empty((copies, prod(shape)), dtype), identity(how, CODES[dtype])
+        in_blocks_of(_BLOCK, prod(shape), lambda block: blank[:, block].fill(start), self.context.threads)
         return blank
 
     def _merged(self, how: str, copies: np.ndarray, shape: Shape) -> np.ndarray:
         if len(copies) == 1:
             return copies.reshape(shape)
-        result, combine = self.session.empty(copies.shape[1:], copies.dtype), _UFUNCS[how].reduce
-        in_blocks_of(
-            _BLOCK, result.size, lambda part: combine(copies[:, part], 0, out=result[part]), self.session.threads
-        )
+        result, combine = self.context.empty(copies.shape[1:], copies.dtype), _UFUNCS[how].reduce
+        in_blocks_of(_BLOCK, result.size, lambda at: combine(copies[:, at], 0, out=result[at]), self.context.threads)
         return result.reshape(shape)

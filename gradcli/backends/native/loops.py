@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.backends.fusion.graph import COPY, FUSED, fuse
+from gradcli.backends.fusion.fuse import FUSED, Accepts, fuse_whole
 from gradcli.backends.fusion.ir import Kernel, identity
 from gradcli.backends.native.builder import Builder, Term, Variable
-from gradcli.backends.native.driver import KERNEL_PARAMETERS, Job
-from gradcli.backends.native.jit import Function
-from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, Session, code_cost, contiguous, scratch_bytes
-from gradcli.backends.native.machine import Machine
-from gradcli.backends.native.nest import Frame, Nest
+from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call
+from gradcli.backends.native.jit import Function, Machine
+from gradcli.backends.native.lanes import Frame
+from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, Context, code_cost, contiguous, scratch_bytes
+from gradcli.backends.native.nest import Nest
 from gradcli.backends.native.tasks import combined_buffers, total_cost
 from gradcli.control.scan import close_scan, sections
-from gradcli.dtypes import FLOAT
+from gradcli.dtypes import FLOAT, SINGLE
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import ITEM, LEAF, placeholder
+from gradcli.graph.primitive import ITEM, placeholder
 from gradcli.graph.walk import ordered
 from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import CUMSUM
@@ -44,7 +43,7 @@ class Loop(NamedTuple):
 
 def cumsum_as_loop(node: Node) -> Node:
     """A long running sum down the first axis, which a compiled loop does several times faster than NumPy."""
-    if node.op is not CUMSUM or node.params["axis"] != 0 or node.dtype.char not in "fd":
+    if node.op is not CUMSUM or node.params["axis"] != 0 or node.dtype not in (SINGLE, FLOAT):
         return node
     if not node.size or node.shape[0] < _LONG_CUMSUM or node.size > node.shape[0] * _SMALL_PRODUCT:
         return node
@@ -54,19 +53,18 @@ def cumsum_as_loop(node: Node) -> Node:
     return close_scan([total], [after], [start], rows, [cast(after, node.dtype)], node.shape[0], False, False)[1][0]
 
 
-def describe_loop(node: Node, functions: Container[str]) -> Loop | None:
+def describe_loop(node: Node, accepts: Accepts) -> Loop | None:
     """None if the body is too large, or holds something that only the host can do."""
     body, (constants, carries) = node.params["body"], node.params["sizes"]
-    copies = [COPY(output, number=number) for number, output in enumerate(body.outputs)]
-    outputs = fuse(copies, functions, check=False, small_product=_SMALL_PRODUCT).outputs
-    buffers = [*body.params, *outputs[carries:]]
-    numbers: dict[Any, int] = {buffer: number for number, buffer in enumerate(body.params)}
-    sizes = [buffer.nbytes for buffer in buffers]
-    if any(output.op is not ITEM for output in outputs) or len(set(outputs)) < len(outputs):
+    outputs = fuse_whole(body.outputs, accepts, _SMALL_PRODUCT)
+    if outputs is None:
         return None
-    numbers.update(
-        {(row.args[0], row.params["index"]): len(body.params) + n for n, row in enumerate(outputs[carries:])}
-    )
+    # body.params                       outputs[carries:]
+    # | constants | carries | rows read | rows written    | temporaries, among them the next carries
+    # `numbers` has the buffer of each parameter, and of each (kernel, index of its result).
+    buffers = [*body.params, *[(row.args[0], row.params["index"]) for row in outputs[carries:]]]
+    numbers: dict[Any, int] = {buffer: number for number, buffer in enumerate(buffers)}
+    sizes = [array.nbytes for array in [*body.params, *outputs[carries:]]]
     kernels = []
     for step in ordered(outputs):
         if step.op is FUSED:
@@ -79,14 +77,10 @@ def describe_loop(node: Node, functions: Container[str]) -> Loop | None:
             numbers[step] = numbers[step.args[0], step.params["index"]]
         elif step.op is RESHAPE:
             numbers[step] = numbers[step.args[0]]
-        elif step.op is not LEAF:
-            return None
     counts = (constants, carries, len(body.params) - constants - carries, len(outputs) - carries)
     loop = Loop(counts, tuple(sizes), tuple(kernels), tuple(numbers[output] for output in outputs[:carries]))
-    small = (
-        step_cost(loop) <= _COSTLIEST_STEP and sum(len(kernel.code.values) for kernel, _ in kernels) <= _LARGEST_BODY
-    )
-    return loop if small else None
+    length = sum(len(kernel.code.values) for kernel, _ in kernels)
+    return loop if step_cost(loop) <= _COSTLIEST_STEP and length <= _LARGEST_BODY else None
 
 
 def step_cost(loop: Loop) -> int:
@@ -151,23 +145,23 @@ def _by_rows(array: np.ndarray) -> np.ndarray:
 
 
 class NativeLoop:
-    def __init__(self, node: Node, loop: Loop, session: Session) -> None:
-        self.node, self.session = node, session
-        self.function = Function(loop, lambda: loop_module(loop, session.machine), session.machine, thorough=True)
+    def __init__(self, node: Node, loop: Loop, context: Context) -> None:
+        self.node, self.context = node, context
+        self.function = Function(loop, lambda: loop_module(loop, context.machine), context.machine, thorough=True)
         cost = sum(code_cost(kernel.code) + 20 for kernel, _ in loop.kernels)
-        session.functions.append((self.function, 2 * cost))
+        context.functions.append((self.function, 2 * cost))
         self.scratch_bytes = _scratch_places(loop)[1]
         self.steps_in_a_call = max(1, COST_BETWEEN_SIGNALS // (step_cost(loop) + 500))
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        node, session, length = self.node, self.session, self.node.params["length"]
+        node, context, length = self.node, self.context, self.node.params["length"]
         constants, carry, xs = sections(node, arrays)
         carry = [np.array(start, order="C") for start in carry]
-        stacks = [session.empty(shape, dtype) for shape, dtype in (node.parts or ())[len(carry) :]]
+        stacks = [context.empty(shape, dtype) for shape, dtype in (node.parts or ())[len(carry) :]]
         rows = [array[:: -1 if node.params["reverse"] else 1] for array in [*map(_by_rows, xs), *stacks]]
         buffers = [*map(contiguous, constants), *carry, *rows]
         for first in range(0, length, self.steps_in_a_call):
             steps = np.array([[first, min(first + self.steps_in_a_call, length)]])
-            job = Job(self.function, [array.strides[0] for array in rows], steps)
-            session.report |= job.on(buffers, self.scratch_bytes)()
+            call = Call(self.function, [array.strides[0] for array in rows], steps)
+            context.report |= call.on(buffers, self.scratch_bytes)()
         return carry + stacks

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from gradcli.backends.fusion.costs import cost_of
-from gradcli.backends.fusion.ir import BAD_INDEX, WRAPPING, Code, Store, Value, identity, number, placement
-from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
+from gradcli.backends.fusion.ir import Code, Store, identity
+from gradcli.backends.interface import NONFINITE_RESULT
 from gradcli.backends.native.builder import Builder, Term, Variable
-from gradcli.backends.native.lanes import Lanes, Test, strides_of
-from gradcli.backends.native.machine import Machine
-from gradcli.backends.native.operations import BINARY, apply, wrapped
+from gradcli.backends.native.jit import Machine
+from gradcli.backends.native.lanes import Frame, Lanes, Scope, Test
+from gradcli.backends.native.operations import BINARY
 from gradcli.backends.native.passes import Pass, plan_passes
 
 _LOOK_AHEAD = 16
 KEPT_ROW_PADDING = 64  # elements, so that the last vector of a row fits
-
-
-class Frame(NamedTuple):
-    """What a nest is given at run time."""
-
-    buffers: Sequence[Term]
-    sizes: Sequence[Term]
-    box: Sequence[tuple[Term, Term]]  # the range to run of each loop
-    offsets: Mapping[int, Term]  # for a buffer that is combined into: where this task's copy of it starts
-    scratch: Term  # room for the rows kept between passes
-    report: Variable
-    streaming: Term | None = None  # whether results should bypass the caches, which saves reading what they replace
 
 
 class Total:
@@ -63,21 +50,11 @@ def _itemsize(code: Code) -> int:
     return 4 if floats.count("f4") > floats.count("f8") else 8
 
 
-class Nest:
+class Nest(Scope):
     def __init__(self, builder: Builder, code: Code, frame: Frame, machine: Machine, extent: int | None = None) -> None:
-        self.builder, self.code, self.frame, self.machine, self.extent = builder, code, frame, machine, extent
-        self.buffers = frame.buffers
-        self.depths, self.stages = placement(code)
-        self.strides = strides_of(code, self.depths)
-        self.widths = vector_widths(code, machine, extent)
-        self.terms: dict[int, Term] = {}
-        self.invariant_parts: dict[int, Term] = {}  # of the innermost loop's `index` values
-        self.counters: list[Term] = []
+        super().__init__(builder, code, frame, machine)
+        self.extent, self.widths = extent, vector_widths(code, machine, extent)
         self.totals: dict[int, Total] = {}
-        self.targets = {
-            store: frame.buffers[store.buffer].element(code.buffers[store.buffer], frame.offsets.get(store.buffer, 0))
-            for store in code.stores
-        }
 
     def write(self) -> None:
         code, passes = self.code, plan_passes(self.code)
@@ -85,32 +62,6 @@ class Nest:
             self._loops(0, passes[0]._replace(values=range(len(code.values))))
         else:
             self._rows(0, passes)
-
-    def compute(self, value: Value, args: Sequence[Term]) -> Term:
-        if value.op == "const":
-            return self.builder.constant(number(value), value.dtype)
-        if value.op == "size":
-            return self.frame.sizes[value.attr]
-        if value.op == "loop":
-            return self.counters[value.attr]
-        if value.op == "load":
-            return self.buffers[value.attr].element(value.dtype, args[0]).load(value.dtype)
-        if value.op == "position":
-            index, size = args
-            place = (index < 0).choose(index + size, index) if value.attr else index
-            valid = place.bits < size.bits
-            self.builder.branch(valid, lambda: None, lambda: self._report(~valid, BAD_INDEX))
-            return valid.choose(place, 0)
-        result = apply(value, args, self.machine)
-        if value.op in WRAPPING and not result.is_float:
-            self._report(
-                ~(~wrapped(value.op, args[0], args[1], result)).everywhere(), MET_NONFINITE | MAY_HIDE_OVERFLOW
-            )
-        return result
-
-    def _report(self, condition: Term, bit: int) -> None:
-        report = self.frame.report
-        report.set(report.get() | condition.choose(self.builder.constant(bit, "i4"), 0))
 
     def _scalars(self, places: Sequence[int]) -> None:
         for place in places:
@@ -124,7 +75,7 @@ class Nest:
         at = self.targets[store].element(term.dtype, self.terms[store.address])
         at.store(BINARY[store.how](term, at.load(term.dtype)) if store.how else term)
         if store.checked:
-            self._report(~(abs(term) < float("inf")), NONFINITE_RESULT)
+            self.report(~(abs(term) < float("inf")), NONFINITE_RESULT)
 
     def _rows(self, depth: int, passes: list[Pass]) -> None:
         """The loops over rows, and in each row one pass after another."""
@@ -162,6 +113,7 @@ class Nest:
                 self._loops(depth + 1, work)
 
     def _is_due(self, place: int) -> bool:
+        """Whether a pass computes this value, rather than the loops over rows around it."""
         return self.code.rows == self.code.loops or self.depths[place] > self.code.rows
 
     def _is_known(self, place: int) -> bool:
@@ -212,7 +164,7 @@ class Nest:
         summed = [(code.values[place].args[0], code.values[place].attr, totals[place]) for place in totals]
         summed += [(store.value, store.how, self._total(store.how or "", store.value, narrow)) for store in gathered]
         checked = [store.value for store in work.stores if store.checked]
-        broken = Total(builder, "or", "b1", narrow, _itemsize(code))
+        nonfinite = Total(builder, "or", "b1", narrow, _itemsize(code))
         counter = Variable(first)
 
         def step(width: int, interior: bool) -> None:
@@ -224,25 +176,23 @@ class Nest:
             for place, row in work.kept.items():
                 self._kept(row, lanes, place).store(lanes.vector(place))
             for place, how, total in summed:
-                total.add(lanes.once(place, how))
+                total.add(lanes.counted_once(place, how))
             for place in checked:
                 term = lanes.vector(place)
-                broken.add((term - term).test("uno", 0.0))
+                nonfinite.add((term - term).test("uno", 0.0))
             for store in work.stores:
                 if store not in gathered:
                     lanes.store(store)
             counter.set(lanes.start + width)
 
         tested = [code.values[place].args for place in places if code.values[place].op in ("clamp", "inside")]
-        tested += [
-            value.args for place, value in enumerate(code.values) if value.op == "inside" and self._is_known(place)
-        ]
+        tested += [code.values[place].args for place in code.places("inside") if self._is_known(place)]
         tests = frozenset(test for test in tested if test[0] in self.strides)
         self._step_through(counter, tests, step)
         for store, (_, _, total) in zip(gathered, summed[len(totals) :]):
             self._store(store, total.result())
         if checked:
-            self._report(broken.result(), NONFINITE_RESULT)
+            self.report(nonfinite.result(), NONFINITE_RESULT)
 
     def _kept(self, row: int, lanes: Lanes, place: int) -> Term:
         start = self.frame.scratch.element("f8", (lanes.stop + KEPT_ROW_PADDING) * row)

@@ -6,11 +6,19 @@ import operator
 from collections.abc import Callable, Sequence
 from math import inf
 
-from gradcli.backends.fusion.ir import Value
-from gradcli.backends.native import elementary, special  # noqa: F401  (register their functions)
+from gradcli.backends.fusion.access import COMBINING, MOVING, function_name, is_scalar_constant
+from gradcli.backends.fusion.ir import ARITHMETIC, BASIC, CODES, WRAPPING, Value
+from gradcli.backends.native import elementary, special_functions  # noqa: F401  (register their functions)
 from gradcli.backends.native.builder import Term
-from gradcli.backends.native.machine import Machine
+from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.vector_math import INLINE, LIBRARY, library_call
+from gradcli.dtypes import FLOAT, INT, SINGLE, holds
+from gradcli.graph.node import Node
+from gradcli.ops.arithmetic import where
+from gradcli.ops.elementwise import CAST
+from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.integers import can_wrap
+from gradcli.ops.reductions import ALL, ANY
 
 
 def _extremum(a: Term, b: Term, best: Term) -> Term:
@@ -29,7 +37,7 @@ BINARY: dict[str, Callable[[Term, Term], Term]] = {
     "and": operator.and_,
     "or": operator.or_,
 }
-_EXACT: dict[str, Callable[..., Term]] = {
+INSTRUCTIONS: dict[str, Callable[..., Term]] = {
     **BINARY,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -50,9 +58,25 @@ _EXACT: dict[str, Callable[..., Term]] = {
 }
 
 
-def function_names(machine: Machine) -> frozenset[str]:
-    """The primitives that a kernel can hold. The inline forms need fused multiply-add."""
-    return frozenset([*_EXACT, *LIBRARY, *(INLINE if machine.has_fma else ())])
+def can_compile(machine: Machine, node: Node) -> bool:
+    """Whether a kernel can hold a node. Any other runs its NumPy kernel."""
+    op = node.op
+    if not all(x.dtype in CODES and (x.dtype in (SINGLE, FLOAT) or not x.is_inexact) for x in (node, *node.args)):
+        return False
+    if op in COMBINING:
+        return node.is_bool if op in (ANY, ALL) else node.is_float
+    if op in MOVING or is_scalar_constant(node):
+        return True
+    if not op.elementwise or all(map(is_scalar_constant, node.args)):
+        return False  # An operation on constants is left in a graph only if it warns, and a compiler would fold it.
+    name, x = function_name(node), node.args[0]
+    if can_wrap(node):
+        return node.dtype == INT and name in WRAPPING
+    if op is POSITIONS:
+        return x.is_integer and holds(INT, x.dtype) and node.params["size"] > 0
+    if op in (where, CAST) or (name in BASIC and name not in ARITHMETIC):
+        return True
+    return x.is_float and (name in INSTRUCTIONS or name in LIBRARY or (name in INLINE and machine.has_fma))
 
 
 def wrapped(op: str, a: Term, b: Term, result: Term) -> Term:
@@ -70,8 +94,8 @@ def apply(value: Value, args: Sequence[Term], machine: Machine) -> Term:
         for atom, factor in zip(args[1::2], args[2::2]):
             total = total + atom * factor
         return total
-    if value.op in _EXACT:
-        return _EXACT[value.op](*args)
+    if value.op in INSTRUCTIONS:
+        return INSTRUCTIONS[value.op](*args)
     if value.op in INLINE and machine.has_fma:
         return INLINE[value.op](*args)
     return library_call(value.op, args)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradcli.backends.fusion.costs import cost_of
@@ -25,21 +25,11 @@ def plan_passes(code: Code) -> list[Pass]:
     inner = [store for store in code.stores if store.depth == code.loops]
     if code.rows == code.loops:
         return [Pass([], [], inner, {}, {})]
-    reductions = [place for place, value in enumerate(code.values) if value.op == "reduce"]
-    positions = [place for place, value in enumerate(code.values) if value.op == "position"]
-
-    def cone(roots: Iterable[int], stop: Container[int] = ()) -> set[int]:
-        found: set[int] = set()
-        pending = list(roots)
-        while pending:
-            place = pending.pop()
-            if place not in found and depths[place] > code.rows:
-                found.add(place)
-                pending += () if place in stop else code.values[place].args
-        return found
+    reductions, positions = code.places("reduce"), code.places("position")
+    outer = {place for place, depth in enumerate(depths) if depth <= code.rows}
 
     def cost_again(place: int) -> int:
-        return sum(cost_of(code.values[part].op) for part in cone([place], rows) if part not in rows)
+        return sum(cost_of(code.values[part].op) for part in code.needed([place], outer, rows) if part not in rows)
 
     def stage_of(store: Store) -> int:
         return max(stages[store.value], stages[store.address])
@@ -53,11 +43,11 @@ def plan_passes(code: Code) -> list[Pass]:
         stores = [store for store in inner if stage_of(store) == stage]
         roots = [code.values[place].args[0] for place in own] + [at for s in stores for at in (s.address, s.value)]
         roots += [place for place in positions if stages[place] == stage]
-        for place in sorted(cone(roots, computed_by) & computed_by.keys()):
+        for place in sorted(code.needed(roots, outer, computed_by) & computed_by.keys()):
             can_keep = code.loops == code.rows + 1 and code.values[place].dtype[0] == "f" and len(rows) < MOST_KEPT_ROWS
             if can_keep and place not in rows and cost_again(place) > _WORTH_KEEPING:
                 rows[place] = computed_by[place].kept[place] = len(rows)
-        needed = cone(roots, rows)
+        needed = code.needed(roots, outer, rows)
         recalled = {place: row for place, row in rows.items() if place in needed}
         passes.append(Pass(sorted(needed), own, stores, recalled, {}))
         computed_by = dict.fromkeys(needed, passes[-1]) | computed_by

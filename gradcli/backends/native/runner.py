@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gradcli.backends.buffers import recycled
 from gradcli.backends.estimate import is_too_long, seconds_saved
-from gradcli.backends.fusion.graph import FUSED, Fusion, fuse
+from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
-from gradcli.backends.native.jit import host_machine
-from gradcli.backends.native.launch import Launch, Session
+from gradcli.backends.native.jit import Machine, host_machine
+from gradcli.backends.native.launch import Context, Launch
 from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, describe_loop
-from gradcli.backends.native.machine import Machine
-from gradcli.backends.native.operations import function_names
+from gradcli.backends.native.operations import can_compile
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.control.scan import SCAN, loop_kernel
@@ -33,54 +33,49 @@ class NativeRunner:
         self, inputs: Sequence[Node], outputs: Sequence[Node], settings: Settings, machine: Machine | None = None
     ) -> None:
         self.inputs, self.outputs, self.settings, self.space = inputs, outputs, settings, workspace()
-        self.session = Session(machine or host_machine(), settings.threads or default_threads())
-        self.functions = function_names(self.session.machine)
+        self.context = Context(machine or host_machine(), settings.threads or default_threads())
+        self.accepts = partial(can_compile, self.context.machine)
         self.separate = settings.mode == "eager"
         fusion = self._fused(outputs, check=True)
-        self.plan, self.unchecked = (
-            Plan(inputs, blocked(fusion.outputs, settings.threads), self._bind),
-            fusion.unchecked,
-        )
-        self.peak_bytes = self.plan.peak_bytes + self.session.working_bytes
+        self.plan = Plan(inputs, blocked(fusion.outputs, settings.threads), self._bind)
+        self.unchecked = fusion.unchecked
+        self.peak_bytes = self.plan.peak_bytes + self.context.working_bytes
 
     def _fused(self, outputs: Sequence[Node], check: bool, runs: int = 1) -> Fusion:
         if is_too_long(outputs, runs * self.settings.repeats):
             return Fusion(list(outputs), list(range(len(outputs))))
-        return fuse(
-            outputs if self.separate else rebuild(outputs, cumsum_as_loop), self.functions, self.separate, check
-        )
+        outputs = outputs if self.separate else rebuild(outputs, cumsum_as_loop)
+        return fuse(outputs, self.accepts, self.separate, check)
 
     def _bind(self, node: Node) -> Kernel:
         if node.op is FUSED:
-            return Launch(node, self.session)
+            return Launch(node, self.context)
         if node.op is not SCAN:
             return host_binding(self.settings.threads)(node)
         body = node.params["body"]
         whole = not self.separate and not is_too_long(body.outputs, node.params["length"] * self.settings.repeats)
-        if whole and (loop := describe_loop(node, self.functions)):
-            return NativeLoop(node, loop, self.session)
+        if whole and (loop := describe_loop(node, self.accepts)):
+            return NativeLoop(node, loop, self.context)
         outputs = list(body.outputs)
         if self.separate or seconds_saved(outputs) > 0:  # launching from Python costs more than a small NumPy call
             outputs = self._fused(outputs, False, node.params["length"]).outputs
         step = Plan(body.params, outputs, self._bind)
-        return loop_kernel(node, step, lambda shape, dtype: self.session.empty(shape, dtype))
+        return loop_kernel(node, step, lambda shape, dtype: self.context.empty(shape, dtype))
 
     def seconds_to_compile(self) -> float:
         """An estimate, for what the cache lacks."""
-        costs = {function.key: cost for function, cost in self.session.functions if not function.is_compiled}
+        costs = {function.key: cost for function, cost in self.context.functions if not function.is_compiled}
         return sum(_SECONDS_FOR_A_FUNCTION + _SECONDS_FOR_A_COST * cost for cost in costs.values())
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
-        session = self.session
-        session.report = 0
+        context = self.context
+        context.report = 0
         with blas_limited(self.settings.threads):
             results, report = reporting(lambda: self.plan(arrays))
         # A single run gains nothing from recycling, and would hold more memory than was planned.
-        session.empty = recycled
-        if session.report & BAD_INDEX:
+        context.empty = recycled
+        if context.report & BAD_INDEX:
             with self.space:
                 return NumpyRunner(self.inputs, self.outputs)(arrays)
-        report |= session.report
-        return results, report if all(
-            all_finite(results[place]) for place in self.unchecked
-        ) else report | NONFINITE_RESULT
+        is_finite = all(all_finite(results[place]) for place in self.unchecked)
+        return results, report | context.report | (0 if is_finite else NONFINITE_RESULT)

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradcli.backends.cuda.operations import SPECIAL
 from gradcli.backends.fusion.ir import Value
+from gradcli.dtypes import holds
 
 # fmt: off
 _QUIET = frozenset([  # finite operands give a finite result, and others raise no flag
@@ -38,7 +39,7 @@ def can_raise(value: Value, source: str) -> bool:
     if value.dtype[0] not in "fc" or _operation(value) in _QUIET:
         return False
     if value.op == "cast":
-        return not np.can_cast(source, value.dtype)
+        return not holds(np.dtype(value.dtype), np.dtype(source))
     return source[0] == "c" or value.op not in ("abs", "tanh", "arctan", "lorentzian")
 
 
@@ -54,7 +55,7 @@ def source_of(value: Value, values: Sequence[Value]) -> str:
     return values[value.args[0]].dtype if value.args else value.dtype
 
 
-def last_sightings(values: Sequence[Value]) -> set[int]:
+def values_to_test(values: Sequence[Value]) -> set[int]:
     """The values that a quick kernel tests: whatever arises anywhere reaches one of them."""
     suspects: set[int] = set()
     passed: set[int] = set()

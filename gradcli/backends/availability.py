@@ -6,16 +6,16 @@ from typing import Any
 
 from gradcli.backends import cache
 from gradcli.backends.choice import native_obstacle
-from gradcli.backends.cuda import status as cuda
+from gradcli.backends.cuda import device, placement
 from gradcli.backends.threads import default_threads
 
 
 def describe() -> dict[str, Any]:
-    obstacles = {"numpy": None, "native": native_obstacle(), "cuda": cuda.obstacle()}
+    obstacles = {"numpy": None, "native": native_obstacle(), "cuda": device.obstacle()}
     states = {name: f"not available: {obstacle}" if obstacle else "available" for name, obstacle in obstacles.items()}
     entries = cache.entries()
     return {
-        "backends": {**states, "cuda_on_host": ", ".join(cuda.host_primitives()), "threads": default_threads()},
+        "backends": {**states, "cuda_on_host": ", ".join(placement.host_primitives()), "threads": default_threads()},
         "cache": {
             "directory": cache.directory(),
             "entries": len(entries),

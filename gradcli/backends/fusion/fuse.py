@@ -1,24 +1,27 @@
 """The fused graph: an ordinary graph, which a `Plan` runs, in which each kernel is one node.
 
 A FUSED node's arguments are the buffers that its `kernel` (see `ir`) reads, and its parts those that it writes. Every
-other node is as it was: a view, a contraction, a scan, or whatever else no kernel can hold. A back end binds those as
-it likes; for a scan it may call `fuse` on the body. Their results, and the inputs, may need making contiguous.
+other node is as it was: a view, a contraction, a loop, or whatever else no kernel can hold. A back end binds those as
+it likes; it may call `fuse` on a loop's body. Their results, and the inputs, may need making contiguous.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gradcli import limits
-from gradcli.backends.fusion.access import Functions
+from gradcli.backends.fusion.access import COPY
 from gradcli.backends.fusion.grouping import Grouping
 from gradcli.backends.fusion.ir import Kernel
 from gradcli.backends.fusion.lowering import lower
 from gradcli.backends.fusion.prepare import prepare
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Primitive, Type, items
-from gradcli.graph.walk import keeping_origin
+from gradcli.graph.primitive import ITEM, LEAF, Primitive, Type, items
+from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.ops.shapes import BROADCAST, RESHAPE, TRANSPOSE
+
+Accepts = Callable[[Node], bool]
 
 
 class Fused(Primitive):
@@ -26,17 +29,7 @@ class Fused(Primitive):
         return list(types)
 
 
-class Copy(Primitive):
-    """Its argument, in a buffer of its own for each `number`."""
-
-    def infer(self, x: Node, number: int) -> Type:
-        return x.shape, x.dtype
-
-    def kernel(self, node: Node) -> Any:
-        return lambda x: x.copy()
-
-
-FUSED, COPY = Fused("fused"), Copy("copy")
+FUSED = Fused("fused")
 
 
 class Fusion(NamedTuple):
@@ -45,15 +38,9 @@ class Fusion(NamedTuple):
 
 
 def fuse(
-    outputs: Sequence[Node],
-    functions: Functions,
-    separate: bool = False,
-    check: bool = True,
-    small_product: int = 0,
+    outputs: Sequence[Node], accepts: Accepts, separate: bool = False, check: bool = True, small_product: int = 0
 ) -> Fusion:
-    """`functions` names the elementwise primitives on floats, beyond `ir.BASIC`, that the back end can print.
-    A primitive's parameters are part of its name, as in "polygamma_2". A back end that prints more dtypes
-    than these gives a predicate instead, which decides for every node that `has_plain_layout`.
+    """`accepts` says whether the back end can compile a node that `access.has_plain_layout`.
 
     With `separate`, each operation is a kernel of its own. With `check`, kernels test the outputs that they store.
     Contractions of up to `small_product` terms are fused as sums of products.
@@ -66,7 +53,7 @@ def fuse(
     checked: set[Node] = set()
     new: dict[Node, Node] = {}
     with keeping_origin() as space, limits.room_to_nest():
-        for step in Grouping(outputs, functions, separate).schedule():
+        for step in Grouping(outputs, accepts, separate).schedule():
             node = step.node
             space.span, space.derived = node.span, node.derived
             if step.loops is None:
@@ -80,8 +67,15 @@ def fuse(
     return Fusion([new[node] for node in outputs], unchecked)
 
 
+def fuse_whole(outputs: Sequence[Node], accepts: Accepts, small_product: int) -> list[Node] | None:
+    """For a loop's body: the outputs from kernels alone, each in a buffer of its own. None if the host is needed."""
+    copies = [COPY(output, number=number) for number, output in enumerate(outputs)]
+    fused = fuse(copies, accepts, check=False, small_product=small_product).outputs
+    return fused if all(node.op in (LEAF, FUSED, ITEM, RESHAPE) for node in ordered(fused)) else None
+
+
 def _source(node: Node) -> Node:
     """The node with the same elements, under any views."""
-    while node.op.name in ("reshape", "transpose", "broadcast") and node.size:
+    while node.op in (RESHAPE, TRANSPOSE, BROADCAST) and node.size:
         node = node.args[0]
     return node

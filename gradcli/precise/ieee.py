@@ -14,6 +14,7 @@ from gradcli.errors import ComputeError
 from gradcli.ops.constants import Exact
 
 _WIDEST_ARGUMENT = 100_000  # bits of magnitude; past it a function's argument counts as infinite, or exp would not end
+_SLOWLY_GROWING = frozenset(["log", "log1p", "sqrt"])  # These are quick to compute at any magnitude.
 _NOISE_BITS = 8
 
 
@@ -109,7 +110,7 @@ def total_function(name: str, function: Callable[..., Any], real: bool, in_float
             limit = by_floats(*args)
             if not mp.isfinite(limit) or limit == mp.floor(mp.re(limit)):
                 return limit
-        elif any(mp.mag(x) > _WIDEST_ARGUMENT for x in args) and name not in ("log", "log1p", "sqrt"):
+        elif any(mp.mag(x) > _WIDEST_ARGUMENT for x in args) and name not in _SLOWLY_GROWING:
             return by_floats(*args)
         try:
             result = function(*args)

@@ -13,7 +13,7 @@ from gradcli.errors import ComputeError
 from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
-from gradcli.precise.scalars import each, number
+from gradcli.precise.ieee import each, number
 
 _SPARE_BITS = 60  # so that a factorisation's own noise stays below the working precision
 
@@ -86,7 +86,7 @@ def _cholesky(a: np.ndarray) -> np.ndarray:
     return factor
 
 
-def _turns(vectors: np.ndarray, rough: np.ndarray) -> np.ndarray:
+def _phases(vectors: np.ndarray, rough: np.ndarray) -> np.ndarray:
     """For each column, the unit factor that makes its first element real and points it the way of `rough`'s."""
     phases = each(lambda first: mp.conj(mp.sign(first)) if abs(first) > mp.sqrt(mp.eps) else mp.one, vectors[0])
     overlaps = (vectors * phases * rough.conj().astype(object)).sum(0)
@@ -95,7 +95,7 @@ def _turns(vectors: np.ndarray, rough: np.ndarray) -> np.ndarray:
 
 def _eigh(a: np.ndarray) -> list[Any]:
     values, vectors = map(_array, mp.eigh(mp.matrix(a.tolist())))
-    return [values[:, 0], vectors * _turns(vectors, np.linalg.eigh(_floats(a))[1])]
+    return [values[:, 0], vectors * _phases(vectors, np.linalg.eigh(_floats(a))[1])]
 
 
 def _completed(basis: np.ndarray, rough: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def _svd(a: np.ndarray, full: bool) -> list[Any]:
     u, s, vh = map(_array, mp.svd(mp.matrix(a.tolist())))
     rough_u, _, rough_vh = np.linalg.svd(_floats(a))
     v, rough_v = _adjoint(vh), rough_vh.conj().T
-    turns = _turns(v, rough_v) if a.shape[0] >= a.shape[1] else _turns(u, rough_u)
+    turns = _phases(v, rough_v) if a.shape[0] >= a.shape[1] else _phases(u, rough_u)
     u, v = u * turns, v * turns
     if full:
         u, v = _completed(u, rough_u), _completed(v, rough_v)

@@ -1,4 +1,4 @@
-"""A growing list of scalar values, in which equal ones are shared. Each rewrite here keeps every bit."""
+"""Value numbering: a growing list of a kernel's values, in which equal ones are shared."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gradcli.backends.fusion.ir import Value, number
 _COMMUTATIVE = frozenset(["add", "mul", "equal", "and", "or"])
 
 
-class Scalars:
+class ValueList:
     def __init__(self) -> None:
         self.values: list[Value] = []
         self.known: dict[Value, int] = {}
@@ -30,6 +30,7 @@ class Scalars:
         return self.add("const", dtype, attr=repr(rounded if dtype[0] in "fc" else int(rounded)))
 
     def apply(self, op: str, dtype: str, *args: int) -> int:
+        """As `add`, after simplifications that keep every bit."""
         if dtype not in ("f4", "f8"):
             return self.add(op, dtype, *args)
         first, last = self.values[args[0]], self.values[args[-1]]

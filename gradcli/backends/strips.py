@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.threads import blas_limited, in_blocks_of
+from gradcli.dtypes import FLOAT, SINGLE, real_dtype
 from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
@@ -22,13 +23,11 @@ _NARROWEST_STRIP = 128
 _MOST_STRIPS = 32
 
 
-def steady_kernel(node: Node, threads: int) -> Kernel:
+def kernel_in_strips(node: Node, threads: int) -> Kernel:
     """A node's host kernel, with large products done in strips."""
-    if node.op is not CONTRACT or node.dtype.char not in "fdFD":
+    if node.op is not CONTRACT or real_dtype(node.dtype) not in (SINGLE, FLOAT) or term_count(node) <= _UNTHREADED:
         return host_kernel(node)
     labels, terms = node.params["labels"], term_count(node)
-    if terms <= _UNTHREADED:
-        return host_kernel(node)
     longest = max(node.shape, default=1)
     label = labels[2][node.shape.index(longest)] if node.shape else None
     strips = max(1, min(_MOST_STRIPS, longest // _NARROWEST_STRIP, terms // _TERMS_IN_A_STRIP))

@@ -1,0 +1,37 @@
+"""Which primitives never run on the device, as `gradcli info` lists them."""
+
+from __future__ import annotations
+
+from gradcli.backends.cuda.operations import FORMS, STRUCTURAL
+from gradcli.backends.cuda.rewrites import REWRITTEN_AWAY
+from gradcli.backends.cuda.routines import PORTABLE, ROUTINES
+from gradcli.control.scan import SCAN
+from gradcli.functions.registry import load_all
+from gradcli.graph.node import PRIMITIVES
+from gradcli.graph.primitive import LEAF, PACK
+from gradcli.ops.constants import CONSTANT, EPSILON, VOID
+from gradcli.ops.elementwise import Elementwise
+from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.markers import Marker
+
+
+def host_primitives() -> list[str]:
+    """The primitives that always run on the host; "complex erf" for one that does so only on such numbers."""
+    load_all()
+    placed = {LEAF, PACK, CONSTANT, VOID, EPSILON, SCAN, POSITIONS, *STRUCTURAL, *PORTABLE, *REWRITTEN_AWAY}
+    found = []
+    for name, op in sorted(PRIMITIVES.items()):
+        if (
+            op.composite
+            or isinstance(op, Marker)
+            or type(op).__module__.startswith("gradcli.backends.")
+            or op in placed
+        ):
+            continue
+        kinds = {kind for kind, forms in FORMS.items() if name in forms}
+        kinds.update(ROUTINES[name].kinds if name in ROUTINES else "")
+        if not kinds:
+            found.append(name)
+        elif isinstance(op, Elementwise) and op.gives == "same" and "f" in kinds and "c" in set(op.takes) - kinds:
+            found.append(f"complex {name}")
+    return [*found, "integer contract", "integer cumprod", "integer prod"]
