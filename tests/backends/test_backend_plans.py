@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gradcli.backends import cache, choice
+from gradcli.backends.fusion.fuse import FUSED
 from gradcli.backends.interface import Settings
-from gradcli.backends.native.jit import Machine
 from gradcli.backends.numpy_backend import LARGE
 from gradcli.derive.kinks import strip_markers
 from gradcli.errors import ComputeError
@@ -40,7 +40,7 @@ def runner(program, settings=NATIVE, make=choice.runner_for, **shapes):
 
 
 def kernels(compiled):
-    return [node.params["kernel"] for node in compiled.plan.nodes if node.op.name == "fused"]
+    return [node.params["kernel"] for node in compiled.plan.nodes if node.op is FUSED]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def on_machine(machine):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
 def test_the_oldest_x86_gives_the_same_numbers():
     x = RANDOM.uniform(0.1, 2, (9, 23))
-    oldest = runner(EVERY_KIND, make=on_machine(Machine(jit.host_machine().triple, "x86-64", "")), x=x.shape)
+    oldest = runner(EVERY_KIND, make=on_machine(jit.Machine(jit.host_machine().triple, "x86-64", "")), x=x.shape)
     for got, wanted in zip(oldest([x])[0], runner(EVERY_KIND, Settings("numpy"), x=x.shape)([x])[0], strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-14)
 
@@ -157,14 +157,14 @@ def test_the_oldest_x86_gives_the_same_numbers():
 @pytest.mark.parametrize(
     "machine",
     [
-        Machine("aarch64-unknown-linux-gnu", "generic", "+neon"),
-        Machine("x86_64-pc-linux-gnu", "x86-64-v4", "+avx512f,+fma"),
+        jit.Machine("aarch64-unknown-linux-gnu", "generic", "+neon"),
+        jit.Machine("x86_64-pc-linux-gnu", "x86-64-v4", "+avx512f,+fma"),
     ],
 )
 def test_compiles_for_other_processors(machine):
     from gradcli.backends.native.driver import driver_module
 
-    functions = runner(EVERY_KIND, make=on_machine(machine), x=(9, 23)).session.functions
+    functions = runner(EVERY_KIND, make=on_machine(machine), x=(9, 23)).context.functions
     for text in [driver_module(machine), *(function.write() for function, _ in functions)]:
         assert jit.object_code(text, machine).startswith(b"\x7fELF")
 
