@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
 
 EXCERPT_WIDTH = 72
 INTERRUPTED = 130  # the exit status after Ctrl-C, as a shell gives it
@@ -76,7 +79,7 @@ class ComputeError(Error, RuntimeError):
 
 
 class Code(StrEnum):
-    """The cause of a warning. Users' scripts read these strings."""
+    """The kind of a warning. Users' scripts read these strings."""
 
     KINK = "kink"
     DEGENERATE = "degenerate"
@@ -86,13 +89,21 @@ class Code(StrEnum):
     BROADCAST = "broadcast"
 
 
+class Cause(NamedTuple):
+    """Where the trouble began, and where it went."""
+
+    dtype: np.dtype  # This is the dtype of the value in which it began.
+    reached: tuple[str, ...]  # These results are affected.
+
+
 class Notice(NamedTuple):
-    """A warning about a result."""
+    """A warning about a result. The message and the hint are for people: code reads `code` and `cause`."""
 
     code: Code
     message: str
     span: Span | None = None
     hint: str | None = None
+    cause: Cause | None = None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:

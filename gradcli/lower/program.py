@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, partial, reduce
 from operator import and_
 from typing import Any
@@ -58,6 +58,14 @@ class Source:
             if name in FUNCTIONS:
                 hint += f", or call the function: {name}(x)"
             raise UsageError(f"no value was given for {', '.join(missing[:8])}", self.names.reads[name], hint)
+
+    def require_used(self, given: Iterable[str], also: Collection[str] = ()) -> None:
+        """Refuse an input that the program does not read, unless it is `also` wanted."""
+        for name in given:
+            if name not in self.names.reads and name not in also:
+                known = ", ".join([*dict.fromkeys([*self.required, *also])][:20]) or "no input"
+                hint = did_you_mean(name, [*self.names.reads, *also]) or f"it reads {known}"
+                raise UsageError(f"the program does not use the input {name}", hint=hint)
 
     def lower(self, inputs: Mapping[str, Node]) -> list[Node]:
         """The program's outputs."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradcli import limits
 from gradcli.backends.numpy_backend import all_finite
-from gradcli.errors import Code, Error, Notice
+from gradcli.errors import Cause, Code, Error, Notice
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
 from gradcli.runtime.marks import NONFINITE, OVERFLOW, Kink, Origin
@@ -46,8 +46,9 @@ def diagnose(
                 earliest, reached = found.get(key, (0, []))
                 found[key] = max(earliest, mark), reached if name in reached else [*reached, name]
     notices = [
-        _notice(concern, tracer.ledger.origin(mark), reached)
+        _notice(concern, origin, reached)._replace(cause=Cause(origin.node.dtype, tuple(reached)))
         for (concern, _), (mark, reached) in sorted(found.items(), key=lambda item: -item[1][0])
+        for origin in [tracer.ledger.origin(mark)]
     ]
     broken = [name for name, traced in zip(outputs, values) if not all_finite(traced.array)]
     if broken and all(notice.code != NONFINITE for notice in notices):
