@@ -6,8 +6,19 @@ from typing import Any
 
 from gradcli.backends import cache
 from gradcli.backends.choice import native_obstacle
-from gradcli.backends.cuda import device, placement
+from gradcli.backends.cuda import device
+from gradcli.backends.cuda.operations import FORMS, STRUCTURAL
+from gradcli.backends.cuda.rewrites import REWRITTEN_AWAY
+from gradcli.backends.cuda.routines import PORTABLE, ROUTINES
 from gradcli.backends.threads import default_threads
+from gradcli.control.scan import SCAN
+from gradcli.functions.registry import load_all
+from gradcli.graph.node import PRIMITIVES
+from gradcli.graph.primitive import LEAF, PACK
+from gradcli.ops.constants import CONSTANT, EPSILON, VOID
+from gradcli.ops.elementwise import Elementwise
+from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.markers import Marker
 
 
 def describe() -> dict[str, Any]:
@@ -15,7 +26,7 @@ def describe() -> dict[str, Any]:
     states = {name: f"not available: {obstacle}" if obstacle else "available" for name, obstacle in obstacles.items()}
     entries = cache.entries()
     return {
-        "backends": {**states, "cuda_on_host": ", ".join(placement.host_primitives()), "threads": default_threads()},
+        "backends": {**states, "cuda_on_host": ", ".join(host_primitives()), "threads": default_threads()},
         "cache": {
             "directory": cache.directory(),
             "entries": len(entries),
@@ -23,3 +34,25 @@ def describe() -> dict[str, Any]:
             "limit_bytes": cache.LIMIT_BYTES,
         },
     }
+
+
+def host_primitives() -> list[str]:
+    """The primitives that cuda leaves to the host; "complex erf" for one that does so only on such numbers."""
+    load_all()
+    placed = {LEAF, PACK, CONSTANT, VOID, EPSILON, SCAN, POSITIONS, *STRUCTURAL, *PORTABLE, *REWRITTEN_AWAY}
+    found = []
+    for name, op in sorted(PRIMITIVES.items()):
+        if (
+            op.composite
+            or isinstance(op, Marker)
+            or type(op).__module__.startswith("gradcli.backends.")
+            or op in placed
+        ):
+            continue
+        kinds = {kind for kind, forms in FORMS.items() if name in forms}
+        kinds.update(ROUTINES[name].kinds if name in ROUTINES else "")
+        if not kinds:
+            found.append(name)
+        elif isinstance(op, Elementwise) and op.gives == "same" and "f" in kinds and "c" in set(op.takes) - kinds:
+            found.append(f"complex {name}")
+    return [*found, "integer contract", "integer cumprod", "integer prod"]

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
+from gradcli.backends.availability import host_primitives
 from gradcli.backends.cuda.operations import FORMS, SPECIAL
-from gradcli.backends.cuda.placement import host_primitives
 from gradcli.backends.fusion.ir import BASIC
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE, NONFINITE_RESULT
 from gradcli.errors import UsageError

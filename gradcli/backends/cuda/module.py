@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 from gradcli.backends import interface
 from gradcli.backends.cache import key_of
 from gradcli.backends.cuda import device
-from gradcli.backends.cuda.printing import Printed, block
-from gradcli.backends.cuda.stages import MOST_THREADS
+from gradcli.backends.cuda.printing import Printer, block, pointer_type
+from gradcli.backends.cuda.stages import MOST_THREADS, Stage
 from gradcli.backends.fusion.ir import BAD_INDEX
 
 ASK_HOST = BAD_INDEX  # also for the few other cases that the host must decide
@@ -30,7 +30,8 @@ def prelude() -> str:
 class Module:
     """`functions` holds the text of each by its name, which is made from that text."""
 
-    def __init__(self) -> None:
+    def __init__(self, exact: bool) -> None:
+        self.exact = exact  # see `nonfinite`
         self.functions: dict[str, str] = {}
         self._loaded: Any = None
         self._kernels: dict[str, Any] = {}
@@ -40,11 +41,16 @@ class Module:
         self.functions[name] = "\n".join(block(head.format(name), body)) + "\n"
         return name
 
-    def add_stage(self, stage: Printed) -> str:
-        pointers = "".join(f", {kind} p{buffer}" for kind, buffer in zip(stage.types, stage.buffers))
-        return self._add("stage_", f"INLINE int {{}}(const u4 number{pointers})", stage.body)
+    def add_stage(self, stage: Stage) -> tuple[str, dict[int, str]]:
+        """The name of the stage's function, and the pointer type of each buffer that it takes."""
+        code, written = stage.code, {store.buffer for store in stage.code.stores}
+        used = sorted(written.union(code.values[place].attr for place in code.places("load")))
+        types = {buffer: pointer_type(code.buffers[buffer], buffer in written) for buffer in used}
+        pointers = "".join(f", {kind} p{buffer}" for buffer, kind in types.items())
+        body = Printer(stage, self.exact).body()
+        return self._add("stage_", f"INLINE int {{}}(const u4 number{pointers})", body), types
 
-    def add_kernel(self, types: Sequence[str], body: Sequence[str]) -> str:
+    def add_kernel(self, types: Iterable[str], body: Sequence[str]) -> str:
         """A kernel of `report`, and of pointers a0, a1... No buffer that it writes may overlap another."""
         pointers = "".join(f", {kind} __restrict__ a{place}" for place, kind in enumerate(types))
         return self._add("kernel_", f'extern "C" __global__ void {{}}(int* report{pointers})', body)

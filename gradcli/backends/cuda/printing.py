@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from math import prod
-from typing import NamedTuple
 
 from gradcli.backends.cuda.nonfinite import can_raise, exact_bits, source_of, values_to_test
 from gradcli.backends.cuda.operations import expression, start_of, stored_type
 from gradcli.backends.cuda.stages import Stage
 from gradcli.backends.fusion.ir import Store, placement
-
-
-class Printed(NamedTuple):
-    buffers: list[int]  # those that the stage uses
-    types: list[str]  # the type of the pointer to each
-    body: list[str]
 
 
 def block(head: str, lines: Iterable[str]) -> list[str]:
@@ -26,15 +19,7 @@ def pointer_type(dtype: str, written: bool) -> str:
     return f"{'' if written else 'const '}{stored_type(dtype)}*"
 
 
-def print_stage(stage: Stage, exact: bool) -> Printed:
-    code = stage.code
-    written = {store.buffer for store in code.stores}
-    buffers = sorted(written.union(code.values[place].attr for place in code.places("load")))
-    types = [pointer_type(code.buffers[buffer], buffer in written) for buffer in buffers]
-    return Printed(buffers, types, _Printer(stage, exact).body())
-
-
-class _Printer:
+class Printer:
     def __init__(self, stage: Stage, exact: bool) -> None:
         self.code, self.extents, self.layout, self.exact = *stage, exact
         self.values = self.code.values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from math import prod
 from threading import Lock
 from typing import Any
 
@@ -11,13 +12,13 @@ import numpy as np
 
 from gradcli.backends.cuda import device
 from gradcli.backends.cuda.device import cupy, to_device, to_host
-from gradcli.backends.cuda.loops import compile_loop, staging_of
+from gradcli.backends.cuda.loops import compile_loop
 from gradcli.backends.cuda.module import ALARM, ASK_HOST, SUSPECT, Module
 from gradcli.backends.cuda.operations import can_print
-from gradcli.backends.cuda.printing import pointer_type, print_stage
+from gradcli.backends.cuda.printing import pointer_type
 from gradcli.backends.cuda.rewrites import for_device
 from gradcli.backends.cuda.routines import PORTABLE, ROUTINES, NeedsHost
-from gradcli.backends.cuda.stages import MOST_THREADS
+from gradcli.backends.cuda.stages import MOST_THREADS, Staging
 from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
@@ -70,7 +71,7 @@ class Program:
     """For one device, with quick or `exact` kernels (see `nonfinite`). Make it inside the graph's workspace."""
 
     def __init__(self, inputs: Sequence[Node], fusion: Fusion, separate: bool, exact: bool) -> None:
-        self.separate, self.exact, self.module = separate, exact, Module()
+        self.separate, self.module = separate, Module(exact)
         self.report = cupy().zeros((), np.int32)  # every kernel adds its bits to this
         self.plan = Plan(inputs, fusion.outputs, self._bind)
         self.checks = [(place, self._inspector(fusion.outputs[place], NONFINITE_RESULT)) for place in fusion.unchecked]
@@ -106,15 +107,15 @@ class Program:
 
     def _launches(self, node: Node) -> Kernel:
         # buffers:  | the node's arguments | its results | the stages' scratch |
-        staging, parts = staging_of(node), node.parts or ()
+        parts = node.parts or ()
+        staging = Staging(node.params["kernel"], [x.size for x in node.args] + [prod(shape) for shape, _ in parts])
         made = [*parts, *zip(staging.scratch, map(np.dtype, staging.dtypes[len(node.args) + len(parts) :]))]
         launches = []
         for stage in staging.stages:
-            printed = print_stage(stage, self.exact)
-            args = "".join(f", a{place}" for place in range(len(printed.buffers)))
-            call = f"announce(report, {self.module.add_stage(printed)}(blockIdx.x{args}));"
-            name = self.module.add_kernel(printed.types, [call])
-            launches.append((name, stage.layout.blocks, stage.layout.threads, printed.buffers))
+            function, types = self.module.add_stage(stage)
+            args = "".join(f", a{place}" for place in range(len(types)))
+            name = self.module.add_kernel(types.values(), [f"announce(report, {function}(blockIdx.x{args}));"])
+            launches.append((name, stage.layout.blocks, stage.layout.threads, list(types)))
         launch, report, empty = self.module.launch, self.report, cupy().empty
 
         def run(*arrays: Any) -> list[Any]:
@@ -126,18 +127,18 @@ class Program:
         return run
 
     def _loop(self, node: Node) -> Kernel:
-        loop = None if self.separate else compile_loop(node, self.module, self.exact)
+        loop = None if self.separate else compile_loop(node, self.module)
         if loop is None:
             body = node.params["body"]
             step = Plan(
                 body.params, fuse(for_device(body.outputs), can_print, self.separate, check=False).outputs, self._bind
             )
             return loop_kernel(node, step, cupy().empty)
-        launch, report = self.module.launch, self.report
+        (name, threads), launch, report = loop, self.module.launch, self.report
 
         def run(*arrays: Any) -> list[Any]:
             results = [cupy().empty(shape, dtype) for shape, dtype in node.parts or ()]
-            launch(loop.name, 1, loop.threads, (report, *_contiguous(arrays), *results))
+            launch(name, 1, threads, (report, *_contiguous(arrays), *results))
             return results
 
         return run

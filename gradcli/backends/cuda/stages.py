@@ -116,7 +116,7 @@ class _Draft:
 
 
 class Staging:
-    """The `stages` of a kernel, which writes buffers of these `counts` of elements.
+    """The `stages` of a kernel whose buffers have these `counts` of elements.
 
     They use its buffers, and after those one for each size in `scratch`; `dtypes` covers both. With `threads`, each
     stage has that many in a block.
@@ -127,7 +127,7 @@ class Staging:
         self.kernel, self.threads, self.extents = kernel, threads, list(kernel.extents)
         self.dtypes, self.scratch, self.stages = list(code.buffers), list[int](), list[Stage]()
         for buffer in dict.fromkeys(store.buffer for store in code.stores if store.scattered):
-            self._clear(buffer, counts[buffer - len(code.buffers)])
+            self._clear(buffer, counts[buffer])
         direct: list[Store] = []
         sums: dict[tuple[int, tuple[int, ...]], list[Store]] = {}
         for store in code.stores:

@@ -11,14 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradcli import limits
-from gradcli.backends.fusion.access import COPY
 from gradcli.backends.fusion.grouping import Grouping
 from gradcli.backends.fusion.ir import Kernel
 from gradcli.backends.fusion.lowering import lower
 from gradcli.backends.fusion.prepare import prepare
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import ITEM, LEAF, Primitive, Type, items
-from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.graph.primitive import Primitive, Type, items
+from gradcli.graph.walk import keeping_origin
 from gradcli.ops.shapes import BROADCAST, RESHAPE, TRANSPOSE
 
 Accepts = Callable[[Node], bool]
@@ -65,13 +64,6 @@ def fuse(
             checked.update(step.stored[store.buffer - len(reads)] for store in kernel.code.stores if store.checked)
     unchecked = [number for number, source in enumerate(sources) if source.is_inexact and source not in checked]
     return Fusion([new[node] for node in outputs], unchecked)
-
-
-def fuse_whole(outputs: Sequence[Node], accepts: Accepts, small_product: int) -> list[Node] | None:
-    """For a loop's body: the outputs from kernels alone, each in a buffer of its own. None if the host is needed."""
-    copies = [COPY(output, number=number) for number, output in enumerate(outputs)]
-    fused = fuse(copies, accepts, check=False, small_product=small_product).outputs
-    return fused if all(node.op in (LEAF, FUSED, ITEM, RESHAPE) for node in ordered(fused)) else None
 
 
 def _source(node: Node) -> Node:

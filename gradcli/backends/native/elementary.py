@@ -6,7 +6,7 @@ import struct
 from math import log, pi, sqrt
 
 from gradcli.backends.native.builder import Term
-from gradcli.backends.native.vector_math import format_of, guarded, inline, polynomial, with_sign_of
+from gradcli.backends.native.vector_math import format_of, inline, inline_where, polynomial, with_sign_of
 
 # Constants as sums of floats, each holding what the last left over.
 _LN2 = {"f8": (0.6931471805599453, 2.3190468138462996e-17), "f4": (0.6931471824645996, -1.9046542121259336e-09)}
@@ -77,18 +77,15 @@ def _short_of_overflow(x: Term) -> Term:
     return abs(x) < log(format_of(x).huge)
 
 
-@inline
+@inline_where(_short_of_overflow)
 def sinh(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        m = expm1(abs(x))
-        return with_sign_of(0.5 * (m + m / (m + 1.0)), x)
-
-    return guarded("sinh", _short_of_overflow(x), form, x)
+    m = expm1(abs(x))
+    return with_sign_of(0.5 * (m + m / (m + 1.0)), x)
 
 
-@inline
+@inline_where(_short_of_overflow)
 def cosh(x: Term) -> Term:
-    return guarded("cosh", _short_of_overflow(x), lambda x: 0.5 * exp(abs(x)) + 0.5 / exp(abs(x)), x)
+    return 0.5 * exp(abs(x)) + 0.5 / exp(abs(x))
 
 
 def _nearest_power(x: Term) -> tuple[Term, Term]:
@@ -112,39 +109,36 @@ def _logarithm(k: Term, f: Term) -> Term:
     return k.fma(high, k.fma(low, _log_near_one(f)))
 
 
-def plain_log(x: Term) -> Term:
-    """For `is_plain` arguments."""
+def unguarded_log(x: Term) -> Term:
+    """For `is_moderate` arguments."""
     k, scale = _nearest_power(x)
     return _logarithm(k, x.fma(scale, -1.0))
 
 
-def plain_log1p(x: Term) -> Term:
+def unguarded_log1p(x: Term) -> Term:
     k, scale = _nearest_power(x + 1.0)
     return with_sign_of(_logarithm(k, x.fma(scale, scale - 1.0)), x)
 
 
-def is_plain(x: Term) -> Term:
+def is_moderate(x: Term) -> Term:
     """Positive, and far from both ends of the range."""
     return (x >= format_of(x).tiny) & (x < format_of(x).huge)
 
 
-@inline
+@inline_where(is_moderate)
 def log_(x: Term) -> Term:
-    return guarded("log", is_plain(x), plain_log, x)
+    return unguarded_log(x)
 
 
-@inline
+@inline_where(is_moderate)
 def log2(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        k, scale = _nearest_power(x)
-        return _log_near_one(x.fma(scale, -1.0)).fma(1 / log(2), k)
-
-    return guarded("log2", is_plain(x), form, x)
+    k, scale = _nearest_power(x)
+    return _log_near_one(x.fma(scale, -1.0)).fma(1 / log(2), k)
 
 
-@inline
+@inline_where(lambda x: (x > -1.0) & (x < format_of(x).huge))
 def log1p(x: Term) -> Term:
-    return guarded("log1p", (x > -1.0) & (x < format_of(x).huge), plain_log1p, x)
+    return unguarded_log1p(x)
 
 
 def _exact_sum(large: Term, small: Term) -> tuple[Term, Term]:
@@ -176,40 +170,31 @@ def _long_logarithm(x: Term) -> tuple[Term, Term]:
     return _exact_sum(total, s_low.fma(2.0, rest) + k.fma(_LN2["f8"][1], whole_low) + near_low + total_low)
 
 
-@inline
+@inline_where(lambda x, y: is_moderate(x) & (abs(y) < 1e9))
 def pow_(x: Term, y: Term) -> Term:
-    def form(x: Term, y: Term) -> Term:
-        if x.dtype == "f4":
-            return exp(y.cast("f8") * plain_log(x.cast("f8"))).cast("f4")
-        high, low = _long_logarithm(x)
-        product, product_low = exact_product(y, high)
-        p, s, t = _exponential_parts(product, y.fma(low, product_low))
-        return p.fma(s, s) * t
-
-    return guarded("pow", is_plain(x) & (abs(y) < 1e9), form, x, y)
+    if x.dtype == "f4":
+        return exp(y.cast("f8") * unguarded_log(x.cast("f8"))).cast("f4")
+    high, low = _long_logarithm(x)
+    product, product_low = exact_product(y, high)
+    p, s, t = _exponential_parts(product, y.fma(low, product_low))
+    return p.fma(s, s) * t
 
 
-@inline
+@inline_where(is_moderate)
 def log10(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        """With digits to spare, so that powers of ten give whole numbers."""
-        if x.dtype == "f4":
-            return (plain_log(x.cast("f8")) * _LOG10_E[0]).cast("f4")
-        high, low = _long_logarithm(x)
-        return high.fma(_LOG10_E[0], high.fma(_LOG10_E[1], low * _LOG10_E[0]))
-
-    return guarded("log10", is_plain(x), form, x)
+    """With digits to spare, so that powers of ten give whole numbers."""
+    if x.dtype == "f4":
+        return (unguarded_log(x.cast("f8")) * _LOG10_E[0]).cast("f4")
+    high, low = _long_logarithm(x)
+    return high.fma(_LOG10_E[0], high.fma(_LOG10_E[1], low * _LOG10_E[0]))
 
 
-@inline
+@inline_where(lambda x: is_moderate(abs(x)) & (abs(x) > format_of(x).tiny * 2.0**60))
 def cbrt(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        guess = exp(plain_log(abs(x)) * (1 / 3))
-        square, square_low = exact_product(guess, guess)
-        excess = square_low.fma(guess, square.fma(guess, -abs(x)))
-        return with_sign_of(guess - excess / (3.0 * square), x)
-
-    return guarded("cbrt", is_plain(abs(x)) & (abs(x) > format_of(x).tiny * 2.0**60), form, x)
+    guess = exp(unguarded_log(abs(x)) * (1 / 3))
+    square, square_low = exact_product(guess, guess)
+    excess = square_low.fma(guess, square.fma(guess, -abs(x)))
+    return with_sign_of(guess - excess / (3.0 * square), x)
 
 
 def _quadrant(x: Term) -> tuple[Term, Term, Term]:
@@ -240,19 +225,19 @@ def _few_turns(x: Term) -> Term:
     return abs(x) < (2.0**30 if x.dtype == "f8" else 2.0**17)
 
 
-@inline
+@inline_where(_few_turns)
 def sin(x: Term) -> Term:
-    return guarded("sin", _few_turns(x), lambda x: (_turned(x, 0) ^ _sign_bit(x)).as_float, x)
+    return (_turned(x, 0) ^ _sign_bit(x)).as_float
 
 
-@inline
+@inline_where(_few_turns)
 def cos(x: Term) -> Term:
-    return guarded("cos", _few_turns(x), lambda x: _turned(x, 1).as_float, x)
+    return _turned(x, 1).as_float
 
 
-@inline
+@inline_where(_few_turns)
 def tan(x: Term) -> Term:
-    return guarded("tan", _few_turns(x), lambda x: (_turned(x, 0) ^ _sign_bit(x)).as_float / _turned(x, 1).as_float, x)
+    return (_turned(x, 0) ^ _sign_bit(x)).as_float / _turned(x, 1).as_float
 
 
 def _angle(y: Term, x: Term) -> Term:
@@ -276,10 +261,9 @@ def arctan(x: Term) -> Term:
     return _angle(x.at_most(huge).at_least(-huge), x.like(1.0))
 
 
-@inline
+@inline_where(lambda y, x: is_moderate(abs(x).at_least(abs(y))) & (abs(y) < format_of(x).huge))
 def arctan2(y: Term, x: Term) -> Term:
-    huge = format_of(x).huge
-    return guarded("arctan2", is_plain(abs(x).at_least(abs(y))) & (abs(y) < huge), _angle, y, x)
+    return _angle(y, x)
 
 
 @inline
@@ -296,36 +280,30 @@ def _can_square(x: Term) -> Term:
     return abs(x) < sqrt(format_of(x).huge)
 
 
-@inline
+@inline_where(_can_square)
 def arcsinh(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        return with_sign_of(plain_log1p(abs(x) + x * x / (1.0 + x.fma(x, 1.0).intrinsic("sqrt"))), x)
-
-    return guarded("arcsinh", _can_square(x), form, x)
+    return with_sign_of(unguarded_log1p(abs(x) + x * x / (1.0 + x.fma(x, 1.0).intrinsic("sqrt"))), x)
 
 
-@inline
+@inline_where(lambda x: _can_square(x) & (x >= 1.0))
 def arccosh(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        above = x - 1.0
-        return plain_log1p(above + above.fma(above, above + above).intrinsic("sqrt"))
-
-    return guarded("arccosh", _can_square(x) & (x >= 1.0), form, x)
+    above = x - 1.0
+    return unguarded_log1p(above + above.fma(above, above + above).intrinsic("sqrt"))
 
 
-@inline
+@inline_where(lambda x: abs(x) < 1.0, harmless=0.0)
 def arctanh(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        return with_sign_of(0.5 * plain_log1p(2.0 * abs(x) / (1.0 - abs(x))), x)
-
-    return guarded("arctanh", abs(x) < 1.0, form, x, harmless=0.0)
+    return with_sign_of(0.5 * unguarded_log1p(2.0 * abs(x) / (1.0 - abs(x))), x)
 
 
-@inline
-def hypot(a: Term, b: Term) -> Term:
+def _squares_keep_digits(a: Term, b: Term) -> Term:
     larger = abs(a).at_least(abs(b))
-    ordinary = _can_square(a) & _can_square(b) & ((larger > 2.0**20 / sqrt(format_of(a).huge)) | larger.test("eq", 0.0))
-    return guarded("hypot", ordinary, lambda a, b: a.fma(a, b * b).intrinsic("sqrt"), a, b)
+    return _can_square(a) & _can_square(b) & ((larger > 2.0**20 / sqrt(format_of(a).huge)) | larger.test("eq", 0.0))
+
+
+@inline_where(_squares_keep_digits)
+def hypot(a: Term, b: Term) -> Term:
+    return a.fma(a, b * b).intrinsic("sqrt")
 
 
 @inline

@@ -13,7 +13,7 @@ from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
 from gradcli.backends.native.jit import Machine, host_machine
 from gradcli.backends.native.launch import Context, Launch
-from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, describe_loop
+from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, small_step
 from gradcli.backends.native.operations import can_compile
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
@@ -54,7 +54,7 @@ class NativeRunner:
             return host_binding(self.settings.threads)(node)
         body = node.params["body"]
         whole = not self.separate and not is_too_long(body.outputs, node.params["length"] * self.settings.repeats)
-        if whole and (loop := describe_loop(node, self.accepts)):
+        if whole and (loop := small_step(node, self.accepts)):
             return NativeLoop(node, loop, self.context)
         outputs = list(body.outputs)
         if self.separate or seconds_saved(outputs) > 0:  # launching from Python costs more than a small NumPy call

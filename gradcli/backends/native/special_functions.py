@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from math import comb, factorial, log, pi, sqrt
 
 from gradcli.backends.native.builder import Term
-from gradcli.backends.native.elementary import exact_product, exp, is_plain, log1p, log_, plain_log, pow_, tan
+from gradcli.backends.native.elementary import exact_product, exp, is_moderate, log1p, log_, pow_, tan, unguarded_log
 from gradcli.backends.native.vector_math import (
     INLINE,
+    Form,
     format_of,
-    guarded,
     horner,
     inline,
+    inline_where,
     polynomial,
     unless,
     with_sign_of,
@@ -26,12 +27,8 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _POLYGAMMA_ORDERS = range(1, 5)
 
 
-def _in_float64(form: Callable[..., Term]) -> Callable[..., Term]:
-    @wraps(form)
-    def widened(x: Term, **params: int) -> Term:
-        return form(x.cast("f8"), **params).cast(x.dtype)
-
-    return widened
+def _in_float64(form: Form) -> Form:
+    return lambda x: form(x.cast("f8")).cast(x.dtype)
 
 
 def _erfcx(x: Term) -> Term:
@@ -60,9 +57,8 @@ def erfc(x: Term) -> Term:
 @inline
 def erf(x: Term) -> Term:
     near = abs(x).at_most(1.0)
-    return with_sign_of(
-        (abs(x) < 1.0).choose(polynomial("erf", near * near).fma(near, near), 1.0 - _erfc_of_size(x)), x
-    )
+    size = (abs(x) < 1.0).choose(polynomial("erf", near * near).fma(near, near), 1.0 - _erfc_of_size(x))
+    return with_sign_of(size, x)
 
 
 def _tail_ratio(x: Term) -> Term:
@@ -95,7 +91,7 @@ def erfinv(x: Term) -> Term:
     """Over x, it is smooth in w = -log(1 - x*x), and in the tails in the root of that."""
     inside = abs(x) < 1.0
     size = inside.choose(abs(x), 0.0)
-    w = -plain_log((1.0 - size) * (1.0 + size))
+    w = -unguarded_log((1.0 - size) * (1.0 + size))
     central = polynomial("erfinv", w.at_most(6.25) - 3.125) * x
 
     def anywhere() -> Term:
@@ -124,30 +120,22 @@ def _stirling(x: Term) -> Term:
     return inverse * polynomial("stirling", inverse * inverse)
 
 
-@inline
-@_in_float64
+@inline_where(lambda x: is_moderate(x) & (x < 1e300))
 def gammaln(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        (t, factors, below), is_far = _shifted_to_two(x), x > _ASYMPTOTIC
-        logarithm = plain_log(is_far.choose(x, factors))
-        close = t.fma(polynomial("gammaln", t), below.choose(-logarithm, logarithm))
-        return is_far.choose((x - 0.5).fma(logarithm - 1.0, _stirling(x) + (log(2 * pi) - 1) / 2), close)
-
-    return guarded("gammaln", is_plain(x) & (x < 1e300), form, x)
+    (t, factors, below), is_far = _shifted_to_two(x), x > _ASYMPTOTIC
+    logarithm = unguarded_log(is_far.choose(x, factors))
+    close = t.fma(polynomial("gammaln", t), below.choose(-logarithm, logarithm))
+    return is_far.choose((x - 0.5).fma(logarithm - 1.0, _stirling(x) + (log(2 * pi) - 1) / 2), close)
 
 
-@inline
-@_in_float64
+# The C library's factorials are exact.
+@inline_where(lambda x: is_moderate(x) & (x < 171.0) & x.test("ne", x.intrinsic("rint")))
 def gamma(x: Term) -> Term:
-    def form(x: Term) -> Term:
-        (t, factors, below), is_far = _shifted_to_two(x), x > _ASYMPTOTIC
-        smooth = exp(is_far.choose(_stirling(x), t * polynomial("gammaln", t)))
-        root = pow_(x, x.fma(0.5, -0.25))
-        far = root * exp(-x) * root * sqrt(2 * pi)
-        return smooth * is_far.choose(far, below.choose(1.0 / factors, factors))
-
-    # The C library's factorials are exact.
-    return guarded("gamma", is_plain(x) & (x < 171.0) & x.test("ne", x.intrinsic("rint")), form, x)
+    (t, factors, below), is_far = _shifted_to_two(x), x > _ASYMPTOTIC
+    smooth = exp(is_far.choose(_stirling(x), t * polynomial("gammaln", t)))
+    root = pow_(x, x.fma(0.5, -0.25))
+    far = root * exp(-x) * root * sqrt(2 * pi)
+    return smooth * is_far.choose(far, below.choose(1.0 / factors, factors))
 
 
 def _cotangent(x: Term) -> Term:
@@ -196,17 +184,10 @@ def _positive_digamma(x: Term) -> Term:
     return is_far.choose(far, from_root.fma(polynomial("digamma", fraction - 0.5), ratio))
 
 
-@inline
-@_in_float64
-def digamma(x: Term) -> Term:
-    return _reflected(x, 0, _positive_digamma)
-
-
 def _power(x: Term, n: int) -> Term:
     return x if n == 1 else _power(x, n // 2) * _power(x, n - n // 2)
 
 
-@_in_float64
 def _polygamma(x: Term, n: int) -> Term:
     def positive(x: Term) -> Term:
         """Hurwitz's zeta function, by Euler and Maclaurin."""
@@ -223,7 +204,6 @@ def _polygamma(x: Term, n: int) -> Term:
     return _reflected(x, n, positive)
 
 
-@_in_float64
 def _modified_bessel(x: Term, order: int) -> Term:
     near, far = abs(x).at_most(8.0), abs(x).at_least(8.0)
     close = polynomial(f"i{order}", near * near)
@@ -233,5 +213,9 @@ def _modified_bessel(x: Term, order: int) -> Term:
     return with_sign_of(size, x) if order else size
 
 
-INLINE.update({f"polygamma_{n}": partial(_polygamma, n=n) for n in _POLYGAMMA_ORDERS})
-INLINE.update({f"i{order}": partial(_modified_bessel, order=order) for order in (0, 1)})
+# These are computed in float64, whatever the dtype.
+_WIDENED: dict[str, Form] = {"gammaln": gammaln, "gamma": gamma}
+_WIDENED["digamma"] = partial(_reflected, n=0, positive=_positive_digamma)
+_WIDENED |= {f"polygamma_{n}": partial(_polygamma, n=n) for n in _POLYGAMMA_ORDERS}
+_WIDENED |= {f"i{order}": partial(_modified_bessel, order=order) for order in (0, 1)}
+INLINE.update({name: _in_float64(form) for name, form in _WIDENED.items()})

@@ -7,13 +7,14 @@ before it computes a case that it will not select.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from functools import wraps
+from typing import NamedTuple
 
 from gradcli.backends.native.builder import Term, Variable
 from gradcli.backends.native.polynomials import POLYNOMIALS
 
-Form = TypeVar("Form", bound=Callable[..., Term])
-INLINE: dict[str, Callable[..., Term]] = {}  # by the name of the primitive
+Form = Callable[..., Term]
+INLINE: dict[str, Form] = {}  # by the name of the primitive
 LIBRARY = {
     **{name: name for name in "exp exp2 expm1 log log2 log10 log1p pow cbrt hypot erf erfc".split()},  # noqa: SIM905
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -91,10 +92,19 @@ def library_call(name: str, args: Sequence[Term], skipping: Term | None = None, 
     return slots[1].load(dtype, width)
 
 
-def guarded(name: str, ordinary: Term, form: Callable[..., Term], *args: Term, harmless: float = 1.0) -> Term:
-    """`form` in the lanes that are `ordinary`, and the C library's function in any others."""
-    usual = form(*[ordinary.choose(arg, harmless) for arg in args])
-    return unless(ordinary, usual, lambda: library_call(name, args, ordinary, usual))
+def inline_where(is_ordinary: Form, harmless: float = 1.0) -> Callable[[Form], Form]:
+    """As `inline`, for a form that holds only for ordinary arguments. Other lanes call the C library's function."""
+
+    def register(form: Form) -> Form:
+        @wraps(form)
+        def guarded(*args: Term) -> Term:
+            ordinary = is_ordinary(*args)
+            usual = form(*[ordinary.choose(arg, harmless) for arg in args])
+            return unless(ordinary, usual, lambda: library_call(form.__name__.rstrip("_"), args, ordinary, usual))
+
+        return inline(guarded)
+
+    return register
 
 
 def unless(ordinary: Term, usual: Term, otherwise: Callable[[], Term]) -> Term:
