@@ -12,7 +12,7 @@ import numpy as np
 from gradcli import limits
 from gradcli.graph.node import Shape
 
-_SMALLEST = 1 << 17  # bytes; the C allocator recycles smaller blocks well by itself
+_SMALLEST = 1 << 17  # The C allocator recycles blocks of fewer bytes well by itself.
 _MOST_IDLE = 512 << 20
 _MOST_BLOCKS = 64
 _ALIGNMENT = 64
@@ -30,7 +30,7 @@ class Lease:
         self.block = block
         self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (block[1], False)}
 
-    def __del__(self, idle: Any = _idle, most: int = _MOST_IDLE) -> None:  # globals may be gone at exit
+    def __del__(self, idle: Any = _idle, most: int = _MOST_IDLE) -> None:  # Globals may be gone at exit.
         idle.append(self.block)
         try:  # noqa: SIM105
             while sum([block[0] for block in idle.copy()]) > most:
@@ -46,7 +46,7 @@ def recycled(shape: Shape, dtype: np.dtype) -> np.ndarray:
         return np.empty(shape, dtype)
     for block in reversed(_idle.copy()):
         if block[0] == size:
-            with suppress(ValueError):  # another thread was quicker
+            with suppress(ValueError):  # Another thread may have taken it.
                 _idle.remove(block)
                 return np.asarray(Lease(block, shape, dtype))
     memory = np.empty(size + _ALIGNMENT, np.uint8)

@@ -44,7 +44,7 @@ def read(key: str) -> bytes | None:
     except OSError:
         return None
     with suppress(OSError):
-        os.utime(_path(key))  # the entries used longest ago go first
+        os.utime(_path(key))  # The entries used longest ago are removed first.
     return content if sha256(key.encode() + content).digest() == digest else None
 
 

@@ -14,7 +14,7 @@ from gradcli.graph.node import Node
 from gradcli.simplify.pipeline import simplify
 
 _SECONDS_TO_IMPORT = 0.07
-_PATIENCE = 1.5  # a first run may spend this many times what it saves, since the cache keeps the gain
+_PATIENCE = 1.5  # A first run may compile for this many times what it saves, since the cache keeps the code.
 
 
 def native_obstacle() -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 # What a run reports. A bit may be set needlessly, which costs a slower run, but must never be missing.
-MET_NONFINITE = 1  # a NaN or infinity arose that may have decided something, such as a comparison
-MAY_HIDE_OVERFLOW = 2  # an overflow, of floats or integers, may have turned into a finite result
+MET_NONFINITE = 1  # A NaN or infinity arose, and may have decided something, such as a comparison.
+MAY_HIDE_OVERFLOW = 2  # An overflow, of floats or integers, may have turned into a finite result.
 NONFINITE_RESULT = 4
 
 

@@ -15,8 +15,8 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import ordered
 
-LARGE = 1 << 18  # elements; from here on, elementwise chains run in blocks
-_BLOCK = 1 << 17  # elements tested at once, so that the test needs no large array of its own
+LARGE = 1 << 18  # Elementwise chains on this many elements or more run in blocks.
+_BLOCK = 1 << 17  # `all_finite` tests this many elements at once, so that it needs no large array of its own.
 
 
 def reporting(run: Callable[[], list[Any]]) -> tuple[list[Any], int]:

@@ -17,7 +17,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.contraction import CONTRACT, matmul_kernel, term_count
 
-_UNTHREADED = 4096  # terms; no BLAS starts threads for fewer
+_UNTHREADED = 4096  # No BLAS starts threads for a product of this few terms.
 _TERMS_IN_A_STRIP = 1 << 22
 _NARROWEST_STRIP = 128
 _MOST_STRIPS = 32

@@ -75,7 +75,7 @@ class _Pool:
     def together(self, work: Callable[[], int], threads: int) -> int:
         """Call `work` on up to this many threads, and join the bits that it gives. Each call takes tasks until none
         is left, so a thread that wakes late is not waited for. `work` must keep alive whatever memory it touches."""
-        with suppress(RuntimeError):  # the system allows no more threads
+        with suppress(RuntimeError):  # The system may allow no more threads.
             while self.size < threads - 1:
                 Thread(target=self.serve, name="gradcli", daemon=True).start()
                 self.size += 1

@@ -13,7 +13,7 @@ from mpmath.libmp import NoConvergence
 from gradcli.errors import ComputeError
 from gradcli.ops.constants import Exact
 
-_WIDEST_ARGUMENT = 100_000  # bits of magnitude; past it a function's argument counts as infinite, or exp would not end
+_WIDEST_ARGUMENT = 100_000  # An argument past 2 to this power counts as infinite, or exp would not end.
 _SLOWLY_GROWING = frozenset(["log", "log1p", "sqrt"])  # These are quick to compute at any magnitude.
 _NOISE_BITS = 8
 

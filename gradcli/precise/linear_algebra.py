@@ -15,7 +15,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 from gradcli.precise.ieee import each, number
 
-_SPARE_BITS = 60  # so that a factorisation's own noise stays below the working precision
+_SPARE_BITS = 60  # These keep a factorisation's own noise below the working precision.
 
 
 def _array(matrix: Any) -> np.ndarray:

@@ -169,7 +169,7 @@ class PreciseGraph:
         return lines
 
     def _limit(self, directions: Sequence[np.ndarray]) -> list[Any]:
-        step_digits = 2 * self.digits + 6 + self.spread  # so that a term in the step's square root is gone too
+        step_digits = 2 * self.digits + 6 + self.spread  # A term in the step's square root must vanish too.
         try:
             near, nearer = self._run(directions, step_digits), self._run(directions, 2 * step_digits)
         except (ComputeError, UsageError):

@@ -65,3 +65,9 @@ def test_every_primitive_has_a_rule_or_a_declared_fallback(back_end):
     assert set(PRIMITIVES) - ruled - declared - exempt - own - NEVER_RUN == set(), "give these a rule, or declare them"
     assert (ruled | declared) - set(PRIMITIVES) == set(), "these are not primitives"
     assert ruled & declared == set(), "these have a rule after all"
+
+
+def test_no_primitive_has_the_name_of_an_operation_of_the_kernels_own():
+    """An elementwise primitive enters a kernel under its name, where it would be taken for that operation."""
+    reserved = {"const", "size", "loop", "index", "clamp", "inside", "position", "load", "reduce", "part"}
+    assert reserved.isdisjoint(name for name, op in PRIMITIVES.items() if op.elementwise and not op.composite)

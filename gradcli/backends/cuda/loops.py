@@ -17,9 +17,9 @@ from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.fusion.scan_step import ScanStep, fuse_step
 from gradcli.graph.node import Node
 
-_MOST_WORK = 1 << 16  # iterations in a step; more are better spread over the whole device
+_MOST_WORK = 1 << 16  # A step with more iterations than this is better spread over the whole device.
 _MOST_FOR_ONE_THREAD = 4
-_SHARED_BYTES = 40 << 10  # of the 48 KiB that any block may have; reductions take 4
+_SHARED_BYTES = 40 << 10  # Any block may have 48 KiB of shared memory, of which reductions take 4.
 
 
 def compile_loop(scan: Node, module: Module) -> tuple[str, int] | None:

@@ -14,8 +14,8 @@ from gradcli.backends.cuda.printing import Printer, block, pointer_type
 from gradcli.backends.cuda.stages import MOST_THREADS, Stage
 from gradcli.backends.fusion.ir import BAD_INDEX
 
-ASK_HOST = BAD_INDEX  # also for the few other cases that the host must decide
-SUSPECT = 2 * BAD_INDEX  # see `nonfinite`
+ASK_HOST = BAD_INDEX  # Kernels also report it for the few other cases that only the host can decide.
+SUSPECT = 2 * BAD_INDEX  # A quick kernel met a NaN or an infinity; see `nonfinite`.
 ALARM = interface.MET_NONFINITE | interface.MAY_HIDE_OVERFLOW
 
 
@@ -31,7 +31,7 @@ class Module:
     """`functions` holds the text of each by its name, which is made from that text."""
 
     def __init__(self, exact: bool) -> None:
-        self.exact = exact  # see `nonfinite`
+        self.exact = exact  # Its kernels test every operation; see `nonfinite`.
         self.functions: dict[str, str] = {}
         self._loaded: Any = None
         self._kernels: dict[str, Any] = {}

@@ -15,15 +15,15 @@ from gradcli.backends.fusion.ir import Value
 from gradcli.dtypes import holds
 
 # fmt: off
-_QUIET = frozenset([  # finite operands give a finite result, and others raise no flag
+_QUIET = frozenset([  # Finite operands give a finite result, and others raise no flag.
     "const", "load", "where", "neg", "sign", "maximum", "minimum", "floor", "ceil", "rint", "trunc", "real", "imag",
     "conj", "times_i", "angle", "arctan2", "cbrt",
 ])
-_PASSING = frozenset([  # the result is not finite unless every operand is
+_PASSING = frozenset([  # The result is finite only if every operand is.
     "add", "sub", "mul", "neg", "abs", "conj", "times_i", "hypot", "sqrt", "cbrt", "log", "log2", "log10", "log1p",
     "sin", "cos", "tan", "sinh", "cosh",
 ])
-_AT_POLE = {  # when an infinite result is no overflow
+_AT_POLE = {  # Under these conditions an infinite result is a pole, not an overflow.
     "div": "{1} == 0", "floor_divide": "{1} == 0", "pow": "{0} == 0",
     **dict.fromkeys(["log", "log2", "log10", "log1p", "arctanh"], "true"),
 }

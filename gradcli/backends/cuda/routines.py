@@ -23,7 +23,7 @@ from gradcli.ops.contraction import matmul_kernel
 from gradcli.ops.markers import REQUIRE
 
 _SAFE_PRODUCT = 1e150
-_MARGIN = 1e-10  # of relative pivots and gaps, and inverse condition numbers; the host's limits are near 1e-14
+_MARGIN = 1e-10  # Relative pivots, gaps and inverse condition numbers must exceed it. The host's limits are near 1e-14.
 _FEWEST_TO_FACTOR = 4096  # Fewer elements are not worth cuSOLVER's launches, and the host gives them LAPACK's signs.
 
 # Their NumPy kernels only move data, by calls that NumPy hands on to CuPy.
@@ -32,7 +32,7 @@ PORTABLE = VIEWS | PIECED | {ITEM, REQUIRE}
 
 class Routine(NamedTuple):
     run: Callable[..., Any]
-    kinds: str = "fc"  # of its first argument's dtype, that it serves
+    kinds: str = "fc"  # It serves a first argument of these kinds of dtype.
     may_overflow: bool = False  # Its result must be inspected, since CuPy raises no flags.
     copies: bool = False  # It makes working copies of its arguments.
 
@@ -48,7 +48,7 @@ def insist(holds: Any) -> None:
 
 
 def _contract(node: Node, a: Any, b: Any, *masks: Any) -> Any:
-    if masks:  # they matter only beside a NaN or an infinity
+    if masks:  # Masks matter only beside a NaN or an infinity.
         insist(cupy().isfinite(a).all() & cupy().isfinite(b).all())
     return matmul_kernel(a.shape, b.shape, node.params["labels"])(a, b)
 
@@ -83,7 +83,7 @@ def _polygamma(node: Node, x: Any) -> Any:
     from cupyx.scipy.special import zeta
 
     n = node.params["n"]
-    insist((x > 0) & (x < 1e8 if n < 30 else x < 10))  # beyond, zeta takes a shortcut or underflows
+    insist((x > 0) & (x < 1e8 if n < 30 else x < 10))  # Beyond this, zeta takes a shortcut or underflows.
     return zeta(n + 1.0, x) * float((-1) ** (n + 1) * factorial(n))
 
 
@@ -151,7 +151,7 @@ def _eigh(a: Any) -> Any:
 
 
 def _svd(a: Any, full: bool) -> Any:
-    if full:  # the rest of a basis is not unique
+    if full:  # The vectors that complete a basis are not unique.
         raise NeedsHost
     u, s, vh = cupy().linalg.svd(a, full_matrices=False)
     _insist_distinct(s)

@@ -35,7 +35,7 @@ from gradcli.graph.walk import ordered
 from gradcli.limits import require_memory
 from gradcli.ops.constants import IOTA
 
-_WORKING_COPIES = 4  # of its arguments, that a solver, a sort or a transform may make
+_WORKING_COPIES = 4  # A solver, a sort or a transform may make this many copies of its arguments.
 _INSPECTING_BLOCKS = 4096
 
 
@@ -72,7 +72,7 @@ class Program:
 
     def __init__(self, inputs: Sequence[Node], fusion: Fusion, separate: bool, exact: bool) -> None:
         self.separate, self.module = separate, Module(exact)
-        self.report = cupy().zeros((), np.int32)  # every kernel adds its bits to this
+        self.report = cupy().zeros((), np.int32)  # Every kernel adds its bits to this.
         self.plan = Plan(inputs, fusion.outputs, self._bind)
         self.checks = [(place, self._inspector(fusion.outputs[place], NONFINITE_RESULT)) for place in fusion.unchecked]
 
@@ -181,10 +181,10 @@ class CudaRunner:
         copying = [node for node in nodes if node.op.name in ROUTINES and ROUTINES[node.op.name].copies]
         working = max((sum(arg.nbytes for arg in node.args) for node in copying), default=0)
         self.peak_bytes = peak_bytes(nodes, self.fusion.outputs) + _WORKING_COPIES * working
-        self.exact = False  # once a run has been suspect
+        self.exact = False  # It turns true once a run has been suspect.
         self._programs: dict[tuple[int, bool], Program] = {}
         self._has_run = False
-        self._lock = Lock()  # a program has one report
+        self._lock = Lock()  # Runs take turns, since a program has only one report.
 
     def program(self) -> Program:
         key = cupy().cuda.runtime.getDevice(), self.exact
@@ -218,7 +218,7 @@ class CudaRunner:
         except Error:
             if not int(program.report) & ASK_HOST:
                 raise
-            return [], ASK_HOST  # a kernel carried on with a made-up value, which may be all that is wrong here
+            return [], ASK_HOST  # A kernel carried on with a made-up value, which may have caused the error.
         return results, report | int(program.report)
 
     def _run_on_host(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:

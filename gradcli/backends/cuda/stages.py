@@ -16,7 +16,7 @@ from gradcli.backends.fusion.numbering import ValueList
 
 MOST_THREADS, WARP = 256, 32
 _ENOUGH_BLOCKS = 1024
-_TERMS_FOR_A_LANE, _TERMS_FOR_A_PART = 4, 16  # for each thread, at least
+_TERMS_FOR_A_LANE, _TERMS_FOR_A_PART = 4, 16  # A sum is split further only while each thread keeps this many terms.
 
 
 class Layout(NamedTuple):
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     slots: int
     lanes: int
     parts: int
-    along: bool  # neighbouring threads take neighbouring terms, not rows: whichever lie together in memory
+    along: bool  # Neighbouring threads take neighbouring terms rather than rows, if terms lie together in memory.
 
     @property
     def threads(self) -> int:

@@ -14,10 +14,10 @@ from gradcli.ops.indexing import GATHER, SCATTER
 from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM
 from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, RESHAPE, SLICE, TRANSPOSE
 
-SHORT_AXIS = 4  # an axis this short is written out, beside a longer one
+SHORT_AXIS = 4  # Beside a longer axis, one this short is unrolled: it gets code for each element, not a loop.
 MOST_UNROLLED = 16
-_MANY_ROWS = 2048  # with this many, rows of up to MOST_UNROLLED are written out too
-_MOST_PARTS = 8  # each element of a concatenation costs that of every part
+_MANY_ROWS = 2048  # A reduction over this many rows unrolls rows of up to MOST_UNROLLED.
+_MOST_PARTS = 8  # A fused concatenation computes every part for each element, so it may have only so many.
 
 
 class Copy(Primitive):

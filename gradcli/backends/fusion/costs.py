@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from gradcli.backends.fusion.access import COMBINING, VIEWS
+from gradcli.backends.fusion.access import COMBINING
 from gradcli.backends.fusion.ir import BASIC
 from gradcli.graph.node import Node
 
 _FUNCTION = 24
-_COSTS = {  # by the name of a primitive, or of an operation of the IR
+_COSTS = {  # They go by the name of a primitive or of an operation of the IR. Any other costs a _FUNCTION.
     **dict.fromkeys([*BASIC, *(op.name for op in COMBINING), "where", "cast", "floor", "ceil", "rint", "trunc"], 1),
-    **dict.fromkeys(
-        [*(op.name for op in VIEWS), "constant", "void", "iota", "copy", "const", "size", "loop", "index"], 0
-    ),
+    **dict.fromkeys(["reshape", "transpose", "broadcast", "slice", "constant", "void", "iota", "copy"], 0),
+    **dict.fromkeys(["const", "size", "loop", "index"], 0),
     **dict.fromkeys(["embed", "concatenate", "positions", "position", "clamp", "inside", "load", "reduce"], 2),
     **dict.fromkeys(["div", "sqrt", "lorentzian", "gather"], 6),
 }
-_STORING = 100  # writing an element to memory and reading it back
-_STORING_OVERSIZE = 1500  # the same, for an array far larger than any input or result
+_STORING = 100  # This is the cost of writing an element to memory and reading it back.
+_STORING_OVERSIZE = 1500  # It is dearer for an array far larger than any input or result.
 _LAUNCH = 20_000
 _WORK_BITS = 4096
 

@@ -20,8 +20,8 @@ from gradcli.graph.node import Node, Shape
 from gradcli.graph.walk import ordered
 from gradcli.ops.shapes import SLICE
 
-LONGEST_ROW = 1 << 14  # a row stays in cache between passes
-_LARGEST_GROUP = 2000  # elements written out in one kernel; compile time grows faster than this does
+LONGEST_ROW = 1 << 14  # A row this long still stays in cache between passes.
+_LARGEST_GROUP = 2000  # A kernel has code for about this many elements at most, since compile time grows faster.
 _CANDIDATES = 8
 
 
@@ -101,7 +101,7 @@ class Grouping:
         stored.update(arg for node in nodes if node not in self.compiled for arg in node.args)
         self.costs = recomputation_costs(nodes, stored)
         self.largest = max(node.size for node in nodes if node in self.whole or node not in self.compiled)
-        self.flat: set[Node] = set()  # computed, element for element, from arrays of its own shape
+        self.flat: set[Node] = set()  # These are computed from arrays of their own shape, element for element.
         for node in nodes:
             alike = (not x.shape or (x.shape == node.shape and x in self.flat) for x in node.args)
             if node not in self.compiled or ((node.op.elementwise or node.op is access.COPY) and all(alike)):
@@ -208,11 +208,11 @@ class Grouping:
         if node.op in VIEWS and node in step.computed:
             return False
         if sweep.loops != loops:
-            if rows is not None:  # an oversize reduction goes inside the loops of its only reader
+            if rows is not None:  # A reduction too large to store goes inside the loops of its only reader.
                 if sweep.loops[:rows] != loops or step.rows is not None or node.size <= 4 * self.largest:
                     return False
                 loops = sweep.loops
-            else:  # a value for each row
+            else:  # The node has one value for each of the kernel's rows.
                 rows = len(sweep.loops)
                 if loops[:rows] != sweep.loops or prod(loops[rows:]) > LONGEST_ROW or is_combining(node):
                     return False

@@ -43,7 +43,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BAD_INDEX = 8  # a report bit; the runner must then run the graph on the host, which raises the error
+BAD_INDEX = 8  # When a kernel reports this bit, the runner runs the graph on the host, which raises the error.
 
 # The dtypes that kernels know. An operation on any other is left to its NumPy kernel.
 CODES = {np.dtype(code): code for code in "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}  # noqa: SIM905

@@ -156,7 +156,7 @@ class _Lowering:
             return self._pieced(node, index)
         read = access.operands(node, index)
         if op in access.MOVING:
-            for element in read[1:]:  # a position is checked even if the element does not depend on it
+            for element in read[1:]:  # A position is checked even if the element does not depend on it.
                 self._element(*element)
             return self._element(*read[0])
         args = [self._element(arg, at) for arg, at in read]

@@ -41,7 +41,7 @@ def driver_module(machine: Machine) -> str:
         text = f"call i32 {kernel.text}({shared.element('i8', 1)}, {sizes}, {task}, {scratch})"
         report.set(report.get() | builder.effect(text, "i4"))
     if machine.is_x86:
-        builder.run("llvm.x86.sse.sfence")  # for streaming stores
+        builder.run("llvm.x86.sse.sfence")  # Stores that bypass the caches must be done before Python reads them.
     flags = _take_flags(builder, machine)
     invalid, by_zero, overflow = (1, 4, 8) if machine.is_x86 else (1, 2, 4)
     for raised, bit in ((invalid | by_zero | overflow, MET_NONFINITE), (overflow, MAY_HIDE_OVERFLOW)):
@@ -82,7 +82,7 @@ class Call:
         """One run on these buffers, as a function that any number of threads may call to help with it."""
         shared = (ctypes.c_int64 * (1 + len(buffers)))(0, *[buffer.ctypes.data for buffer in buffers])
 
-        def work(buffers: Sequence[np.ndarray] = buffers) -> int:  # holds on to them while a thread is inside
+        def work(buffers: Sequence[np.ndarray] = buffers) -> int:  # The default keeps the buffers alive.
             return self.drive(self.record, shared, (ctypes.c_char * scratch_bytes)() if scratch_bytes else None)
 
         return work

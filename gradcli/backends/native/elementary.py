@@ -14,7 +14,7 @@ _HALF_PI = {
     "f8": (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
     "f4": (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
 }
-_HEADROOM = 64  # enough to keep a power of two normal, though the result is subnormal
+_HEADROOM = 64  # This many more bits of exponent keep a power of two normal where the result is subnormal.
 _LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
 _TWO_THIRDS = (2 / 3, 3.700743415417188e-17)
 
@@ -23,7 +23,7 @@ def _exponential_parts(x: Term, correction: Term | None = None, binary: bool = F
     """(p, s, t) with exp(x) = (1 + p)*s*t. Two powers of two reach both the subnormals and overflow."""
     form = format_of(x)
     unit = 1.0 if binary else log(2)
-    decays = x.sign < 0  # then t can be a constant
+    decays = x.sign < 0  # If x is never positive, t can be a constant.
     x = x.at_least(-(form.bias + form.fraction_bits + 3) * unit)
     x = x if decays else x.at_most((form.bias + 2) * unit)
     rounder = form.rounder + form.bias + (_HEADROOM if decays else form.bias)

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from gradcli.backends import cache
 from gradcli.version import VERSION
 
-_LONG_MODULE = 1_500_000  # characters; past this, only the quick instruction selector keeps compile time linear
+_LONG_MODULE = 1_500_000  # Past this many characters, only the quick instruction selector keeps compile time linear.
 _lock = RLock()
 _loaded: dict[str, int] = {}
 

@@ -18,7 +18,7 @@ from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.operations import BINARY, apply, wrapped
 
-Test = tuple[int, ...]  # (place, limit), as in the args of `clamp` and `inside`
+Test = tuple[int, ...]  # A bounds test is the (place, limit) that `clamp` and `inside` take.
 
 
 class Stride(NamedTuple):
@@ -29,7 +29,7 @@ class Stride(NamedTuple):
 
 
 def usually_inside(code: Code, test: Test) -> bool:
-    return code.values[test[1]].op != "const"  # only short extents are constants
+    return code.values[test[1]].op != "const"  # Only short extents are constants.
 
 
 def strides_of(code: Code, depths: list[int]) -> dict[int, Stride]:

@@ -22,7 +22,7 @@ from gradcli.backends.threads import in_blocks_of, together
 from gradcli.graph.node import Node, Shape
 
 COST_BETWEEN_SIGNALS = 1 << 31  # Python sees an interrupt only between calls
-_COST_FOR_A_THREAD = 1_000_000  # less is done before another thread wakes
+_COST_FOR_A_THREAD = 1_000_000  # Less work than this is done before another thread can wake.
 _LARGER_THAN_CACHES = 12 << 20  # bytes written
 _LONG_ROW = 1 << 14
 _BLOCK = 1 << 17  # elements that a thread fills or merges at once

@@ -24,11 +24,11 @@ from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import CUMSUM
 from gradcli.ops.shapes import filled
 
-_SMALL_PRODUCT = 1 << 15  # terms; a larger contraction repays a call to BLAS
-_COSTLIEST_STEP = 2_000_000  # a larger body repays threads
-_LARGEST_BODY = 3000  # values
+_SMALL_PRODUCT = 1 << 15  # A contraction of more terms than this repays a call to BLAS.
+_COSTLIEST_STEP = 2_000_000  # A costlier body repays threads.
+_LARGEST_BODY = 3000  # A body of more values than this takes too long to compile.
 _LONG_CUMSUM = 20_000
-_ON_STACK = 256  # bytes; a buffer this small can become registers
+_ON_STACK = 256  # A buffer of this few bytes can become registers.
 
 
 def cumsum_as_loop(node: Node) -> Node:

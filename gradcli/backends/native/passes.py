@@ -9,7 +9,7 @@ from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import Code, Store, placement
 
 MOST_KEPT_ROWS = 8
-_WORTH_KEEPING = 8  # a cost
+_WORTH_KEEPING = 8  # A value is kept if computing it again would cost more than this.
 
 
 class Pass(NamedTuple):

@@ -57,7 +57,7 @@ class NativeRunner:
         if whole and (loop := small_step(node, self.accepts)):
             return NativeLoop(node, loop, self.context)
         outputs = list(body.outputs)
-        if self.separate or seconds_saved(outputs) > 0:  # launching from Python costs more than a small NumPy call
+        if self.separate or seconds_saved(outputs) > 0:  # A launch from Python costs more than a small NumPy call.
             outputs = self._fused(outputs, False, node.params["length"]).outputs
         step = Plan(body.params, outputs, self._bind)
         return loop_kernel(node, step, lambda shape, dtype: self.context.empty(shape, dtype))

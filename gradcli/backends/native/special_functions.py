@@ -97,7 +97,7 @@ def erfinv(x: Term) -> Term:
     def anywhere() -> Term:
         root = w.at_least(6.25).intrinsic("sqrt")
         tail = polynomial("erfinv_tail", root - 4.25) * root * x
-        beyond = x / inside.choose(1.0, 1.0 - abs(x)).intrinsic("sqrt")  # infinite or NaN, with the flag
+        beyond = x / inside.choose(1.0, 1.0 - abs(x)).intrinsic("sqrt")  # It is infinite or NaN, and raises the flag.
         return inside.choose((w < 6.25).choose(central, tail), beyond)
 
     return unless(inside & (w < 6.25), central, anywhere)
@@ -162,7 +162,7 @@ def _reflected(x: Term, n: int, positive: Callable[[Term], Term]) -> Term:
         total = horner(coefficients, _cotangent(z))
         at_pole = z.test("eq", z.intrinsic("rint"))
         away = at_pole.choose(0.0, z)
-        pole = (1.0 if n % 2 else away) / abs(away)  # by dividing, which raises the flag
+        pole = (1.0 if n % 2 else away) / abs(away)  # Dividing by zero raises the flag.
         return left.choose(at_pole.choose(pole, (-usual if n % 2 else usual) - total), usual)
 
     return unless(~left, usual, everywhere)

@@ -16,16 +16,16 @@ from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import Code, Kernel, placement
 
 _TASK_COST = 400_000
-_LONGEST_SUM = 1 << 15  # terms in one box
+_LONGEST_SUM = 1 << 15  # A box adds up about this many terms at most.
 _MOST_TASKS = 4096
-_CUT_AT = 64  # the innermost loop is cut at multiples of this, and so between vectors
+_CUT_AT = 64  # The innermost loop is cut at multiples of this, and so between vectors.
 _TILE = 64
-_SHARE_OF_COPIES = 16  # the copies of a buffer hold at most one element for this many terms
+_SHARE_OF_COPIES = 16  # The copies of a buffer hold at most one element for this many terms.
 _COPIES_ELEMENTS = 1 << 20
 
 
 class Tasks(NamedTuple):
-    table: np.ndarray  # a row: each row loop's start and stop, then the offset of each combined buffer's copy
+    table: np.ndarray  # It has a row for each task, laid out as `launch.kernel_module` reads it.
     copies: dict[int, int]  # for each combined buffer
 
 
@@ -57,11 +57,11 @@ def _crosses_rows(kernel: Kernel) -> bool:
 
 
 def plan_tasks(kernel: Kernel, elements: Mapping[int, int]) -> Tasks:
-    """`elements` are the sizes of the written buffers."""
+    """Cut each loop over rows into pieces, outermost first. `elements` are the sizes of the written buffers."""
     code, extents, combined = kernel.code, kernel.extents, combined_buffers(kernel.code)
     terms, cost = prod(extents), total_cost(kernel)
     wanted = min(_MOST_TASKS, max(cost // _TASK_COST, terms // _LONGEST_SUM if combined else 1))
-    room = {}
+    room = {}  # how many copies each combined buffer may have
     for buffer in combined:
         affordable = min(terms // _SHARE_OF_COPIES, _COPIES_ELEMENTS) // elements[buffer]
         room[buffer] = max(affordable, 2 if cost > 64 * elements[buffer] else 1)
@@ -79,6 +79,7 @@ def plan_tasks(kernel: Kernel, elements: Mapping[int, int]) -> Tasks:
         pieces = -(-extent // length)
         wanted //= pieces
         room.update({buffer: room[buffer] // pieces for buffer in sharing})
+    # Each box is a task. Boxes that differ in a loop that is summed over write to different copies.
     grid = [-(-extent // length) for extent, length in zip(extents, lengths)]
     boxes = np.indices(grid).reshape(len(grid), prod(grid))
     columns = []
