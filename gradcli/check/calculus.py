@@ -9,21 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import (
-    Array,
-    Gather,
-    Joined,
-    Linear,
-    Maybe,
-    Product,
-    Same,
-    Scatter,
-    Stepwise,
-    combined,
-    conj,
-    real,
-    voids,
-)
+from gradcli.check.lazy import Array, Gather, Identity, Joined, Linear, Product, Scatter, combined, conj, real, zeros
 from gradcli.check.matrix_steps import Implicit
 from gradcli.check.scalar import Function, constant
 
@@ -34,27 +20,27 @@ def _between(outputs: Sequence[Array], variables: Sequence[Array]) -> list[Array
     seen, pending = set(outputs), list(outputs)
     while pending:
         array = pending.pop()
-        if array.serial > oldest and not isinstance(array, Stepwise):
+        if array.serial > oldest and array.has_derivative:
             fresh = [arg for arg in array.args if arg not in seen]
             seen.update(fresh)
             pending += fresh
-    moving = dict.fromkeys(variables)
+    dependent = dict.fromkeys(variables)
     for array in sorted(seen, key=lambda array: array.serial):
-        if not isinstance(array, Stepwise) and any(arg in moving for arg in array.args):
-            moving[array] = None
-    return sorted(moving, key=lambda array: array.serial)
+        if array.has_derivative and any(arg in dependent for arg in array.args):
+            dependent[array] = None
+    return sorted(dependent, key=lambda array: array.serial)
 
 
 def pull_back(outputs: Sequence[Array], variables: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
     """For each variable z, dL/dRe z + i dL/dIm z, where L = Re sum(conj(cotangent) * output)."""
     path = _between(outputs, variables)
-    moving, found = set(path), dict.fromkeys(variables)
-    shares: defaultdict[Array, list[Array]] = defaultdict(list)
+    dependent, found = set(path), dict.fromkeys(variables)
+    contributions: defaultdict[Array, list[Array]] = defaultdict(list)
     reads: defaultdict[Array, list[tuple[Gather, Array]]] = defaultdict(list)
     for y, cotangent in zip(outputs, cotangents):
-        shares[y].append(cotangent)
+        contributions[y].append(cotangent)
     for array in reversed(path):
-        terms = shares.pop(array, []) + _scattered(reads.pop(array, []))
+        terms = contributions.pop(array, []) + _scattered(reads.pop(array, []))
         if not terms:
             continue
         total = combined([(1, term) for term in terms])
@@ -62,13 +48,13 @@ def pull_back(outputs: Sequence[Array], variables: Sequence[Array], cotangents: 
         if array in found:
             found[array] = total
         for place, arg in enumerate(array.args):
-            if arg not in moving or isinstance(array, Stepwise):
+            if arg not in dependent or not array.has_derivative:
                 continue
             if isinstance(array, Gather):
                 reads[arg].append((array, total))
             else:
-                shares[arg].append(_adjoint(array, total, place))
-    return [found[x] or voids(x.shape) for x in variables]
+                contributions[arg].append(_adjoint(array, total, place))
+    return [found[x] or zeros(x.shape) for x in variables]
 
 
 def _scattered(reads: list[tuple[Gather, Array]]) -> list[Any]:
@@ -82,16 +68,17 @@ def _scattered(reads: list[tuple[Gather, Array]]) -> list[Any]:
 def _adjoint(array: Any, cotangent: Array, place: int) -> Array:
     if isinstance(array, Function):
         return Product(cotangent, conj(array.partial(place)))
-    if isinstance(array, Implicit):
-        change = Same(constant(0.0, array.shape), kind=array.kind)
+    if isinstance(array, Implicit):  # Its tangent is linear in the change, so pulling back through that transposes it.
+        change = Identity(constant(0.0, array.shape), kind=array.kind)
         return pull_back([array.slope(change)], [change], [cotangent])[0]
     return array.adjoint(cotangent, place)
 
 
-Steps = Generator[tuple[Array, int], Maybe, Maybe]  # asks for (array, order), and is sent that derivative
+# A recursive call, as a generator: it yields each (array, order) that it needs, and is sent that derivative.
+Steps = Generator[tuple[Array, int], Array | None, Array | None]
 
 
-class Series:
+class ForwardMode:
     """The derivatives of any array as the variables move along straight lines, by Leibniz's rule. None is zero."""
 
     def __init__(self, directions: Sequence[tuple[Array, Array]]) -> None:
@@ -99,11 +86,11 @@ class Series:
         for x, direction in directions:
             self.directions[x].append(direction)
         self.oldest = min(x.serial for x in self.directions)
-        self.found: dict[tuple[Array, int], Maybe] = {}
-        self.rates: dict[Array, Array] = {}  # an array that stands for a first derivative -> whose it is
+        self.found: dict[tuple[Array, int], Array | None] = {}
+        self.rates: dict[Array, Array] = {}  # Each key stands for the first derivative of its value.
 
     def derivative(self, array: Array, order: int = 1) -> Array:
-        # A loop, not recursion: a program may be a chain of a million steps.
+        # The calls are kept on a list, since a program may be a chain of a million steps.
         found, answer = self.found, None
         stack = [((array, order), self._steps(array, order))]
         while stack:
@@ -119,7 +106,7 @@ class Series:
             else:
                 stack.append((key, self._steps(*key)))
                 answer = None
-        return answer or voids(array.shape)
+        return answer or zeros(array.shape)
 
     def _steps(self, array: Array, order: int) -> Steps:
         if order == 0 or (array, order) in self.found:
@@ -132,7 +119,7 @@ class Series:
             for arg in array.args:
                 parts.append((yield arg, order))
             if any(parts):
-                terms.append((1, array.again(parts)))
+                terms.append((1, array.applied_to(parts)))
         elif isinstance(array, Product):
             yield from self._leibniz(terms, type(array), array.args[0], array.args[1], order, 0)
         elif isinstance(array, Function):
@@ -143,7 +130,7 @@ class Series:
             first = yield array, 1
             return first and (yield first, order - 1)
         elif isinstance(array, Implicit) and (change := (yield array.args[0], 1)):
-            self.rates[rate := Same(change)] = array.args[0]
+            self.rates[rate := Identity(change)] = array.args[0]
             return array.slope(rate)
         return combined(terms) if terms else None
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.check.shown import Numeric, label, stored
-from gradcli.results import Digits, Sparse
+from gradcli import dtypes
+from gradcli.check.entries import Numeric, label, stored
+from gradcli.results import Sparse
 
 _PERMUTED_AXES = 4
 _DENSE_LIMIT = 1 << 27  # elements; the user's own array is dense, so this is rarely reached
@@ -25,19 +26,15 @@ class Comparison(NamedTuple):
     details: dict[str, Any]
 
 
-def _eps(*dtypes: np.dtype) -> float:
-    return max((float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind in "fc"), default=0.0)
-
-
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
 def _wide(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.result_type(array.dtype, np.float64), copy=False)
+    return array.astype(dtypes.at_least_double(array.dtype), copy=False)
 
 
-class _Test(NamedTuple):
+class _Closeness(NamedTuple):
     """Closeness to a result. Equal infinities are close; NaN is close to nothing."""
 
     result: np.ndarray
@@ -54,8 +51,9 @@ class _Test(NamedTuple):
 
 def compare(name: str, result: Numeric, expected: np.ndarray, rtol: float | None, atol: float | None) -> Comparison:
     numbers = stored(result)[0]
-    default = _eps(result.dtype, expected.dtype) ** 0.5 if result.dtype.kind in "fc" else 0.0
-    rtol = default if rtol is None else rtol
+    if rtol is None:
+        inexact = filter(dtypes.is_inexact, (result.dtype, expected.dtype))
+        rtol = max(map(dtypes.eps, inexact)) ** 0.5 if dtypes.is_inexact(result.dtype) else 0.0
     with np.errstate(all="ignore"):
         sizes = abs(_wide(numbers))
         atol = rtol * float(sizes[np.isfinite(sizes)].max(initial=0)) if atol is None else atol
@@ -64,8 +62,8 @@ def compare(name: str, result: Numeric, expected: np.ndarray, rtol: float | None
             cause = _shape_cause(result, _wide(expected), rtol, atol)
             message = f"{name} has shape {result.shape}, but yours has shape {expected.shape}"
             return _mismatch(message, cause, details)
-        test = _Test(_dense(result), rtol, atol)
-        if numbers.dtype.kind in "iu" and expected.dtype.kind in "iu" and not rtol + atol:
+        test = _Closeness(_dense(result), rtol, atol)
+        if dtypes.is_integer(numbers.dtype) and dtypes.is_integer(expected.dtype) and not rtol + atol:
             differs = numbers.reshape(result.shape) != expected.reshape(result.shape)  # exact past 2**53 too
         else:
             differs = ~test.close(_wide(expected).reshape(result.shape))
@@ -73,16 +71,14 @@ def compare(name: str, result: Numeric, expected: np.ndarray, rtol: float | None
 
 
 def _dense(result: Numeric) -> np.ndarray:
-    if isinstance(result, Sparse):
-        return _wide(result.dense())
-    return _wide(result.rounded if isinstance(result, Digits) else np.asarray(result))
+    return _wide(result.dense() if isinstance(result, Sparse) else stored(result)[0].reshape(result.shape))
 
 
 def _mismatch(message: str, cause: str | None, details: dict[str, Any]) -> Comparison:
     return Comparison(False, message + (f". Likely cause: {cause}" if cause else ""), details | {"cause": cause})
 
 
-def _judged(name: str, test: _Test, yours: np.ndarray, differs: np.ndarray, details: dict[str, Any]) -> Comparison:
+def _judged(name: str, test: _Closeness, yours: np.ndarray, differs: np.ndarray, details: dict[str, Any]) -> Comparison:
     result, count = test.result, int(differs.sum())
     gaps = np.where(yours == result, 0, abs(yours - result))
     largest = float(gaps[np.isfinite(gaps)].max(initial=0))
@@ -93,9 +89,8 @@ def _judged(name: str, test: _Test, yours: np.ndarray, differs: np.ndarray, deta
         return Comparison(True, message, details | {"status": "passed"})
     worst = int(np.argmax(np.where(differs, np.nan_to_num(gaps, nan=np.inf), -1)))
     details["worst"] = [int(n) for n in np.unravel_index(worst, result.shape)]
-    message = (
-        f"{label(name, result.shape, worst)} is {result.flat[worst].item()}, but yours is {yours.flat[worst].item()}"
-    )
+    place = label(name, result.shape, worst)
+    message = f"{place} is {result.flat[worst].item()}, but yours is {yours.flat[worst].item()}"
     if result.size > 1:
         message = f"{count:,} of {result.size:,} elements of {name} differ ({tolerances}); at worst, {message}"
     return _mismatch(message, next(_causes(test, yours, differs), None), details)
@@ -105,7 +100,7 @@ def _shape_cause(result: Numeric, yours: np.ndarray, rtol: float, atol: float) -
     shape, yours = _squeezed(result.shape), yours.squeeze()
     if prod(shape) > _DENSE_LIMIT:
         return None
-    test = _Test(_dense(result).reshape(shape), rtol, atol)
+    test = _Closeness(_dense(result).reshape(shape), rtol, atol)
     if cause := next(_rearrangements(test, yours), None):
         return cause
     if yours.shape[::-1] == shape:
@@ -114,14 +109,14 @@ def _shape_cause(result: Numeric, yours: np.ndarray, rtol: float, atol: float) -
         if test.fits(yours.sum(axis)):
             return f"yours still needs summing over its axis {axis}, which was broadcast"
     for axis in range(len(shape)):
-        if _Test(test.result.sum(axis), rtol, atol).fits(yours):
+        if _Closeness(test.result.sum(axis), rtol, atol).fits(yours):
             return f"yours is summed over axis {axis}, which should stay"
     if yours.size == 1:
         return "an expected value never broadcasts; multiply it by ones_like of the variable"
     return None
 
 
-def _rearrangements(test: _Test, yours: np.ndarray) -> Iterator[str]:
+def _rearrangements(test: _Closeness, yours: np.ndarray) -> Iterator[str]:
     """The ways in which the right values can be in the wrong places."""
     if yours.size != test.result.size:
         return
@@ -138,7 +133,7 @@ def _rearrangements(test: _Test, yours: np.ndarray) -> Iterator[str]:
         yield "yours is laid out in column-major order, as if transposed"
 
 
-def _causes(test: _Test, yours: np.ndarray, differs: np.ndarray) -> Iterator[str]:
+def _causes(test: _Closeness, yours: np.ndarray, differs: np.ndarray) -> Iterator[str]:
     """Explanations that fit, the most telling first."""
     result = test.result
     if np.isnan(result).any():
@@ -168,12 +163,12 @@ def _causes(test: _Test, yours: np.ndarray, differs: np.ndarray) -> Iterator[str
 
 
 def _precision(yours: np.ndarray, error: float) -> Iterator[str]:
-    for dtype in (np.float16, np.float32):
-        if error <= 4 * np.finfo(dtype).eps and (yours.real.astype(dtype) == yours.real).all():
-            yield f"yours has been through {np.dtype(dtype)}; --rtol sets the tolerance"
+    for dtype in filter(dtypes.is_float, map(dtypes.named, dtypes.NAMES)):
+        if dtype.itemsize < 8 and error <= 4 * dtypes.eps(dtype) and (yours.real.astype(dtype) == yours.real).all():
+            yield f"yours has been through {dtype}; --rtol sets the tolerance"
 
 
-def _factors(test: _Test, yours: np.ndarray) -> Iterator[str]:
+def _factors(test: _Closeness, yours: np.ndarray) -> Iterator[str]:
     result = test.result
     place = np.argmax(abs(result))
     candidates = [(yours, ""), (yours.conj(), "conjugated and "), (yours.T, "transposed and ")]
@@ -182,15 +177,14 @@ def _factors(test: _Test, yours: np.ndarray) -> Iterator[str]:
         factor = factor.real if abs(factor.imag) <= test.rtol * abs(factor) else factor
         if np.isfinite(factor) and factor and test.fits(candidate / factor):
             inverse = f" (1/{1 / factor:.6g})" if factor.imag == 0 and abs(factor) < 1 else ""
-            sizes = [
-                n for n in (*result.shape, result.size) if n > 2 and np.isclose(n, [abs(factor), 1 / abs(factor)]).any()
-            ]
+            ratios = [abs(factor), 1 / abs(factor)]
+            sizes = [n for n in (*result.shape, result.size) if n > 2 and np.isclose(n, ratios).any()]
             hint = f"; {sizes[0]} is a size here, so is a mean taken for a sum, or a sum for a mean?" if sizes else ""
             alone = ", though one element cannot show that it is constant" if result.size == 1 else ""
             yield f"yours is {also}off by a constant factor of {factor:.6g}{inverse}{alone}{hint}"
 
 
-def _structure(test: _Test, yours: np.ndarray, differs: np.ndarray) -> Iterator[str]:
+def _structure(test: _Closeness, yours: np.ndarray, differs: np.ndarray) -> Iterator[str]:
     """Faults of indexing: parts that are left out, shifted or reversed."""
     result = test.result
     if result.ndim == 2 and result.shape[0] == result.shape[1] > 1:
@@ -207,16 +201,16 @@ def _structure(test: _Test, yours: np.ndarray, differs: np.ndarray) -> Iterator[
             yield f"yours is reversed{along}"
         for shift in (1, -1) if size > 3 else ():
             inner = np.arange(size - 1) + (shift < 0)
-            if _Test(result.take(inner, axis), test.rtol, test.atol).fits(yours.take(inner + shift, axis)):
+            if _Closeness(result.take(inner, axis), test.rtol, test.atol).fits(yours.take(inner + shift, axis)):
                 yield f"yours is shifted by one{along}"
     zeros = ", where yours is 0" if not yours[differs].any() else ""
     for axis, size in enumerate(result.shape):
         lines = np.flatnonzero(differs.any(tuple(other for other in range(result.ndim) if other != axis)))
         is_run = lines[-1] - lines[0] + 1 == lines.size
         if lines.size <= size / 2 and (lines.size <= _FEW or is_run):
-            noun = {1: ["element"], 2: ["row", "column"]}.get(result.ndim, [f"axis {axis}'s position"] * result.ndim)[
-                axis
-            ]
+            noun = f"axis {axis}'s position"
+            if result.ndim <= 2:
+                noun = "element" if result.ndim == 1 else ("row", "column")[axis]
             which = ", ".join(map(str, lines)) if lines.size <= _FEW else f"{lines[0]} to {lines[-1]}"
             edge = "; check the loop's bounds" if is_run and lines[-1] == size - 1 else ""
             yield f"the differences are all in {noun}{'s' * (lines.size > 1)} {which}{zeros}{edge}"
@@ -224,5 +218,7 @@ def _structure(test: _Test, yours: np.ndarray, differs: np.ndarray) -> Iterator[
         yield "wherever they differ yours is 0, as if those elements were never written"
     if test.fits(np.where(differs, -yours, yours)):
         yield "the sign is flipped in those elements"
-    if not np.iscomplexobj(result) and _Test(np.sort(result, None), test.rtol, test.atol).fits(np.sort(yours, None)):
+    if not np.iscomplexobj(result) and _Closeness(np.sort(result, None), test.rtol, test.atol).fits(
+        np.sort(yours, None)
+    ):
         yield "yours holds the right values in another order"

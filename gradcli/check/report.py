@@ -7,9 +7,9 @@ from decimal import Decimal
 from math import prod
 from typing import Any, NamedTuple
 
-from gradcli.check.finding import BREAKS_DOWN, NOISE, RIGHT, SENSITIVE, UNDECIDED, UNDEFINED, WRONG, Finding
-from gradcli.check.numbers import Complex, is_finite
-from gradcli.check.shown import label
+from gradcli.check.decimals import Complex, is_finite
+from gradcli.check.entries import label
+from gradcli.check.judging import BREAKS_DOWN, NOISE, RIGHT, SENSITIVE, UNDECIDED, UNDEFINED, WRONG, CheckedResult
 
 _LISTED = 12  # results in words, and sampled positions in `_meta`
 _NAMED = 4  # sampled positions in words
@@ -30,52 +30,52 @@ class Verdict(NamedTuple):
 
 
 def verdict_of(
-    findings: Sequence[Finding],
+    checks: Sequence[CheckedResult],
     left: Mapping[str, str | None],
     misshapen: Mapping[str, tuple[int, ...]],
     digits: int,
     work: float,
-    perturbs: bool,
+    used_perturbation: bool,
 ) -> Verdict:
     wrong = [f"{name} should have shape {shape}" for name, shape in misshapen.items()]
-    wrong += [_wrong(finding) for finding in findings if finding.places(WRONG)]
-    open_questions = [_open(finding) for finding in findings if finding.places(UNDECIDED, BREAKS_DOWN)]
+    wrong += [_wrong(checked) for checked in checks if checked.places(WRONG)]
+    open_questions = [_open(checked) for checked in checks if checked.places(UNDECIDED, BREAKS_DOWN)]
     for obstacle in dict.fromkeys(left.values()):
         why = f"the check cannot follow {obstacle}" if obstacle else f"it is past the budget of {work:,.0f} steps"
         hint = "" if obstacle else "; check a smaller case, or fewer results with --only"
         open_questions.append(f"{_names([name for name in left if left[name] == obstacle])}: {why}{hint}")
-    if not wrong and not open_questions and not any(finding.places(RIGHT, NOISE, SENSITIVE) for finding in findings):
+    if not wrong and not open_questions and not any(checked.places(RIGHT, NOISE, SENSITIVE) for checked in checks):
         open_questions.append("the results hold no number to compare")
-    errors = [error for finding in findings for error in _relative_errors(finding)]
+    errors = [error for checked in checks for error in _relative_errors(checked)]
     details: dict[str, Any] = {
         "status": "failed" if wrong else "unchecked" if open_questions else "passed",
-        "method": _method(findings, digits) + _PERTURBATION * perturbs,
-        "entries": sum(finding.entries.size for finding in findings),
+        "method": _method(checks, digits) + _PERTURBATION * used_perturbation,
+        "entries": sum(checked.entries.size for checked in checks),
         "max_error": min(float(max(errors, default=0)), 1e308),
         "excused": {},
-        "results": {finding.name: _coverage(finding) for finding in findings},
+        "results": {checked.name: _coverage(checked) for checked in checks},
     }
     summary = f"{details['method']}; largest relative error {details['max_error']:.2g}"
     for state, excuse in _EXCUSES.items():
-        excused = [(finding, place) for finding in findings for place in finding.places(state)]
+        excused = [(checked, place) for checked in checks for place in checked.places(state)]
         if excused:
             details["excused"][state] = len(excused)
-            finding, place = max(excused, key=lambda pair: pair[0].error(pair[1]))
+            checked, place = max(excused, key=lambda pair: pair[0].error(pair[1]))
             others = f" (and {len(excused) - 1:,} more)" * (len(excused) > 1)
-            comparison = _where(finding, place) if state == UNDEFINED else _beside_truth(finding, place)
+            comparison = _where(checked, place) if state == UNDEFINED else _beside_truth(checked, place)
             summary += f"; {comparison}{others}: {excuse}"
     return Verdict(details, summary, wrong + open_questions)
 
 
-def _relative_errors(finding: Finding) -> list[Decimal]:
-    errors = (finding.error(place) for place in finding.places(RIGHT, WRONG))
-    return [error / (finding.scale or 1) for error in errors if error.is_finite() and error > finding.floor]
+def _relative_errors(checked: CheckedResult) -> list[Decimal]:
+    errors = (checked.error(place) for place in checked.places(RIGHT, WRONG))
+    return [error / (checked.scale or 1) for error in errors if error.is_finite() and error > checked.floor]
 
 
-def _coverage(finding: Finding) -> dict[str, Any]:
-    coverage: dict[str, Any] = {"entries": finding.entries.size, "of": prod(finding.shape)}
+def _coverage(checked: CheckedResult) -> dict[str, Any]:
+    coverage: dict[str, Any] = {"entries": checked.entries.size, "of": prod(checked.shape)}
     if coverage["entries"] < coverage["of"]:
-        coverage["sampled"] = [label("", finding.shape, entry) for entry in finding.entries[:_LISTED]]
+        coverage["sampled"] = [label("", checked.shape, entry) for entry in checked.entries[:_LISTED]]
     return coverage
 
 
@@ -83,32 +83,30 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(names if len(names) <= _LISTED else [*names[:4], "...", names[-1]])
 
 
-def _method(findings: Sequence[Finding], digits: int) -> str:
+def _method(checks: Sequence[CheckedResult], digits: int) -> str:
     parts = []
-    for in_floats, how in (
-        (False, f"at {digits} digits"),
-        (True, f"in double precision ({digits} digits cost too much)"),
-    ):
-        chosen = [finding for finding in findings if finding.in_floats == in_floats]
-        whole = [finding.name for finding in chosen if finding.entries.size == prod(finding.shape)]
+    fallback = f"in double precision ({digits} digits cost too much)"
+    for in_floats, how in ((False, f"at {digits} digits"), (True, fallback)):
+        chosen = [checked for checked in checks if checked.in_floats == in_floats]
+        whole = [checked.name for checked in chosen if checked.entries.size == prod(checked.shape)]
         scope = [f"every entry of {_names(whole)}"] if whole else []
-        if sampled := [finding for finding in chosen if finding.name not in whole]:
+        if sampled := [checked for checked in chosen if checked.name not in whole]:
             scope.append(_sampled(sampled))
         if scope:
             parts.append(f"{how} on {' and '.join(scope)}")
     return f"compared with an independent SymPy computation {'; '.join(parts)}" if parts else "nothing was compared"
 
 
-def _sampled(findings: Sequence[Finding]) -> str:
-    entries = [(finding, place) for finding in findings for place in range(min(finding.entries.size, _NAMED + 1))]
+def _sampled(checks: Sequence[CheckedResult]) -> str:
+    entries = [(checked, place) for checked in checks for place in range(min(checked.entries.size, _NAMED + 1))]
     if len(entries) <= _NAMED:
         return f"the sampled entries {', '.join(_where(*entry) for entry in entries)}"
-    counts = [f"{finding.name} ({finding.entries.size:,} of {prod(finding.shape):,})" for finding in findings]
+    counts = [f"{checked.name} ({checked.entries.size:,} of {prod(checked.shape):,})" for checked in checks]
     return f"sampled entries of {_names(counts)}"
 
 
-def _where(finding: Finding, place: int) -> str:
-    return label(finding.name, finding.shape, finding.entries[place])
+def _where(checked: CheckedResult, place: int) -> str:
+    return label(checked.name, checked.shape, checked.entries[place])
 
 
 def _text(x: Any, digits: int) -> str:
@@ -119,28 +117,28 @@ def _text(x: Any, digits: int) -> str:
     return f"{float(x):.{digits}g}" if fits_a_float else f"{x:.{digits}g}"
 
 
-def _beside_truth(finding: Finding, place: int) -> str:
-    shown_digits = max(10, 2 - finding.accuracy.adjusted())
-    shown, true = (_text(x[place], shown_digits) for x in (finding.shown, finding.true))
-    return f"{_where(finding, place)} is {shown}, against {true}"
+def _beside_truth(checked: CheckedResult, place: int) -> str:
+    digits = max(10, 2 - checked.accuracy.adjusted())
+    actual, true = (_text(x[place], digits) for x in (checked.actual, checked.true))
+    return f"{_where(checked, place)} is {actual}, against {true}"
 
 
-def _wrong(finding: Finding) -> str:
-    places = finding.places(WRONG)
-    worst = max(places, key=finding.error)
-    count = f" ({len(places):,} of {finding.entries.size:,} entries checked are wrong)" * (finding.entries.size > 1)
+def _wrong(checked: CheckedResult) -> str:
+    places = checked.places(WRONG)
+    worst = max(places, key=checked.error)
+    count = f" ({len(places):,} of {checked.entries.size:,} entries checked are wrong)" * (checked.entries.size > 1)
     cause = ""
-    if finding.cancels:
+    if checked.cancels:
         cause = "; the formula loses its digits to cancellation here, which --precise avoids"
-    elif not is_finite(finding.shown[worst]):
+    elif not is_finite(checked.actual[worst]):
         cause = "; a step overflowed or broke down, which --precise may avoid"
-    return f"{_beside_truth(finding, worst)}{count}{cause}"
+    return f"{_beside_truth(checked, worst)}{count}{cause}"
 
 
-def _open(finding: Finding) -> str:
-    if places := finding.places(BREAKS_DOWN):
+def _open(checked: CheckedResult) -> str:
+    if places := checked.places(BREAKS_DOWN):
         limit = "as the limit: the formula breaks down at this point, and --precise takes the limit"
-        return f"{_beside_truth(finding, places[0])} {limit}"
-    place = max(finding.places(UNDECIDED), key=finding.error)
-    why = "which double precision cannot vouch for" if finding.in_floats else "and the check could not settle why"
-    return f"{_beside_truth(finding, place)}, {why}"
+        return f"{_beside_truth(checked, places[0])} {limit}"
+    place = max(checked.places(UNDECIDED), key=checked.error)
+    why = "which double precision cannot vouch for" if checked.in_floats else "and the check could not settle why"
+    return f"{_beside_truth(checked, place)}, {why}"

@@ -11,12 +11,12 @@ import mpmath
 import numpy as np
 import sympy
 
-from gradcli.check.arrays import Array, Gather, Given, Product, Stepwise, combined, widest
+from gradcli.check.decimals import from_mpmath
 from gradcli.check.evaluation import ELEMENT_WORK, FUNCTION_WORK, Evaluation, active
-from gradcli.check.numbers import from_mpmath
+from gradcli.check.lazy import Array, Detached, Gather, Leaf, Product, combined, widest
 
 U, V = SYMBOLS = sympy.symbols("u v")
-# Their derivatives' formulas go on past the end of the real domain, where the convention is NaN.
+# The formulas of these functions' derivatives go on past the end of the real domain, where we want NaN.
 _BOUNDED = {"log", "log1p", "atanh", "acosh"}
 _SLOWLY_GROWING = {"log", "log1p", "asinh", "acosh", "atan", "atan2"}
 _HUGE = 2500  # bits; mpmath would spend minutes on another function of a larger number
@@ -89,15 +89,15 @@ class Function(Array):
         return self.count(at) * each * evaluation.price
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
-        args = [evaluation.solid(arg.values[at]) for arg in self.args]
-        return evaluation.disturbed(self.function.run(evaluation, self.kind, args), self.kind)
+        args = [evaluation.plain(arg.values[at]) for arg in self.args]
+        return evaluation.perturbed(self.function.run(evaluation, self.kind, args), self.kind)
 
     def partial(self, place: int) -> Array:
         memo, key = active().memo, (self, place)
         if key not in memo:
             slope = _reader(self.function.derivative(place))(self.args)
             if self.function.name in _BOUNDED:
-                slope = Product(slope, Stepwise(lambda _, y: np.where(y != y, np.nan, 1.0), "f", self))
+                slope = Product(slope, Detached(lambda _, y: np.where(y != y, np.nan, 1.0), "f", self))
             memo[key] = slope
         return memo[key]
 
@@ -110,9 +110,9 @@ def constant(number: Any, shape: tuple[int, ...] = ()) -> Array:
             memo[key] = Gather(constant(number), np.broadcast_to(0, shape))
         elif isinstance(number, sympy.Basic):
             value = mpmath.mpmathify(number.evalf(active().digits + 5))
-            memo[key] = Given(np.array(from_mpmath(value, False)), "f")
+            memo[key] = Leaf(np.array(from_mpmath(value, False)), "f")
         else:
-            memo[key] = Given(float(number) if isinstance(number, int) and abs(number) >> 63 else number)
+            memo[key] = Leaf(float(number) if isinstance(number, int) and abs(number) >> 63 else number)
     return memo[key]
 
 

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check import finding as states
-from gradcli.check.arrays import positions
+from gradcli import dtypes
+from gradcli.check import judging as states
+from gradcli.check.decimals import context_of, is_finite
+from gradcli.check.entries import Numeric
+from gradcli.check.entry_sampling import WrongShape, recompute, sample
 from gradcli.check.evaluation import Budget, Evaluation, FloatEvaluation, OverBudget, Unsupported
-from gradcli.check.finding import DOUBTED, Finding, decimals, limit_of
-from gradcli.check.numbers import context_of, is_finite
+from gradcli.check.judging import DOUBTED, CheckedResult, as_decimals, limit_of
+from gradcli.check.lazy import positions
 from gradcli.check.problem import Problem
-from gradcli.check.reference import Move, Reference, narrowest
 from gradcli.check.report import Verdict, verdict_of
-from gradcli.check.sampling import WrongShape, recompute, sample
-from gradcli.check.shown import Numeric
+from gradcli.check.true_values import Move, Reference, narrowest
 from gradcli.limits import CHECK_WORK, memory_budget
 from gradcli.progress import Report, progress
 from gradcli.results import Digits
@@ -36,17 +37,17 @@ _BYTES_A_STEP = 40  # at most
 _SIDES = ((1, 0), (-1, 0), (1, 1))  # the sign of a step beside the point, and the seed of its direction
 _ULPS = Decimal(4)
 
-Places = dict[Finding, list[int]]
+Places = dict[CheckedResult, list[int]]
 
 
 def verify(problem: Problem, results: Mapping[str, Numeric], work: float = CHECK_WORK) -> Verdict:
     work = min(work, memory_budget() / _BYTES_A_STEP)
     digits = max(DIGITS, (problem.digits or 0) + 30)
     with progress("checking", work) as report, localcontext(context_of(digits)), _no_collection():
-        study = _Study(problem, digits, work, report)
-        left = study.first_look({name: result for name, result in results.items() if prod(result.shape)})
-        study.second_look()
-        return verdict_of(study.findings, left, study.misshapen, digits, work, study.perturbs)
+        checker = _Checker(problem, digits, work, report)
+        left = checker.compare_samples({name: result for name, result in results.items() if prod(result.shape)})
+        checker.settle_doubts()
+        return verdict_of(checker.checks, left, checker.misshapen, digits, work, checker.used_perturbation)
 
 
 @contextmanager
@@ -61,16 +62,16 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-class _Study:
+class _Checker:
     def __init__(self, problem: Problem, digits: int, work: float, report: Report) -> None:
         self.problem, self.digits, self.work, self.report = problem, digits, work, report
-        self.findings: list[Finding] = []
+        self.checks: list[CheckedResult] = []
         self.misshapen: dict[str, tuple[int, ...]] = {}
-        self.eps = float(np.finfo(narrowest(problem)).eps)
-        self.free_signs, self.perturbs, self.out_of_range = 0, False, False
+        self.eps = dtypes.eps(narrowest(problem))
+        self.free_signs, self.used_perturbation, self.out_of_range = 0, False, False
         self.is_small = True  # whether the job can be run many times over
 
-    def first_look(self, results: dict[str, Numeric]) -> dict[str, str | None]:
+    def compare_samples(self, results: dict[str, Numeric]) -> dict[str, str | None]:
         """Sample every result. Gives those that could not be, each with the obstacle (None: the budget)."""
         # Values come last: one may depend on everything, where an entry of its derivative does not.
         order = sorted(results, key=lambda name: self.problem.claims[name].form in ("value", "squares"))
@@ -97,13 +98,13 @@ class _Study:
                 self.misshapen[name] = wrong.args[0]
             except (OverBudget, MemoryError):
                 left[name] = None
-            except Exception as error:  # the engine took this program, so whatever is raised is a limit of the check
+            except Exception as error:  # The engine took this program, so any error is a limit of the check.
                 left[name] = str(error) if isinstance(error, Unsupported) else f"this program ({error!r})"
             else:
                 self.eps = max(self.eps, evaluation.eps)
-                self.findings.append(Finding(name, result, batches, true, self._accuracy(result)))
+                self.checks.append(CheckedResult(name, result, batches, true, self._accuracy(result)))
                 self.out_of_range |= evaluation.out_of_range
-        self.perturbs |= evaluation.perturbs
+        self.used_perturbation |= evaluation.used_perturbation
         self.free_signs = max(self.free_signs, evaluation.signs_chosen)
         _release(reference)
         return left
@@ -111,151 +112,151 @@ class _Study:
     def _accuracy(self, result: Numeric) -> Decimal:
         if isinstance(result, Digits):
             return Decimal(10) ** (1 - (self.problem.digits or 0))
-        own = float(np.finfo(result.dtype).eps) if result.dtype.kind in "fc" else 0.0
+        own = dtypes.eps(result.dtype) if dtypes.is_inexact(result.dtype) else 0.0
         return Decimal(max(self.eps, own)).sqrt()
 
-    def second_look(self) -> None:
+    def settle_doubts(self) -> None:
         """Settle each doubted entry. What the budget leaves unsettled is undecided."""
         self.budget = Budget(2 * self.work, lambda done, remark: self.report(done / 2, "looking closer"))
         for in_floats, look in ((False, self._look_precisely), (True, self._look_in_floats)):
-            findings = [finding for finding in self.findings if finding.in_floats == in_floats]
+            checks = [checked for checked in self.checks if checked.in_floats == in_floats]
             try:
-                look(findings)
+                look(checks)
                 outcome = states.WRONG
             except Exception:  # past the budget, or past what the check can follow
                 outcome = states.UNDECIDED
-            for finding in findings:
-                finding.states[finding.states == DOUBTED] = outcome
-                if self.out_of_range:  # then a NaN or an infinity may be the check's own doing
-                    finding.states[[not is_finite(true) for true in finding.true]] = states.UNDECIDED
+            for checked in checks:
+                checked.states[checked.states == DOUBTED] = outcome
+                if self.out_of_range:  # A NaN or an infinity may then be the check's own doing.
+                    checked.states[[not is_finite(true) for true in checked.true]] = states.UNDECIDED
 
-    def _again(self, places: Places, evaluation: Evaluation, move: Move | None = None) -> dict[Finding, list[Any]]:
+    def _recomputed(
+        self, places: Places, evaluation: Evaluation, move: Move | None = None
+    ) -> dict[CheckedResult, list[Any]]:
         reference, values = Reference(self.problem, evaluation, move), {}
         with reference.running():
-            for finding, chosen in places.items():
-                mask = np.isin(np.arange(len(finding.true)), chosen)
-                values[finding] = decimals(recompute(reference, finding.name, finding.batches, mask))
+            for checked, chosen in places.items():
+                if chosen:
+                    mask = np.isin(np.arange(len(checked.true)), chosen)
+                    values[checked] = as_decimals(recompute(reference, checked.name, checked.batches, mask))
         _release(reference)
         return values
 
-    def _doubt_unsteady(self, findings: list[Finding]) -> None:
-        """Enough cancellation fools 50 digits as it does floats. Disturbing the last digits brings that out."""
-        places = {finding: finding.places(states.RIGHT)[: None if self.is_small else _PROBED] for finding in findings}
-        disturbed = Evaluation(Budget(self.work / 15), self.digits, Decimal(10) ** (10 - self.digits))
-        for finding, values in self._again({f: chosen for f, chosen in places.items() if chosen}, disturbed).items():
-            for place, value in zip(places[finding], values):
-                if not finding.agree(finding.shown[place], value):
-                    finding.states[place] = DOUBTED
+    def _doubt_unstable(self, checks: list[CheckedResult]) -> None:
+        """Enough cancellation fools 50 digits as it does floats. Perturbing the last digits brings that out."""
+        places = {checked: checked.places(states.RIGHT)[: None if self.is_small else _PROBED] for checked in checks}
+        perturbed = Evaluation(Budget(self.work / 15), self.digits, Decimal(10) ** (10 - self.digits))
+        for checked, values in self._recomputed(places, perturbed).items():
+            for place, value in zip(places[checked], values):
+                if not checked.agree(checked.actual[place], value):
+                    checked.states[place] = DOUBTED
 
-    def _look_precisely(self, findings: list[Finding]) -> None:
+    def _look_precisely(self, checks: list[CheckedResult]) -> None:
         deep = self.digits + (_MORE_DIGITS if self.is_small else DIGITS)
         with suppress(OverBudget, ValueError, IndexError):
-            self._doubt_unsteady(findings)
-        places = _doubted(findings)
+            self._doubt_unstable(checks)
+        places = _doubted(checks)
         digits = self.digits  # for the runs that follow, unless it proves too few
-        for finding, values in self._again(places, Evaluation(self.budget, deep)).items():
-            digits = deep if finding.deepen(places[finding], values, deep) else digits
-            if self.problem.claims[finding.name].vanishes:
-                finding.zeros.update(places[finding])
-        self._try_limits(findings, deep)
-        self._try_moves(findings, lambda: Evaluation(self.budget, digits))
-        self._try_noise(findings, digits)
-        self._try_signs(findings, lambda: Evaluation(self.budget, digits))
+        for checked, values in self._recomputed(places, Evaluation(self.budget, deep)).items():
+            digits = deep if checked.refine(places[checked], values, deep) else digits
+            if self.problem.claims[checked.name].vanishes:
+                checked.zeros.update(places[checked])
+        self._try_limits(checks, deep)
+        self._try_moves(checks, lambda: Evaluation(self.budget, digits))
+        self._try_noise(checks, digits)
+        self._try_signs(checks, lambda: Evaluation(self.budget, digits))
 
-    def _try_noise(self, findings: list[Finding], digits: int) -> None:
-        places = _doubted(findings, lambda finding, place: finding.error(place).is_finite())
-        needed = any(finding.zeros.intersection(chosen) for finding, chosen in places.items())
-        if needed or self.is_small:  # else it would only tell cancellation from other faults
-            runs = [self._again(places, Evaluation(self.budget, digits, Decimal(self.eps), salt)) for salt in range(2)]
-            for finding, chosen in places.items():
-                finding.allow_noise(chosen, [run[finding] for run in runs])
+    def _try_noise(self, checks: list[CheckedResult], digits: int) -> None:
+        places = _doubted(checks, lambda checked, place: checked.error(place).is_finite())
+        needed = any(checked.zeros.intersection(chosen) for checked, chosen in places.items())
+        if needed or self.is_small:  # Otherwise the runs could only explain a failure, and not excuse it.
+            runs = [
+                self._recomputed(places, Evaluation(self.budget, digits, Decimal(self.eps), salt)) for salt in range(2)
+            ]
+            for checked, chosen in places.items():
+                checked.allow_noise(chosen, [run[checked] for run in runs])
 
-    def _try_signs(self, findings: list[Finding], fresh: Callable[[], Evaluation]) -> None:
+    def _try_signs(self, checks: list[CheckedResult], fresh: Callable[[], Evaluation]) -> None:
         """Eigenvectors, singular vectors and QR may have other signs than LAPACK gave the check."""
-        if not self.free_signs or not _doubted(findings):
+        if not self.free_signs or not _doubted(checks):
             return
-        exhaustive = self.free_signs <= _MOST_SIGNS and self.is_small
-        random = Random(0)
-        patterns = (
-            range(1, 1 << self.free_signs) if exhaustive else [random.getrandbits(self.free_signs) for _ in range(4)]
-        )
-        places = {finding: finding.places(states.RIGHT, DOUBTED) for finding in findings}
+        count, random = self.free_signs, Random(0)
+        exhaustive = count <= _MOST_SIGNS and self.is_small
+        patterns = range(1, 1 << count) if exhaustive else [random.getrandbits(count) for _ in range(4)]
+        places = {checked: checked.places(states.RIGHT, DOUBTED) for checked in checks}
         for flips in patterns:
             evaluation = fresh()
             evaluation.flips = flips
-            run = self._again({finding: chosen for finding, chosen in places.items() if chosen}, evaluation)
-            entries = [(finding, *pair) for finding in run for pair in zip(places[finding], run[finding])]
-            fits = all(finding.agree(finding.shown[place], value) for finding, place, value in entries)
-            for finding, place, value in entries:
+            run = self._recomputed(places, evaluation)
+            entries = [(checked, *pair) for checked in run for pair in zip(places[checked], run[checked])]
+            fits = all(checked.agree(checked.actual[place], value) for checked, place, value in entries)
+            for checked, place, value in entries:
+                is_open = not exhaustive and checked.states[place] == DOUBTED
                 if fits:
-                    finding.states[place], finding.true[place] = states.RIGHT, value
-                elif (
-                    not exhaustive
-                    and finding.states[place] == DOUBTED
-                    and not finding.agree(value, finding.true[place])
-                ):
-                    finding.states[place] = states.UNDECIDED
+                    checked.states[place], checked.true[place] = states.RIGHT, value
+                elif is_open and not checked.agree(value, checked.true[place]):
+                    checked.states[place] = states.UNDECIDED
             if fits:
                 return
 
-    def _try_moves(self, findings: list[Finding], evaluation: Callable[[], Evaluation]) -> None:
+    def _try_moves(self, checks: list[CheckedResult], fresh: Callable[[], Evaluation]) -> None:
         for salt in range(3 if self.is_small else 1):
-            places = _doubted(findings, lambda f, place: is_finite(f.shown[place]) or is_finite(f.true[place]))
+            places = _doubted(checks, lambda f, place: is_finite(f.actual[place]) or is_finite(f.true[place]))
             runs = []
             for size in (_ULPS, -_ULPS):
-                with suppress(ValueError, IndexError):  # the move changed a mask, and with it a shape
-                    runs.append(self._again(places, evaluation(), Move(size, salt)))
-            for finding, chosen in places.items():
-                for place, *moved in zip(chosen, *[run[finding] for run in runs]):
-                    finding.allow_moves(place, moved)
+                with suppress(ValueError, IndexError):  # The move changed a mask, and with it a shape.
+                    runs.append(self._recomputed(places, fresh(), Move(size, salt)))
+            for checked, chosen in places.items():
+                for place, *moved in zip(chosen, *[run[checked] for run in runs]):
+                    checked.allow_moves(place, moved)
 
-    def _try_limits(self, findings: list[Finding], deep: int) -> None:
-        """Go beside the point where the formula gives no number, or a limit was asked for.
+    def _try_limits(self, checks: list[CheckedResult], deep: int) -> None:
+        """Take limits beside the point, where the formula gives no number or a limit was asked for.
 
-        So too for a value, which on a branch cut takes its side from the sign of a zero.
+        A value needs them too if an input has a zero, whose sign chooses the side of a branch cut.
         """
-        parts = (
-            part(x.array)
-            for x in self.problem.inputs.values()
-            for part in (np.real, np.imag)[: 1 + np.iscomplexobj(x.array)]
-        )
-        has_zeros = self.is_small and not all(part.all() for part in parts)
+        arrays = [value.array for value in self.problem.inputs.values()]
+        has_zeros = self.is_small and not all(x.real.all() and (np.isrealobj(x) or x.imag.all()) for x in arrays)
 
-        def qualifies(finding: Finding, place: int) -> bool:
-            is_value = has_zeros and self.problem.claims[finding.name].form == "value"
-            return is_value or self.problem.takes_limits or not is_finite(finding.true[place])
+        def qualifies(checked: CheckedResult, place: int) -> bool:
+            is_value = has_zeros and self.problem.claims[checked.name].form == "value"
+            return is_value or self.problem.takes_limits or not is_finite(checked.true[place])
 
         step = Decimal(10) ** -self.digits
         digits = deep + 2 * self.digits * max(claim.order + 1 for claim in self.problem.claims.values())
         for aside in ("variables", "inputs") if self.problem.wrt else ("inputs",):
-            places = _doubted(findings, qualifies)
+            places = _doubted(checks, qualifies)
             moves = [Move(sign * size, salt, aside) for sign, salt in _SIDES for size in (step, step**2)]
-            runs = [self._again(places, Evaluation(self.budget, digits), move) for move in moves]
-            for finding, chosen in places.items():
-                for place, *values in zip(chosen, *[run[finding] for run in runs]):
-                    finding.take_limits(place, list(map(limit_of, values[::2], values[1::2])), aside == "inputs")
+            runs = [self._recomputed(places, Evaluation(self.budget, digits), move) for move in moves]
+            for checked, chosen in places.items():
+                for place, *values in zip(chosen, *[run[checked] for run in runs]):
+                    checked.take_limits(place, list(map(limit_of, values[::2], values[1::2])), aside == "inputs")
 
-    def _look_in_floats(self, findings: list[Finding]) -> None:
-        """A double-precision value is evidence only if disturbing every step of it leaves it where it was."""
-        places = {finding: list(range(len(finding.true))) for finding in findings}
-        for finding in findings:
-            finding.states[:] = DOUBTED
-        for finding, values in self._again(places, FloatEvaluation(self.budget, 2 * np.finfo(float).eps)).items():
-            finding.judge()
+    def _look_in_floats(self, checks: list[CheckedResult]) -> None:
+        """A double-precision value is evidence only if perturbing every step of it leaves it where it was."""
+        places = {checked: list(range(len(checked.true))) for checked in checks}
+        for checked in checks:
+            checked.states[:] = DOUBTED
+        for checked, values in self._recomputed(
+            places, FloatEvaluation(self.budget, 2 * dtypes.eps(dtypes.FLOAT))
+        ).items():
+            checked.judge()
             for place, value in enumerate(values):
-                if not abs(value - finding.true[place]) <= finding.tolerance / 10:
-                    finding.states[place] = states.UNDECIDED
-        self._try_moves(findings, lambda: FloatEvaluation(self.budget))
-        self._try_signs(findings, lambda: FloatEvaluation(self.budget))
+                if not abs(value - checked.true[place]) <= checked.tolerance / 10:
+                    checked.states[place] = states.UNDECIDED
+        self._try_moves(checks, lambda: FloatEvaluation(self.budget))
+        self._try_signs(checks, lambda: FloatEvaluation(self.budget))
 
 
-def _doubted(findings: list[Finding], test: Callable[[Finding, int], bool] = lambda finding, place: True) -> Places:
-    places = {finding: [place for place in finding.places(DOUBTED) if test(finding, place)] for finding in findings}
-    return {finding: chosen for finding, chosen in places.items() if chosen}
+def _doubted(
+    checks: list[CheckedResult], test: Callable[[CheckedResult, int], bool] = lambda checked, place: True
+) -> Places:
+    places = {checked: [place for place in checked.places(DOUBTED) if test(checked, place)] for checked in checks}
+    return {checked: chosen for checked, chosen in places.items() if chosen}
 
 
 def _release(reference: Reference) -> None:
     """Break the cycles that would keep a run's arrays alive while the collector is off."""
-    for held in (reference.cases, reference.wholes, reference.literals, reference.evaluation.memo):
+    for held in (reference.cases, reference.arrays, reference.literals, reference.evaluation.memo):
         held.clear()
     positions.cache_clear()

@@ -1,31 +1,138 @@
-"""Finding how a text table is laid out, from its first lines: its headings, and where the numbers start."""
+"""Cutting a text table into cells, and finding from its first lines its delimiter, its headings and its first row."""
 
 from __future__ import annotations
 
+import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from gradcli.errors import UsageError
 from gradcli.files.input_file import TableOptions
 from gradcli.files.numerals import is_number, number_in, stands_for_a_number
-from gradcli.files.table_cells import (
-    QUOTED,
-    SPACES,
-    Row,
-    head_of,
-    is_comment,
-    is_words,
-    likeliest_delimiter,
-    rows_of,
-    usual_width,
-)
 
+SPACES = " "  # as a delimiter: any run of spaces and tabs
+_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # where several explain the lines equally well, the first wins
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
+_SPACED_CELL = re.compile(r'"([^"]*)"(?![^ \t])|([^ \t]+)')
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|NV\b|#+ *[,;\t|])")
+_REMARK_AFTER_NUMBER = re.compile(r"(?<=[0-9.])[ \t]+#.*")
+_QUOTED = re.compile(r'"[^"]*"')
 _UNIT = re.compile(r"|\[.*\]|\(.*\)")
 _RULE = re.compile(r"[-=_+|: \t]*[-=_]{3}[-=_+|: \t]*")
 SKIP_HINT = "if the table starts lower down, drop the lines above it with --skip-rows N"
+
+
+class Row(NamedTuple):
+    line: int  # from 1
+    cells: list[str]  # less the empty ones at the end
+
+
+def is_comment(line: str) -> bool:
+    line = line.lstrip()
+    return line.startswith("#") and not _SPREADSHEET_ERROR.match(line)
+
+
+def rows_of(lines: Sequence[str], start: int, delimiter: str, where: str) -> Iterator[Row]:
+    """The rows that have anything in them, after the first `start` lines."""
+    kept = ("" if "#" in line and is_comment(line) else line for line in islice(lines, start, None))
+    if delimiter == SPACES:
+        for number, line in enumerate(kept, start + 1):
+            if cells := [quoted or bare for quoted, bare in _SPACED_CELL.findall(_REMARK_AFTER_NUMBER.sub("", line))]:
+                yield Row(number, cells)
+        return
+    reader = csv.reader((line.rstrip(" ") for line in kept), delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = start + 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while len(cells) > 1 and not cells[-1]:
+                cells.pop()
+            if any(cells):
+                cells[-1] = _REMARK_AFTER_NUMBER.sub("", cells[-1]) if "#" in cells[-1] else cells[-1]
+                yield Row(number, cells)
+            elif len(raw) == 1 and '"' in lines[number - 1]:  # how a missing value is saved in a lone column
+                yield Row(number, [""])
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{where}, line {number}: badly quoted or overlong cell ({error})") from None
+
+
+def _head_of(lines: Sequence[str], start: int) -> Sequence[str]:
+    """The file's lines, up to a number of them that tells its layout."""
+    rows = characters = 0
+    for end in range(start, len(lines)):
+        if lines[end].strip(" \t,;|") and not is_comment(lines[end]):
+            rows, characters = rows + 1, characters + len(lines[end])
+            if rows > _SAMPLE_ROWS or (rows > 8 and characters > _SAMPLE_CHARACTERS):
+                return lines[:end]
+    return lines
+
+
+class _Fit(NamedTuple):
+    """How well a delimiter explains some lines. The earlier fields count first."""
+
+    only_numbers: bool = False  # in most rows
+    headed: bool = False  # words stand over the numbers, in as many columns
+    rarity: int = 0  # of the delimiter in text and numbers, if it cuts numbers out of most rows
+    digits: int = 0  # in cells that are numbers
+
+
+def _fit(head: Sequence[str], start: int, delimiter: str) -> _Fit:
+    rows: list[Row] = []
+    with suppress(UsageError):
+        rows.extend(rows_of(head, start, delimiter, ""))
+    numbers = [[cell for cell in row.cells if is_number(cell)] for row in rows]
+    numbered = [row for row, found in zip(rows, numbers) if found]
+    if not numbered:
+        return _Fit()
+
+    def span(row: Row) -> int:
+        return max(
+            len(row.cells), 0 if delimiter == SPACES else _QUOTED.sub("", head[row.line - 1]).count(delimiter) + 1
+        )
+
+    # The rows that count are the last ones with digits, clear of any titles.
+    lower = [pair for pair in zip(rows, numbers) if re.search("[0-9]", head[pair[0].line - 1])] or [(rows[-1], [])]
+    lower = lower[len(lower) // 2 :]
+    pure = sum(len(found) == sum(map(bool, row.cells)) for row, found in lower)
+    cut = sum(bool(found) and span(row) > 1 for row, found in lower)
+    widths = {_usual_width(numbered), span(numbered[-1])} - {1}
+    over_numbers = [
+        row
+        for row, below in zip(rows, numbers[1:])
+        if below and not any(cell[:1].isdigit() for cell in row.cells) and _is_words(row)
+    ]
+    return _Fit(
+        2 * pure > len(lower) and not (delimiter == "," and any(line.endswith("\t") for line in head)),
+        any(len(row.cells) in widths for row in over_numbers),
+        {SPACES: 0, ",": 1}.get(delimiter, 2) * (2 * cut > len(lower)) * (2 * pure <= len(lower)),
+        sum(max(1, sum(map(str.isdigit, cell))) for found in numbers for cell in found),
+    )
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _likeliest_delimiter(head: Sequence[str], start: int, decimal: str | None) -> str:
+    text = "\n".join(line for line in head[start:] if not is_comment(line))
+    present = [mark for mark in _DELIMITERS if mark in text or mark == SPACES]
+    if decimal == "," and "," in present and not re.search(r'",|,"', text):  # only quotes let a comma be both
+        present.remove(",")
+    if len(present) == 1:
+        return present[0]
+    # A mark that only a title holds explains a lone column as well as any other, but cuts none of its rows.
+    last = text.rstrip().rpartition("\n")[2]
+    return max(present, key=lambda mark: (_fit(head, start, mark), mark in last or mark == SPACES))
+
+
+def _is_words(row: Row) -> bool:
+    """Whether a row can be a title or the headings: it has no number, and is not just numbers gone wrong."""
+    return not any(map(is_number, row.cells)) and not all(map(stands_for_a_number, filter(None, row.cells)))
 
 
 class Layout(NamedTuple):
@@ -62,7 +169,7 @@ def _commented_headings(comment: str, delimiter: str, width: int) -> list[str]:
     for mark in (delimiter, SPACES):
         with suppress(UsageError):
             for row in rows_of([comment], 0, mark, ""):
-                if len(cells := _as_headings(comment, row.cells, mark, width)) == width and is_words(row):
+                if len(cells := _as_headings(comment, row.cells, mark, width)) == width and _is_words(row):
                     return cells
     return []
 
@@ -75,7 +182,7 @@ class _Finder:
     def __init__(self, lines: Sequence[str], start: int, delimiter: str, rows: list[Row], where: str) -> None:
         self.lines, self.start, self.delimiter, self.rows, self.where = lines, start, delimiter, rows, where
         numbered = [row for row in rows if any(map(is_number, row.cells))] or rows[-1:]
-        self.width = usual_width(numbered)
+        self.width = _usual_width(numbered)
         typical = [row for row in numbered if len(row.cells) == self.width]
         counts = Counter(column for row in typical for column, cell in enumerate(row.cells) if is_number(cell))
         self.numeric = {column for column, count in counts.items() if 2 * count >= len(typical)}
@@ -86,12 +193,12 @@ class _Finder:
         if all(map(is_number, filter(None, cells))):
             return True
         if len(cells) <= max(self.numeric, default=0) or not any(map(is_number, cells)):
-            return len(cells) == self.width and not is_words(row) and not any(map(is_number, cells))
+            return len(cells) == self.width and not _is_words(row) and not any(map(is_number, cells))
         return all(not cells[column] or stands_for_a_number(cells[column]) for column in self.numeric)
 
     def is_numeric_title(self, at: int) -> bool:
         """Such as a year, alone on its line over words."""
-        return len(self.rows[at].cells) == 1 < self.width and any(map(is_words, self.rows[at + 1 : at + 2]))
+        return len(self.rows[at].cells) == 1 < self.width and any(map(_is_words, self.rows[at + 1 : at + 2]))
 
     def headings(self, row: Row) -> list[str]:
         return _as_headings(self.lines[row.line - 1], row.cells, self.delimiter, self.width)
@@ -102,7 +209,7 @@ class _Finder:
         first = next(data, len(self.rows) - 1)
         above = self.rows[: first + 1]
         named = {row.line: _matches(self.headings(row), names) for row in above}
-        words = [row for row in above if is_words(row)]
+        words = [row for row in above if _is_words(row)]
         fitting = [row for row in words if len(self.headings(row)) >= self.width and self.delimiter != SPACES]
         fitting = fitting or [row for row in words if len(self.headings(row)) == self.width]
         fitting = [row for row in fitting if not all(map(_UNIT.fullmatch, row.cells))]
@@ -120,7 +227,7 @@ class _Finder:
         if heading is not None:
             headings = self.headings(heading)
             body = [row for row in self.rows if row.line > heading.line]
-            if body and all(map(_UNIT.fullmatch, body[0].cells)) and any(body[0].cells) and is_words(body[0]):
+            if body and all(map(_UNIT.fullmatch, body[0].cells)) and any(body[0].cells) and _is_words(body[0]):
                 del body[0]
         else:
             body = self.rows[next((at for at, row in enumerate(self.rows) if self.opens_body(row)), len(self.rows)) :]
@@ -190,7 +297,7 @@ def _require_commas_to_separate(layout: Layout, lines: Sequence[str], where: str
     """Unless headings settle it, `1,5 ok` is `1` and `5 ok`, or `1,5` and `ok`."""
     rivals = r"[;\t|]" if layout.headings else r"[;\t| ]"
     for line, cells in layout.sample:
-        parts = re.split(rivals, QUOTED.sub("_", lines[line - 1]).strip())
+        parts = re.split(rivals, _QUOTED.sub("_", lines[line - 1]).strip())
         if len(parts) > 1 and not all(map(is_number, cells)) and any("," in part and is_number(part) for part in parts):
             hint = "say how its cells are separated, as with --delimiter , or --delimiter space"
             raise UsageError(f"{where}, line {line}: a comma here may be a decimal mark, or not", hint=hint)
@@ -201,8 +308,8 @@ def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[s
     start, told = min(options.skip_rows, len(lines)), options.delimiter
     if start < len(lines) and re.fullmatch(r'"?sep=[^"\w]"?', lines[start]):  # a spreadsheet's own declaration
         start, told = start + 1, told or lines[start].strip('"')[4]
-    head = head_of(lines, start)
-    delimiter = told or likeliest_delimiter(head, start, options.decimal)
+    head = _head_of(lines, start)
+    delimiter = told or _likeliest_delimiter(head, start, options.decimal)
     if not (rows := _sample(head, lines, start, delimiter, where)):
         raise UsageError(
             f"{where} has no rows of numbers" + f" after line {options.skip_rows}" * bool(options.skip_rows)

@@ -1,4 +1,4 @@
-"""The numbers of a text table. NumPy's parser reads a tidy body; any other is read cell by cell, and told by line."""
+"""The numbers of a text table. NumPy's parser reads a tidy body; any other is read cell by cell."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.contents import Named
 from gradcli.files.input_file import AS_NPY_HINT, InputFile, TableOptions
 from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
-from gradcli.files.table_cells import SPACES, Row, is_comment, rows_of
-from gradcli.files.table_layout import SKIP_HINT, find_layout
+from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, find_layout, is_comment, rows_of
 
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
@@ -30,7 +29,9 @@ def _loaded(lines: list[str], fields: np.dtype, delimiter: str) -> np.ndarray | 
         rows = np.loadtxt(lines, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=2)
     except ValueError:
         return None
-    return rows if len(rows) == len(lines) or len(rows) == len(lines) - lines.count("") else None  # else a quote ran on
+    return (
+        rows if len(rows) == len(lines) or len(rows) == len(lines) - lines.count("") else None
+    )  # A quote may join lines.
 
 
 class Table:

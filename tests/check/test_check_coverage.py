@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pytest
 
-from gradcli.check.library.table import LIBRARY
+from gradcli.check.library.definitions import LIBRARY
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
 from tests.functions.test_registry import ANY_PHASE_IF_COMPLEX, COMPLEX_INPUTS, EXAMPLES, INPUTS

@@ -1,14 +1,7 @@
-"""The check's own definition of every function, each written from its meaning. None states a derivative."""
+"""The check's own definition of every function, each written from its meaning. None states a derivative.
 
-from gradcli.check.library import (  # noqa: F401
-    control,
-    create,
-    decompositions,
-    elementwise,
-    fourier,
-    neural,
-    products,
-    reduce,
-    shape,
-    special,
-)
+Each module defines again the family of the same name in `gradcli.functions`. Importing it enters it in `LIBRARY`.
+"""
+
+# ruff: noqa: F401
+from gradcli.check.library import control, create, elementwise, linalg, neural, products, reduce, shape, signal, special

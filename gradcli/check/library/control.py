@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given, Same, Seed, conj, reshaped
-from gradcli.check.calculus import Series, pull_back
+from gradcli.check.basics import array_of, at_least, broadcast_to, joined, rearranged, static
+from gradcli.check.calculus import ForwardMode, pull_back
 from gradcli.check.evaluation import ARRAY_WORK, Unsupported, active
-from gradcli.check.library.table import defines
-from gradcli.check.operations import array_of, frozen, joined, known, rearranged, stretched
+from gradcli.check.lazy import Array, Leaf, StrongZeros, conj, detach, reshaped
+from gradcli.check.library.definitions import defines
 from gradcli.check.scalar import constant
 
 
@@ -19,16 +19,16 @@ def leaves(tree: Any) -> list[Any]:
     return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, tuple) else [tree]
 
 
-def each(change: Callable[..., Any], *trees: Any) -> Any:
+def tree_map(change: Callable[..., Any], *trees: Any) -> Any:
     """`change` on the matching items of nested tuples. None stays None."""
     if isinstance(trees[0], tuple):
-        return tuple(each(change, *items) for items in zip(*trees))
+        return tuple(tree_map(change, *items) for items in zip(*trees))
     return None if trees[0] is None else change(*trees)
 
 
 def _like(tree: Any, items: Sequence[Any]) -> Any:
     remaining = iter(items)
-    return each(lambda _: next(remaining), tree)
+    return tree_map(lambda _: next(remaining), tree)
 
 
 def _arrays(tree: Any) -> list[Array]:
@@ -40,7 +40,7 @@ def ones_like(x: Array) -> Array:
 
 
 def as_seed(given: Any, owner: Array) -> Array:
-    return Seed(reshaped(array_of(given), owner.shape))
+    return StrongZeros(reshaped(array_of(given), owner.shape))
 
 
 def _seeds(v: Any, owners: list[Array]) -> list[Array]:
@@ -48,14 +48,14 @@ def _seeds(v: Any, owners: list[Array]) -> list[Array]:
 
 
 def unit(x: Array, place: Any) -> Array:
-    """Ones at a flat position of x, or at several, among voids."""
+    """Ones at a flat position of x, or at several, among strong zeros."""
     chosen = np.zeros(x.size, bool)
     chosen[place] = True
-    return Seed(Given(chosen.reshape(x.shape), "f"))
+    return StrongZeros(Leaf(chosen.reshape(x.shape), "f"))
 
 
 def jacobian_row(y: Array, variables: Sequence[Array], picked: Array) -> list[Array]:
-    """The (complex) derivative of the picked elements of y by each variable."""
+    """The (complex) derivative of the picked elements of y by tree_map variable."""
     rows = list(map(conj, pull_back([y], variables, [picked])))
     if y.kind != "c" or all(x.kind == "c" for x in variables):
         return rows
@@ -77,8 +77,8 @@ def vjp(y: Any, x: Any, v: Any) -> Any:
 
 @defines()
 def jvp(y: Any, x: Any, v: Any) -> Any:
-    series = Series(list(zip(_arrays(x), _seeds(v, _arrays(x)))))
-    return each(lambda part: series.derivative(array_of(part)), y)
+    series = ForwardMode(list(zip(_arrays(x), _seeds(v, _arrays(x)))))
+    return tree_map(lambda part: series.derivative(array_of(part)), y)
 
 
 @defines()
@@ -87,7 +87,7 @@ def jacobian(y: Any, x: Any) -> Array:
     if y.size < x.size:
         matrix = array_of([jacobian_row(y, [x], unit(y, row))[0] for row in range(y.size)])
     else:
-        columns = [Series([(x, unit(x, column))]).derivative(y) for column in range(x.size)]
+        columns = [ForwardMode([(x, unit(x, column))]).derivative(y) for column in range(x.size)]
         matrix = rearranged(columns, np.moveaxis, 0, -1)
     return reshaped(matrix, y.shape + x.shape)
 
@@ -101,13 +101,13 @@ def hessian(y: Any, x: Any) -> Array:
 @defines()
 def stop_gradient(y: Any) -> Any:
     active().stops_gradients = True
-    return each(frozen, y)
+    return tree_map(lambda part: detach(array_of(part)), y)
 
 
 def _axes_like(axes: Any, tree: Any) -> list[Any]:
-    """One axis for each leaf; an axis given for a tuple holds for all that is in it."""
+    """One axis for tree_map leaf; an axis given for a tuple holds for all that is in it."""
     if not isinstance(axes, tuple | list):
-        return [known(axes)] * len(leaves(tree))
+        return [static(axes)] * len(leaves(tree))
     return [axis for part, item in zip(axes, tree) for axis in _axes_like(part, item)]
 
 
@@ -120,6 +120,9 @@ def _require_steps(steps: int) -> None:
 @defines()
 def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     def mapped(*args: Any) -> Any:
+        # The arguments' leaves, each with its axis:  given  = [(x, 0), (w, None), (y, 1)]
+        # The mapped ones, with that axis first:       stacks = [x, None, y.T]
+        # What f returns for each row:                 cases  = [f(x[0], w, y.T[0]), ...]
         given = list(zip(leaves(args), _axes_like(in_axes, args)))
         stacks = [None if axis is None else rearranged(x, np.moveaxis, axis, 0) for x, axis in given]
         _require_steps(count := next(stack.shape[0] for stack in stacks if stack))
@@ -136,39 +139,38 @@ def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
 def _grown(old: Any, new: Any) -> Array:
     """A carry takes the shape and kind that the step gives it, from the start."""
     old, new = array_of(old), array_of(new)
-    wider = Same(old, kind=new.kind) if "bifc".index(new.kind) > "bifc".index(old.kind) else old
-    return stretched(wider, new.shape or old.shape)
+    return broadcast_to(at_least(new.kind, old), new.shape or old.shape)
 
 
 def _loop(step: Callable[[Any, int], tuple[Any, Any]], init: Any, order: range) -> tuple[Any, list[Any]]:
-    carry, budget = each(array_of, init), active().budget
-    while True:
+    carry, budget = tree_map(array_of, init), active().budget
+    while True:  # The first step is repeated until the carry stops growing.
         after, y = step(carry, order[0])
-        grown = each(_grown, carry, after)
+        grown = tree_map(_grown, carry, after)
         if all(old is new for old, new in zip(leaves(carry), leaves(grown))):
             break
         carry = grown
     ys, spent = [y], budget.spent
     for count, row in enumerate(order[1:]):
-        carry = each(lambda old, new: stretched(array_of(new), old.shape), carry, after)
+        carry = tree_map(lambda old, new: broadcast_to(array_of(new), old.shape), carry, after)
         after, y = step(carry, row)
         ys.append(y)
-        if count == 15:  # enough to tell that the rest cannot be afforded
+        if count == 15:  # By now it is plain whether the rest can be afforded.
             budget.require((budget.spent - spent) / 16 * (len(order) - 17))
-    return each(lambda old, new: stretched(array_of(new), old.shape), carry, after), ys
+    return tree_map(lambda old, new: broadcast_to(array_of(new), old.shape), carry, after), ys
 
 
 @defines()
 def scan(f: Any, init: Any, xs: Any, length: Any = None, reverse: Any = False) -> Any:
-    xs, way = each(array_of, xs), -1 if known(reverse) else 1
-    _require_steps(steps := next((x.shape[0] for x in leaves(xs) if x), known(length)))
-    carry, ys = _loop(lambda carry, row: f(carry, each(lambda x: x[row], xs)), init, range(steps)[::way])
-    return carry, each(lambda *rows: joined(np.stack, rows[::way]), *ys)
+    xs, way = tree_map(array_of, xs), -1 if static(reverse) else 1
+    _require_steps(steps := next((x.shape[0] for x in leaves(xs) if x), static(length)))
+    carry, ys = _loop(lambda carry, row: f(carry, tree_map(lambda x: x[row], xs)), init, range(steps)[::way])
+    return carry, tree_map(lambda *rows: joined(np.stack, rows[::way]), *ys)
 
 
 @defines()
 def iterate(f: Any, init: Any, n: Any) -> Any:
-    if not known(n):
+    if not static(n):
         return init
-    _require_steps(known(n))
-    return _loop(lambda carry, _: (f(carry), None), init, range(known(n)))[0]
+    _require_steps(static(n))
+    return _loop(lambda carry, _: (f(carry), None), init, range(static(n)))[0]

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given
-from gradcli.check.library.elementwise import converted, floor, power
-from gradcli.check.library.table import define, defines
-from gradcli.check.operations import allocate, array_of, known, rearranged, stretched, together, whole
+from gradcli import dtypes
+from gradcli.check.basics import array_of, broadcast, broadcast_to, charge, integers, rearranged, static
+from gradcli.check.lazy import Array, Leaf
+from gradcli.check.library.definitions import define, defines
+from gradcli.check.library.elementwise import converted, dtype_of, floor, power
 
 define("array asarray", lambda object, dtype=None: converted(object, dtype))
 define("zeros", lambda shape, dtype="float64": full(shape, 0, dtype))
@@ -21,18 +22,18 @@ define("ones_like", lambda a, dtype=None: _like(a, 1, dtype))
 
 @defines()
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
-    return stretched(converted(fill_value, dtype), tuple(whole(shape).reshape(-1).tolist()))
+    return broadcast_to(converted(fill_value, dtype), tuple(integers(shape).reshape(-1).tolist()))
 
 
 def _like(a: Any, number: int, dtype: Any) -> Array:
     x = array_of(a)
-    return stretched(Given(number, x.kind) if dtype is None else converted(number, dtype), x.shape)
+    return broadcast_to(Leaf(number, x.kind) if dtype is None else converted(number, dtype), x.shape)
 
 
 @defines("identity")
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = "float64") -> Array:
-    allocate(known(N) * known(N if M is None else M))
-    return converted(Given(np.eye(known(N), known(M), known(k), bool)), dtype)
+    charge(static(N) * static(N if M is None else M))
+    return converted(Leaf(np.eye(static(N), static(M), static(k), bool)), dtype)
 
 
 @defines()
@@ -40,23 +41,23 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
     start, stop = (0, start) if stop is None else (start, stop)
     # The count is NumPy's, from the floats that were typed.
     first, last, spacing = (_as_typed(bound) for bound in (start, stop, step))
-    allocate(count := max(0, ceil((last - first) / spacing)))
-    steps = Given(np.arange(count), "f" if array_of(stop).kind == "f" else "i")
+    charge(count := max(0, ceil((last - first) / spacing)))
+    steps = Leaf(np.arange(count), "f" if array_of(stop).kind == "f" else "i")
     return converted(steps * step + start, dtype)
 
 
 def _as_typed(bound: Any) -> Any:
-    return float(bound.source) if isinstance(bound, Given) and bound.source.dtype != object else known(bound)
+    return float(bound.source) if isinstance(bound, Leaf) and bound.source.dtype != object else static(bound)
 
 
 @defines()
 def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Array:
-    first, last = together(start, stop)
-    allocate(count := known(num))
-    steps = Given(np.arange(count).reshape(count, *[1] * first.ndim))
-    values = first + (last - first) * steps / max(count - known(endpoint), 1)
-    values = floor(values) if dtype is not None and np.dtype(dtype).kind in "iu" else values
-    return converted(rearranged(values, np.moveaxis, 0, known(axis)), dtype)
+    first, last = broadcast(start, stop)
+    charge(count := static(num))
+    steps = Leaf(np.arange(count).reshape(count, *[1] * first.ndim))
+    values = first + (last - first) * steps / max(count - static(endpoint), 1)
+    values = floor(values) if dtype is not None and dtypes.is_integer(dtype_of(dtype)) else values
+    return converted(rearranged(values, np.moveaxis, 0, static(axis)), dtype)
 
 
 @defines()
@@ -65,4 +66,4 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: A
 
 
 for _indices in (np.triu_indices, np.tril_indices):
-    define(_indices.__name__, lambda n, k=0, m=None, find=_indices: tuple(map(Given, find(*known((n, k, m))))))
+    define(_indices.__name__, lambda n, k=0, m=None, find=_indices: tuple(map(Leaf, find(*static((n, k, m))))))

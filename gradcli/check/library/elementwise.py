@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import gt, lt
 from typing import Any
 
 import numpy as np
 import sympy
 from sympy.codegen import cfunctions
 
-from gradcli.check import arrays
-from gradcli.check.arrays import Array, Combination, Given, Same
-from gradcli.check.demand import values_of
+from gradcli import dtypes
+from gradcli.check import lazy
+from gradcli.check.basics import array_of, at_least, broadcast, equal, imag, static, stepwise, where
 from gradcli.check.evaluation import active
-from gradcli.check.library.table import define, defines
-from gradcli.check.operations import array_of, at_least, equal, imag, known, stepwise, together, where
+from gradcli.check.lazy import Array, Detached, Identity, Leaf, WeightedSum, kind_of
+from gradcli.check.lazy_plan import values_of
+from gradcli.check.library.definitions import define, defines
 from gradcli.check.scalar import POWER, U, V, constant, scalar, whole_power
 
 _LONGEST_PRODUCT = 1 << 20
@@ -49,24 +51,33 @@ define("rsqrt", lambda x: 1 / sqrt(x))
 define("sinc", lambda x: _SINC(power(pi() * x, 2) * -0.25))
 define("deg2rad radians", lambda x: pi() * x / 180)
 rad2deg = define("rad2deg degrees", lambda x: array_of(x) * 180 / pi())
-real = define("real", lambda x: arrays.real(array_of(x)))
-conj = define("conj conjugate", lambda x: arrays.conj(array_of(x)))
+real = define("real", lambda x: lazy.real(array_of(x)))
+conj = define("conj conjugate", lambda x: lazy.conj(array_of(x)))
 define("imag", imag)
+define("hypot", lambda x1, x2: root_of_squares(power(x1, 2) + power(x2, 2)))
+arctan2 = define("arctan2 atan2", lambda x1, x2: _ATAN2(*broadcast(x1, x2)))
+ceil = define("ceil", lambda x: -floor(-array_of(x)))
+trunc = define("trunc", lambda x: where(array_of(x) < 0, ceil(x), floor(x)))
+maximum = define("maximum", lambda x1, x2: _extremum(gt, *broadcast(x1, x2)))
+minimum = define("minimum", lambda x1, x2: _extremum(lt, *broadcast(x1, x2)))
+isnan = define("isnan", lambda x: _of_either_part(lambda values: values != values, x))
+isinf = define("isinf", lambda x: _of_either_part(lambda values: abs(values) == np.inf, x))
+define("isfinite", lambda x: equal(isnan(x) + isinf(x), 0))
 define("where", lambda condition, x, y: where(condition, x, y))
 
 
 def _typed_exponent(exponent: Any) -> Any:
-    """The exponent, if it is a real literal, with or without a sign. Variables are never `Given` itself."""
+    """The exponent, if it is a real literal, with or without a sign. A variable is never a bare `Leaf`."""
     if not isinstance(exponent, Array):
         return exponent if isinstance(exponent, int) else None
-    literal = exponent.args[0] if isinstance(exponent, Combination) and len(exponent.args) == 1 else exponent
-    is_typed = isinstance(literal, Given) and not literal.shape and literal.kind != "c" and not literal.change
+    literal = exponent.args[0] if isinstance(exponent, WeightedSum) and len(exponent.args) == 1 else exponent
+    is_typed = isinstance(literal, Leaf) and not literal.shape and literal.kind != "c" and not literal.change
     return values_of(exponent).item() if is_typed else None
 
 
 @defines("pow")
 def power(x1: Any, x2: Any) -> Array:
-    x, k = together(x1, x2)
+    x, k = broadcast(x1, x2)
     typed = _typed_exponent(x2)
     if typed is not None and typed % 1 == 0 and abs(typed) < _LONGEST_PRODUCT:
         return whole_power(at_least(k.kind, at_least("i", x)), int(typed))
@@ -106,24 +117,14 @@ def sign(x: Any) -> Array:
 
 
 @defines()
-def hypot(x1: Any, x2: Any) -> Array:
-    return root_of_squares(power(x1, 2) + power(x2, 2))
-
-
-@defines("atan2")
-def arctan2(x1: Any, x2: Any) -> Array:
-    return _ATAN2(*together(x1, x2))
-
-
-@defines()
 def angle(z: Any, deg: Any = False) -> Array:
     radians = where(equal(z, 0), 0.0, arctan2(imag(z), real(z)))
-    return rad2deg(radians) if known(deg) else radians
+    return rad2deg(radians) if static(deg) else radians
 
 
 @defines()
 def logaddexp(x1: Any, x2: Any) -> Array:
-    a, b = together(x1, x2)
+    a, b = broadcast(x1, x2)
     high, low = where(a < b, b, a), where(a < b, a, b)
     unbounded = where(high < 0, -np.inf, maximum(a, b))
     return where(isinf(high), unbounded, high + log1p(exp(low - high)))
@@ -136,56 +137,34 @@ def floor(x: Any) -> Array:
 
 
 @defines()
-def ceil(x: Any) -> Array:
-    return -floor(-array_of(x))
-
-
-@defines()
-def trunc(x: Any) -> Array:
-    return where(array_of(x) < 0, ceil(x), floor(x))
-
-
-@defines()
 def round_(x: Any, decimals: Any = 0) -> Array:
     x = array_of(x)
     if x.kind == "c":
         return round_(real(x), decimals) + round_(imag(x), decimals) * 1j
-    scale = whole_power(constant(10.0), known(decimals))
+    scale = whole_power(constant(10.0), static(decimals))
     raised = x * scale + 0.5
     up = floor(raised)
-    return Same(where(equal(up, raised), 2 * floor(up / 2), up) / scale, kind=x.kind)
+    return Identity(where(equal(up, raised), 2 * floor(up / 2), up) / scale, kind=x.kind)
 
 
 @defines()
 def floor_divide(x1: Any, x2: Any) -> Array:
-    a, b = together(x1, x2)
+    a, b = broadcast(x1, x2)
     quotient = floor(a / b)
-    return quotient if "f" in (a.kind, b.kind) else Same(where(equal(b, 0), 0, quotient), kind="i")
+    return quotient if "f" in (a.kind, b.kind) else Identity(where(equal(b, 0), 0, quotient), kind="i")
 
 
 @defines("remainder")
 def mod(x1: Any, x2: Any) -> Array:
-    a, b = together(x1, x2)
+    a, b = broadcast(x1, x2)
     turns = floor_divide(a, b)
     rest = where(equal(turns, 0), a, a - turns * b)
     return rest if rest.kind == "f" else where(equal(b, 0), 0, rest)
 
 
-def _extremum(a: Array, b: Array, first: Array, second: Array) -> Array:
+def _extremum(beats: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
     tied = (a + b) / where(equal(a, b), 2, 1) if {a.kind, b.kind} & set("fc") else a
-    return where(first, a, where(second, b, tied))
-
-
-@defines()
-def maximum(x1: Any, x2: Any) -> Array:
-    a, b = together(x1, x2)
-    return _extremum(a, b, a > b, a < b)
-
-
-@defines()
-def minimum(x1: Any, x2: Any) -> Array:
-    a, b = together(x1, x2)
-    return _extremum(a, b, a < b, a > b)
+    return where(beats(a, b), a, where(beats(b, a), b, tied))
 
 
 @defines()
@@ -199,23 +178,12 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def _of_either_part(test: Callable[[Any], Any], x: Any) -> Array:
     x = array_of(x)
     if x.kind == "c":
-        return arrays.Stepwise(lambda evaluation, v: test(evaluation.solid(v).astype(complex)), "b", x)
+        return Detached(lambda evaluation, v: test(evaluation.plain(v).astype(complex)), "b", x)
     return stepwise(lambda _, values: test(values), "b", x)
 
 
-@defines()
-def isnan(x: Any) -> Array:
-    return _of_either_part(lambda values: values != values, x)
-
-
-@defines()
-def isinf(x: Any) -> Array:
-    return _of_either_part(lambda values: abs(values) == np.inf, x)
-
-
-@defines()
-def isfinite(x: Any) -> Array:
-    return equal(isnan(x) + isinf(x), 0)
+def dtype_of(name: str) -> np.dtype:
+    return dtypes.named(name) if name in dtypes.NAMES else np.dtype(name)  # NumPy reads Python's "float" and "int".
 
 
 def converted(value: Any, dtype: Any) -> Array:
@@ -223,19 +191,20 @@ def converted(value: Any, dtype: Any) -> Array:
     x = array_of(value)
     if dtype is None:
         return x
-    dtype = np.dtype(getattr(dtype, "name", dtype))
-    if dtype.kind == "b":
+    kind = kind_of(dtype := dtype_of(dtype))
+    if kind == "b":
         return equal(equal(x, 0), 0)
-    x = x if dtype.kind == "c" else real(x)
-    if dtype.kind in "iu":
+    x = x if kind == "c" else real(x)
+    if kind == "i":
         return stepwise(lambda _, values: values.astype(np.int64).astype(dtype), "i", trunc(x))
-    x, evaluation = at_least(dtype.kind, x), active()
-    if np.finfo(dtype).bits == 64:
+    x, evaluation = at_least(kind, x), active()
+    if dtype == (wide := dtypes.at_least_double(dtype)):
         return x
-    evaluation.eps = max(evaluation.eps, float(np.finfo(dtype).eps))
+    evaluation.eps = max(evaluation.eps, dtypes.eps(dtype))
 
     def rounding(evaluation: Any, values: np.ndarray) -> np.ndarray:
-        values = evaluation.solid(values)
-        return np.where(abs(values) < np.inf, evaluation.convert(values.astype(dtype)) - values, evaluation.void)
+        values = evaluation.plain(values)
+        error = evaluation.convert(values.astype(wide).astype(dtype)) - values
+        return np.where(abs(values) < np.inf, error, evaluation.zero)
 
-    return x + arrays.Stepwise(rounding, x.kind, x)
+    return x + Detached(rounding, x.kind, x)

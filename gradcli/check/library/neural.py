@@ -6,23 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given, Seed, reshaped
+from gradcli.check.basics import array_of, broadcast, charge, equal, integers, static, where
+from gradcli.check.lazy import Array, Leaf, StrongZeros, reshaped
+from gradcli.check.library.definitions import define, defines
 from gradcli.check.library.elementwise import exp, expm1, isinf, log, logaddexp, pi, real, sqrt
-from gradcli.check.library.reduce import extreme_value
+from gradcli.check.library.reduce import axes_of, extreme_value, reduced_shape, total
 from gradcli.check.library.special import ndtr
-from gradcli.check.library.table import define, defines
-from gradcli.check.operations import (
-    allocate,
-    array_of,
-    axes_of,
-    equal,
-    known,
-    reduced_shape,
-    together,
-    total,
-    where,
-    whole,
-)
 
 define("softplus", lambda x: logaddexp(x, 0.0))
 define("log_sigmoid log_expit", lambda x: -logaddexp(-array_of(x), 0.0))
@@ -30,7 +19,7 @@ define("silu", lambda x: sigmoid(x) * x)
 define("relu", lambda x: where((array_of(x) < 0) + equal(x, 0), 0, x))
 define("leaky_relu", lambda x, negative_slope=0.01: where(array_of(x) > 0, x, array_of(x) * negative_slope))
 define("elu", lambda x, alpha=1: where(array_of(x) > 0, x, expm1(x) * alpha))
-define("embedding", lambda table, ids: array_of(table)[whole(ids)])
+define("embedding", lambda table, ids: array_of(table)[integers(ids)])
 define("inv_grad", lambda y, dy: -array_of(dy) * y * y)
 
 
@@ -50,7 +39,7 @@ def gelu(x: Any, approximate: Any = "none") -> Array:
     return x * ndtr(x)
 
 
-def _lowered(x: Array, axis: Any) -> tuple[Array, Array]:
+def _shifted(x: Array, axis: Any) -> tuple[Array, Array]:
     """x less a constant that keeps exp in range, and the constant."""
     if not x.size:
         return x, array_of(0.0)
@@ -61,29 +50,29 @@ def _lowered(x: Array, axis: Any) -> tuple[Array, Array]:
 
 @defines()
 def softmax(x: Any, axis: Any = -1) -> Array:
-    terms = exp(_lowered(array_of(x), axis)[0])
+    terms = exp(_shifted(array_of(x), axis)[0])
     return terms / total(terms, axis, True)
 
 
 @defines()
 def log_softmax(x: Any, axis: Any = -1) -> Array:
-    low = _lowered(array_of(x), axis)[0]
+    low = _shifted(array_of(x), axis)[0]
     return low - log(total(exp(low), axis, True))
 
 
 @defines()
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Array:
-    x, weights = (array_of(a), None) if b is None else together(a, b)
-    low, shift = _lowered(x, axis)
-    mass = total(Seed(weights) * exp(low) if weights else exp(low), axis, True)
+    x, weights = (array_of(a), None) if b is None else broadcast(a, b)
+    low, shift = _shifted(x, axis)
+    mass = total(StrongZeros(weights) * exp(low) if weights else exp(low), axis, True)
     result = where(equal(mass, 0), -np.inf, log(mass) + shift)
     return reshaped(result, reduced_shape(result, axes_of(result, axis), keepdims))
 
 
 @defines()
 def one_hot(ids: Any, n: Any) -> Array:
-    allocate(array_of(ids).size * known(n))
-    return Given(whole(ids)[..., None] == np.arange(known(n)), "f")
+    charge(array_of(ids).size * static(n))
+    return Leaf(integers(ids)[..., None] == np.arange(static(n)), "f")
 
 
 @defines()
@@ -91,6 +80,6 @@ def cross_entropy(logits: Any, labels: Any) -> Array:
     logs, labels = log_softmax(logits), array_of(labels)
     rows = logs.shape[:-1]
     if labels.shape != logs.shape and [n for n in labels.shape if n != 1] == [n for n in rows if n != 1]:
-        return -logs[(*np.indices(rows, sparse=True), whole(labels).reshape(rows))]
+        return -logs[(*np.indices(rows, sparse=True), integers(labels).reshape(rows))]
     weights = reshaped(labels, logs.shape)
     return -total(weights * where(equal(weights, 0) * isinf(logs), 0.0, logs), -1)

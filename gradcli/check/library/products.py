@@ -9,23 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Gather, conj, positions, reshaped
-from gradcli.check.library.reduce import sum_
-from gradcli.check.library.table import define, defines
+from gradcli.check.basics import array_of, flat, joined, matmul, rearranged, static, truth
+from gradcli.check.lazy import Array, Gather, conj, positions, reshaped
+from gradcli.check.library.definitions import define, defines
+from gradcli.check.library.reduce import sum_, total
 from gradcli.check.matrix_steps import MatrixProduct
-from gradcli.check.operations import array_of, joined, known, matmul, rearranged, total, truth
 
 Term = tuple[Array, list[Any]]  # an array, and a label for each axis
 
 define("matmul", matmul)
-
-
-def _flat(a: Any) -> Array:
-    return reshaped(x := array_of(a), (x.size,))
-
-
-define("vdot", lambda a, b: conj(_flat(a)) @ _flat(b))
-define("outer", lambda a, b: _flat(a)[:, None] * _flat(b))
+define("vdot", lambda a, b: conj(flat(a)) @ flat(b))
+define("outer", lambda a, b: flat(a)[:, None] * flat(b))
 
 
 def _laid_out(term: Term, labels: Sequence[Any], sizes: dict[Any, int]) -> Array:
@@ -51,6 +45,7 @@ def _contracted(terms: list[Term], output: list[Any]) -> Array:
         right = rest.pop(max(range(len(rest)), key=lambda place: len({*left[1]} & {*rest[place][1]})))
         later = [*output, *(label for _, labels in rest for label in labels)]
         left, right = _summed(left, later + right[1], sizes), _summed(right, later + left[1], sizes)
+        # The labels are grouped for one matrix product: (stack, rows, inner) @ (stack, inner, columns).
         shared = [label for label in left[1] if label in right[1]]
         stack, inner = [label for label in shared if label in later], [label for label in shared if label not in later]
         rows, columns = ([label for label in term[1] if label not in shared] for term in (left, right))
@@ -82,7 +77,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Array:
 
 @defines()
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
-    a, b, axes = array_of(a), array_of(b), known(axes)
+    a, b, axes = array_of(a), array_of(b), static(axes)
     pairs = zip(range(-axes, 0), range(axes)) if isinstance(axes, int) else zip(*map(np.atleast_1d, axes))
     left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
     for first, second in pairs:
@@ -98,7 +93,7 @@ def dot(a: Any, b: Any) -> Array:
 
 @defines()
 def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Array:
-    return sum_(rearranged(a, np.diagonal, *known((offset, axis1, axis2))), -1, dtype)
+    return sum_(rearranged(a, np.diagonal, *static((offset, axis1, axis2))), -1, dtype)
 
 
 @defines()
@@ -110,7 +105,7 @@ def kron(a: Any, b: Any) -> Array:
 
 @defines()
 def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Array:
-    axisa, axisb, axisc = known((axisa, axisb, axisc) if axis is None else (axis,) * 3)
+    axisa, axisb, axisc = static((axisa, axisb, axisc) if axis is None else (axis,) * 3)
     a, b = rearranged(a, np.moveaxis, axisa, -1), rearranged(b, np.moveaxis, axisb, -1)
     u, v = ([x[..., k] if k < x.shape[-1] else array_of(0) for k in range(3)] for x in (a, b))
     parts = [u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)]

@@ -1,4 +1,4 @@
-"""Reductions, running totals, sorting and interpolation."""
+"""Reductions, running totals and sorting."""
 
 from __future__ import annotations
 
@@ -8,41 +8,42 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from gradcli.check.arrays import Array, Gather, Given, Scatter, Shape, positions, reshaped
-from gradcli.check.demand import values_of
+from gradcli.check import basics
+from gradcli.check.basics import array_of, at_least, charge, equal, joined, rearranged, static, truth, where
 from gradcli.check.evaluation import active
+from gradcli.check.lazy import Array, Gather, Leaf, Scatter, Shape, positions, reshaped
+from gradcli.check.lazy_plan import values_of
+from gradcli.check.library.definitions import define, defines
 from gradcli.check.library.elementwise import converted, isnan, root_of_squares, squared_modulus
-from gradcli.check.library.table import define, defines
-from gradcli.check.operations import (
-    allocate,
-    array_of,
-    as_rows,
-    at_least,
-    axes_of,
-    equal,
-    joined,
-    known,
-    rearranged,
-    reduced_shape,
-    stretched,
-    total,
-    truth,
-    where,
-)
 from gradcli.check.scalar import constant
 
-_SORTING_WORK = 40  # copies, for each element
+SORTING_WORK = 40  # copies, for each element
 
 
-@defines()
-def sum_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Array:
-    return total(converted(a, dtype), axis, keepdims)
+def axes_of(x: Array, axis: Any) -> Shape:
+    if axis is None or not x.ndim:
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(static(axis), x.ndim)
 
 
-@defines()
-def nansum(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Array:
-    return sum_(where(isnan(a), 0, a), axis, dtype, keepdims)
+def reduced_shape(x: Array, axes: Shape, keepdims: Any = True) -> Shape:
+    keepdims = static(keepdims)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
+
+
+def total(x: Any, axis: Any = None, keepdims: Any = False) -> Array:
+    x = at_least("i", x)
+    axes = axes_of(x, axis)
+    return Scatter(x, np.broadcast_to(positions(reduced_shape(x, axes)), x.shape), reduced_shape(x, axes, keepdims))
+
+
+def as_rows(x: Array, axes: Shape) -> Array:
+    """A matrix, with one row for each element of a reduction over these axes."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = [prod(x.shape[axis] for axis in group) for group in (others, axes)]
+    return Gather(x, positions(x.shape).transpose(*others, *axes).reshape(shape))
 
 
 def _count(x: Array, axis: Any) -> int:
@@ -66,6 +67,8 @@ def var(
     return total(squared_modulus(x - mean(x, axis, None, True)), axis, keepdims) / where(freedom > 0, freedom, 0)
 
 
+sum_ = define("sum", lambda a, axis=None, dtype=None, keepdims=False: total(converted(a, dtype), axis, keepdims))
+define("nansum", lambda a, axis=None, dtype=None, keepdims=False: sum_(where(isnan(a), 0, a), axis, dtype, keepdims))
 define("std", lambda *args, **keywords: root_of_squares(var(*args, **keywords)))
 define("any", lambda a, axis=None, keepdims=False: total(truth(a), axis, keepdims) > 0)
 define("all", lambda a, axis=None, keepdims=False: equal(total(equal(a, 0), axis, keepdims), 0))
@@ -86,9 +89,9 @@ def prod_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) ->
 def extreme_value(x: Array, axes: Shape, pick: np.ufunc) -> Array:
     """The largest or smallest value along axes that are kept, as a constant. Any NaN wins."""
     rows = values_of(as_rows(x, axes))
-    allocate(4 * rows.size)
+    charge(4 * rows.size)
     best = np.where((rows != rows).any(axis=1), active().convert(np.array([np.nan])), pick.reduce(rows, axis=1))
-    return Given(best.reshape(reduced_shape(x, axes)), x.kind)
+    return Leaf(best.reshape(reduced_shape(x, axes)), x.kind)
 
 
 def extreme(pick: np.ufunc) -> Callable[..., Array]:
@@ -110,8 +113,8 @@ largest, smallest = define("max amax", extreme(np.maximum)), define("min amin", 
 
 def _ranked(x: Array, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """Values that sort as x does, and the stable order along an axis, with NaN last."""
-    allocate(_SORTING_WORK * x.size)
-    values = active().snapped(values_of(x).reshape(-1)).reshape(x.shape)
+    charge(SORTING_WORK * x.size)
+    values = active().rounded(values_of(x).reshape(-1)).reshape(x.shape)
     missing = values != values
     order = np.argsort(np.where(missing, 0, values), axis, kind="stable")
     last = np.argsort(np.take_along_axis(missing, order, axis), axis, kind="stable")
@@ -121,12 +124,7 @@ def _ranked(x: Array, axis: int) -> tuple[np.ndarray, np.ndarray]:
 def _along(a: Any, axis: Any) -> tuple[Array, int]:
     """An array and one axis of it; None flattens it."""
     x = array_of(a)
-    return (reshaped(x, (x.size,)), 0) if axis is None or not x.ndim else (x, known(axis) % x.ndim)
-
-
-@defines()
-def argsort(a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Array:
-    return Given(_ranked(*_along(a, axis))[1])
+    return (basics.flat(x), 0) if axis is None or not x.ndim else (x, static(axis) % x.ndim)
 
 
 @defines()
@@ -149,12 +147,13 @@ def _position_of(pick: np.ufunc) -> Callable[..., Array]:
     def position(a: Any, axis: Any = None, keepdims: Any = False) -> Array:
         x, along = _along(a, axis)
         winners = values_of(equal(x, extreme_value(x, (along,), pick)) + isnan(x)) != 0
-        whole = array_of(a)
-        return Given(winners.argmax(along).reshape(reduced_shape(whole, axes_of(whole, axis), keepdims)))
+        a = array_of(a)
+        return Leaf(winners.argmax(along).reshape(reduced_shape(a, axes_of(a, axis), keepdims)))
 
     return position
 
 
+define("argsort", lambda a, axis=-1, kind=None, stable=None: Leaf(_ranked(*_along(a, axis))[1]))
 define("argmax", _position_of(np.maximum))
 define("argmin", _position_of(np.minimum))
 
@@ -172,7 +171,7 @@ def median(a: Any, axis: Any = None, keepdims: Any = False) -> Array:
 
 def _running(combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     def pairwise(x: Array) -> Array:
-        """Along the last axis: run over the pairs, then fill in between."""
+        """Along the last axis, [a, b, c, d] has the odd totals [ab, abcd] of its pairs, and the even ones [a, ab c]."""
         n = x.shape[-1]
         if n < 2:
             return x
@@ -199,12 +198,12 @@ def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
 @defines()
 def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Array:
     x, axis = _along(a, axis)
-    if not known(n):
+    if not static(n):
         return x
     parts = [array_of(part) for part in (prepend, x, append) if part is not None]
     edge = reduced_shape(x, (axis,))
-    x = joined(np.concatenate, [part if part.ndim else stretched(part, edge) for part in parts], axis=axis)
-    for _ in range(known(n)):
+    x = joined(np.concatenate, [part if part.ndim else basics.broadcast_to(part, edge) for part in parts], axis=axis)
+    for _ in range(static(n)):
         before, after = _neighbours(x, axis)
         x = equal(equal(after, before), 0) if x.kind == "b" else after - before
     return x
@@ -219,26 +218,3 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Array:
         dx = diff(x, 1, axis)
     before, after = _neighbours(y, along)
     return total((before + after) * dx / 2, axis)
-
-
-@defines()
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
-    x, xp, fp = array_of(x), array_of(xp), array_of(fp)
-    inside = fp[0]
-    if xp.size > 1:
-        allocate(_SORTING_WORK * x.size)
-        k = np.clip(np.searchsorted(values_of(xp), values_of(x), "right") - 1, 0, xp.size - 2)
-        k, after = np.asarray(k), np.asarray(k + 1)
-        inside = fp[k] + (fp[after] - fp[k]) * (x - xp[k]) / (xp[after] - xp[k])
-    beyond = where(x > xp[-1], fp[-1] if right is None else right, inside)
-    return where(x < xp[0], fp[0] if left is None else left, beyond)
-
-
-@defines()
-def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
-    short, long = sorted((reshaped(x, (x.size,)) for x in map(array_of, (a, v))), key=lambda x: x.size)
-    n, m = long.size, short.size
-    allocate(n * m)
-    full = Scatter(long[:, None] * short, np.add.outer(np.arange(n), np.arange(m)), (n + m - 1,))
-    start, length = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[mode]
-    return full[start : start + length]

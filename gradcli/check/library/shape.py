@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Gather, Joined, Same, Scatter, positions, reshaped
+from gradcli.check.basics import array_of, broadcast_to, integers, joined, plain_key, rearranged, static
+from gradcli.check.lazy import Array, Gather, Identity, Joined, Scatter, positions, reshaped
+from gradcli.check.library.definitions import define, defines
 from gradcli.check.library.elementwise import converted, round_
 from gradcli.check.library.reduce import largest, mean, median, smallest
-from gradcli.check.library.table import define, defines
-from gradcli.check.operations import array_of, joined, known, plain_key, stretched, whole
 
+_ARRAY_KEYWORDS = ("a", "m", "x", "A", "array", "ary")  # NumPy's names for the array that is rearranged
 _STATISTICS = {"maximum": largest, "minimum": smallest, "mean": mean, "median": median}
 
 
 def _on_positions(arrange: Callable[..., Any]) -> Callable[..., Any]:
     def function(*args: Any, **keywords: Any) -> Any:
-        first, *rest = args or [
-            keywords.pop(next(name for name in ("a", "m", "x", "A", "array", "ary") if name in keywords))
-        ]
+        first, *rest = args or [keywords.pop(next(name for name in _ARRAY_KEYWORDS if name in keywords))]
         x = array_of(first)
-        places = arrange(positions(x.shape), *known(rest), **{name: known(value) for name, value in keywords.items()})
+        places = arrange(positions(x.shape), *static(rest), **{name: static(value) for name, value in keywords.items()})
         return tuple(Gather(x, part) for part in places) if isinstance(places, list) else Gather(x, places)
 
     return function
@@ -41,48 +40,44 @@ def rows_of(value: Any) -> Any:
     return [value[row] for row in range(value.shape[0])] if isinstance(value, Array) else value
 
 
-define("concatenate concat", lambda arrays, axis=0: joined(np.concatenate, rows_of(arrays), axis=known(axis)))
-define("stack", lambda arrays, axis=0: joined(np.stack, rows_of(arrays), axis=known(axis)))
-
-
-@defines()
-def take(a: Any, indices: Any, axis: Any = None, mode: Any = "raise") -> Array:
-    x = array_of(a)
-    return Gather(x, np.take(positions(x.shape), whole(indices), known(axis), mode=mode))
-
-
-@defines()
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
-    x = array_of(arr)
-    return Gather(x, np.take_along_axis(positions(x.shape), whole(indices), known(axis)))
+define("concatenate concat", lambda arrays, axis=0: joined(np.concatenate, rows_of(arrays), axis=static(axis)))
+define("stack", lambda arrays, axis=0: joined(np.stack, rows_of(arrays), axis=static(axis)))
+define(
+    "take",
+    lambda a, indices, axis=None, mode="raise": rearranged(a, np.take, integers(indices), static(axis), mode=mode),
+)
+define(
+    "take_along_axis",
+    lambda arr, indices, axis=-1: rearranged(arr, np.take_along_axis, integers(indices), static(axis)),
+)
 
 
 def _among_zeros(arrange: Callable[..., Any], m: Any, k: Any = 0) -> Array:
     x = array_of(m)
-    return Gather(Joined([array_of(False), x]), arrange(positions(x.shape) + 1, known(k)))
+    return Gather(Joined([array_of(False), x]), arrange(positions(x.shape) + 1, static(k)))
 
 
 define("diag", lambda v, k=0: _among_zeros(np.diag, v, k))
 define("tril", partial(_among_zeros, np.tril))
-triu = define("triu", partial(_among_zeros, np.triu))
+define("triu", partial(_among_zeros, np.triu))
 
 
 @defines()
 def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = None) -> Array:
     x, fill = array_of(array), array_of(False if constant_values is None else constant_values)
     if mode in _STATISTICS:
-        for axis, (before, after) in enumerate(np.broadcast_to(whole(pad_width), (x.ndim, 2))):
+        for axis, (before, after) in enumerate(np.broadcast_to(integers(pad_width), (x.ndim, 2))):
             edge = _STATISTICS[mode](x, axis, keepdims=True)
-            edge = edge if x.kind in "fc" else Same(round_(edge), kind=x.kind)
+            edge = edge if x.kind in "fc" else Identity(round_(edge), kind=x.kind)
             x = joined(np.concatenate, [edge] * before + [x] + [edge] * after, axis=axis)
         return x
     fills: dict[str, Any] = {"constant_values": positions(fill.shape) + x.size} if mode == "constant" else {}
-    return Gather(Joined([x, fill]), np.pad(positions(x.shape), known(pad_width), mode, **fills))
+    return Gather(Joined([x, fill]), np.pad(positions(x.shape), static(pad_width), mode, **fills))
 
 
 def _update(x: Array, key: Any, values: Any) -> tuple[np.ndarray, Array]:
     places, new = np.asarray(positions(x.shape)[plain_key(key)]), array_of(values)
-    return places, stretched(reshaped(new, new.shape[max(0, new.ndim - places.ndim) :]), places.shape)
+    return places, broadcast_to(reshaped(new, new.shape[max(0, new.ndim - places.ndim) :]), places.shape)
 
 
 def add_at(x: Array, key: Any, values: Any) -> Array:

@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy
 
-from gradcli.check.arrays import Array, Seed
+from gradcli.check.basics import array_of, static, where
+from gradcli.check.lazy import Array, StrongZeros
+from gradcli.check.library.definitions import define, defines
 from gradcli.check.library.elementwise import by_sympy, floor, isnan, log, log1p, pi, sin, sqrt
-from gradcli.check.library.table import define, defines
-from gradcli.check.operations import array_of, known, where
 from gradcli.check.scalar import U, scalar
 
 erfc = by_sympy("erfc", sympy.erfc(U))
@@ -24,7 +24,7 @@ _LOG_GAMMA = scalar(sympy.loggamma(U))
 
 ndtr = define("ndtr", lambda x: erfc(-array_of(x) / sqrt(2)) / 2)
 define("logit", lambda x: log(x) - log1p(-array_of(x)))
-define("polygamma", lambda n, x: scalar(sympy.polygamma(known(n), U))(array_of(x)))
+define("polygamma", lambda n, x: scalar(sympy.polygamma(static(n), U))(array_of(x)))
 
 
 @defines()
@@ -44,7 +44,7 @@ def gammaln(x: Any) -> Array:
 
 def _times_log(x: Any, logarithm: Array, y: Any) -> Array:
     """Where x is 0 the value is 0, whatever the logarithm of a number is."""
-    return where(isnan(y), logarithm * x, Seed(array_of(x)) * logarithm)
+    return where(isnan(y), logarithm * x, StrongZeros(array_of(x)) * logarithm)
 
 
 define("xlogy", lambda x1, x2: _times_log(x1, log(x2), x2))

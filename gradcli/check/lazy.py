@@ -1,7 +1,8 @@
 """Lazy arrays, and the few kinds of step that everything else is written in.
 
 An array knows which elements of its arguments each of its own depends on, so only those are ever computed. Values are
-kept flat. A choice of elements, `at`, is sorted flat positions, or `WHOLE`.
+kept flat. A choice of elements, `at`, is either sorted flat positions or `WHOLE`. A strong zero stands for something
+that was discarded, so its product with NaN or infinity is still zero.
 """
 
 from __future__ import annotations
@@ -14,14 +15,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gradcli import dtypes
 from gradcli.check.evaluation import ARRAY_WORK, COPY_WORK, ELEMENT_WORK, Evaluation, active
 
 Shape: TypeAlias = tuple[int, ...]
-Maybe: TypeAlias = "Array | None"
 ALL, WHOLE = True, slice(None)
 KINDS = "bifc"  # boolean, integer, real, complex
-_EAGER_WORK = 5_000  # planning a smaller step would cost more than taking it
+_EAGER_WORK = 5_000  # A smaller step is taken at once, since planning it would cost more.
 _SEARCH_WORK = 0.02  # for each position that is looked through
+_UNSET: Any = None
 _serials = count()
 
 
@@ -29,23 +31,28 @@ def widest(*kinds: str) -> str:
     return max(kinds, key=KINDS.index)
 
 
+def kind_of(dtype: np.dtype) -> str:
+    return dtypes.kind(dtype).replace("u", "i")
+
+
 class Array:
-    __slots__ = ("shape", "size", "kind", "args", "serial", "values", "known")
+    __slots__ = ("shape", "size", "kind", "args", "serial", "values", "is_complete")
     __array_ufunc__ = None
     element_work: float = ELEMENT_WORK
+    has_derivative = True
 
     def __init__(self, shape: Shape, kind: str, *args: Array) -> None:
         self.shape, self.size, self.kind, self.args, self.serial = shape, prod(shape), kind, args, next(_serials)
         self.values: Any = None
-        self.known: Any = None  # ALL once `values` holds every element
+        self.is_complete = False  # whether `values` holds every element
         evaluation = active()
         for arg in args:
-            if arg.known is not ALL:
+            if not arg.is_complete:
                 break
         else:
             if (work := self.work(WHOLE, evaluation)) <= _EAGER_WORK * evaluation.price:
                 evaluation.budget.spend(ARRAY_WORK + work)
-                self.values, self.known = self.compute(WHOLE, evaluation), ALL
+                self.values, self.is_complete = self.compute(WHOLE, evaluation), True
                 return
         evaluation.budget.spend(3 * ARRAY_WORK)
 
@@ -70,44 +77,34 @@ class Array:
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         raise NotImplementedError
 
-    # Arithmetic is spelled out in `operations`, which fills these in.
-    __add__: Callable[..., Array]
-    __radd__: Callable[..., Array]
-    __sub__: Callable[..., Array]
-    __rsub__: Callable[..., Array]
-    __mul__: Callable[..., Array]
-    __rmul__: Callable[..., Array]
-    __truediv__: Callable[..., Array]
-    __rtruediv__: Callable[..., Array]
-    __matmul__: Callable[..., Array]
-    __neg__: Callable[..., Array]
-    __lt__: Callable[..., Array]
-    __gt__: Callable[..., Array]
-    __getitem__: Callable[..., Array]
+    # The operators broadcast, so `basics` defines them and fills them in.
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _UNSET
+    __matmul__ = __neg__ = __lt__ = __gt__ = __getitem__ = _UNSET
 
 
-class Given(Array):
-    """Numbers from outside, converted when they are needed. `change(values, at)` may move them."""
+class Leaf(Array):
+    """Numbers from outside, converted when they are needed. `change(values, at)` may perturb them."""
 
     __slots__ = ("source", "change")
 
     def __init__(self, source: Any, kind: str | None = None, change: Callable[..., np.ndarray] | None = None) -> None:
         self.source, self.change = np.asarray(source), change
-        super().__init__(self.source.shape, kind or self.source.dtype.kind.replace("u", "i"))
+        super().__init__(self.source.shape, kind or kind_of(self.source.dtype))
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         values = evaluation.convert(self.source.reshape(-1) if at is WHOLE else self.source.flat[at])
         return self.change(values, at) if self.change else values
 
     def floats(self, places: np.ndarray) -> np.ndarray | None:
-        is_plain = self.source.dtype.kind in "bf" and not self.change
+        is_plain = kind_of(self.source.dtype) in "bf" and not self.change
         return self.source.reshape(-1)[places].astype(float, copy=False) if is_plain else None
 
 
-class Stepwise(Array):
+class Detached(Array):
     """An elementwise function without a derivative: `run(evaluation, *values)`."""
 
     __slots__ = ("run",)
+    has_derivative = False
 
     def __init__(self, run: Callable[..., np.ndarray], kind: str, *args: Array) -> None:
         self.run = run
@@ -117,20 +114,26 @@ class Stepwise(Array):
         return evaluation.convert(self.run(evaluation, *[arg.values[at] for arg in self.args]))
 
 
+def detach(x: Array) -> Array:
+    """x, as a constant to every derivative."""
+    return Detached(lambda _, values: values, x.kind, x)
+
+
 class Linear(Array):
     """A step that is linear in all its arguments together."""
 
     __slots__ = ()
 
-    def again(self, args: Sequence[Any]) -> Array:
-        """The same step on other arguments; None is zero, and at least one is not None."""
+    def applied_to(self, args: Sequence[Any]) -> Array:
+        """The same step on other arguments, such as tangents. None is zero, and at least one is not None."""
         raise NotImplementedError
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
-        raise NotImplementedError
+    def adjoint(self, cotangent: Array, place: int) -> Array:
+        """The cotangent of the argument at `place`. An elementwise step is its own adjoint."""
+        return self.applied_to([cotangent if other == place else None for other in range(len(self.args))])
 
 
-class Same(Linear):
+class Identity(Linear):
     """The same numbers in a new shape, as a wider kind, or as a variable of their own."""
 
     __slots__ = ()
@@ -145,19 +148,19 @@ class Same(Linear):
     def floats(self, places: np.ndarray) -> np.ndarray | None:
         return self.args[0].floats(places)
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         return reshaped(args[0], self.shape)
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+    def adjoint(self, cotangent: Array, place: int) -> Array:
         return reshaped(cotangent, self.args[0].shape)
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    return x if x.shape == shape else Same(x, shape)
+    return x if x.shape == shape else Identity(x, shape)
 
 
-class Seed(Linear):
-    """An array whose zeros are void, as those of a user's tangent or cotangent are."""
+class StrongZeros(Linear):
+    """x with its zeros made strong, as those of a user's tangent or cotangent are."""
 
     __slots__ = ()
 
@@ -166,16 +169,13 @@ class Seed(Linear):
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         values = self.args[0].values[at]
-        return np.where(values == 0, evaluation.empty(1, "f"), values)
+        return np.where(values == 0, evaluation.zeros(1, "f"), values)
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         return args[0]
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
-        return cotangent
 
-
-class Combination(Linear):
+class WeightedSum(Linear):
     """A sum with whole-number weights."""
 
     __slots__ = ("weights",)
@@ -190,16 +190,16 @@ class Combination(Linear):
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         total: Any = None
         for arg, weight in zip(self.args, self.weights):
-            term = evaluation.disturbed(arg.values[at], self.kind)
+            term = evaluation.perturbed(arg.values[at], self.kind)
             if weight != 1:
                 term = -term if weight == -1 else term * (float(weight) if evaluation.in_floats else weight)
             total = term if total is None else total + term
         return total
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         return combined([(weight, arg) for weight, arg in zip(self.weights, args) if arg is not None])
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+    def adjoint(self, cotangent: Array, place: int) -> Array:
         return combined([(self.weights[place], cotangent)])
 
 
@@ -207,11 +207,11 @@ def combined(terms: Sequence[tuple[int, Array]]) -> Array:
     if len(terms) == 1 and terms[0][0] == 1:
         return terms[0][1]
     weights, arrays = zip(*terms)
-    return Combination(arrays, weights)
+    return WeightedSum(arrays, weights)
 
 
 class Part(Linear):
-    """The real part, or the conjugate. Each is its own adjoint."""
+    """The real part, or the conjugate."""
 
     __slots__ = ("is_real",)
 
@@ -223,11 +223,8 @@ class Part(Linear):
         values = self.args[0].values[at]
         return evaluation.real(values) if self.is_real else np.conjugate(values)
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         return real(args[0]) if self.is_real else conj(args[0])
-
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
-        return self.again([cotangent])
 
 
 def real(x: Array) -> Array:
@@ -238,28 +235,25 @@ def conj(x: Array) -> Array:
     return Part(x, False) if x.kind == "c" else x
 
 
-class Choice(Linear):
-    """`yes` where the test holds, else `no`. A branch that is None is void."""
+class Select(Linear):
+    """`yes` where the test holds, else `no`. A branch that is None is a strong zero."""
 
     __slots__ = ("sides",)
     element_work = 1
 
-    def __init__(self, test: Array, yes: Maybe, no: Maybe) -> None:
+    def __init__(self, test: Array, yes: Array | None, no: Array | None) -> None:
         self.sides = [side for side, branch in ((True, yes), (False, no)) if branch is not None]
         branches = [branch for branch in (yes, no) if branch is not None]
         super().__init__(test.shape, widest(*[branch.kind for branch in branches]), *branches, test)
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         *branches, test = (arg.values[at] for arg in self.args)
-        taken, void = dict(zip(self.sides, branches)), evaluation.empty(1, "f")
-        return np.where(test != 0, taken.get(True, void), taken.get(False, void))
+        taken, zero = dict(zip(self.sides, branches)), evaluation.zeros(1, "f")
+        return np.where(test != 0, taken.get(True, zero), taken.get(False, zero))
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         taken = dict(zip(self.sides, args))
-        return Choice(self.args[-1], taken.get(True), taken.get(False))
-
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
-        return self.again([cotangent if other == place else None for other in range(len(self.sides))])
+        return Select(self.args[-1], taken.get(True), taken.get(False))
 
 
 @lru_cache(maxsize=16)
@@ -280,7 +274,7 @@ def distinct(places: np.ndarray, size: int) -> np.ndarray:
 
 
 def _picked(places: np.ndarray, at: Any) -> np.ndarray:
-    """Flat indexing of a view, which is copied only if much of it is wanted."""
+    """`places.flat[at]`. A strided view is copied only if much of it is wanted."""
     return places.reshape(-1)[at] if at is WHOLE or at.size > places.size // 8 else places.flat[at]
 
 
@@ -306,15 +300,15 @@ class Gather(Linear):
     def floats(self, places: np.ndarray) -> np.ndarray | None:
         return self.args[0].floats(_picked(self.places, places))
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         return Gather(args[0], self.places)
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+    def adjoint(self, cotangent: Array, place: int) -> Array:
         return Scatter(cotangent, self.places, self.args[0].shape)
 
 
 class Scatter(Linear):
-    """Each element of x added at its flat position in `places`, among voids. Every sum is one of these."""
+    """Each element of x added at its flat position in `places`, among strong zeros. Every reduction is one."""
 
     __slots__ = ("places",)
 
@@ -333,21 +327,21 @@ class Scatter(Linear):
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         sources = WHOLE if at is WHOLE else self.needs(at)[0]
-        totals, targets = evaluation.empty(self.count(at), self.kind), _picked(self.places, sources)
+        totals, targets = evaluation.zeros(self.count(at), self.kind), _picked(self.places, sources)
         if targets.size:
-            terms = evaluation.disturbed(self.args[0].values[sources], self.kind)
+            terms = evaluation.perturbed(self.args[0].values[sources], self.kind)
             np.add.at(totals, targets if at is WHOLE else np.searchsorted(at, targets), terms)
         return totals
 
-    def again(self, args: Sequence[Any]) -> Array:
+    def applied_to(self, args: Sequence[Any]) -> Array:
         return Scatter(args[0], self.places, self.shape)
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+    def adjoint(self, cotangent: Array, place: int) -> Array:
         return Gather(cotangent, self.places)
 
 
-def voids(shape: Shape) -> Array:
-    return Scatter(Given(np.zeros(0)), np.zeros(0, int), shape)
+def zeros(shape: Shape) -> Array:
+    return Scatter(Leaf(np.zeros(0)), np.zeros(0, int), shape)
 
 
 class Joined(Linear):
@@ -367,13 +361,13 @@ class Joined(Linear):
 
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         if at is WHOLE:
-            return np.concatenate([arg.values for arg in self.args if arg.size] or [evaluation.empty(0, self.kind)])
+            return np.concatenate([arg.values for arg in self.args if arg.size] or [evaluation.zeros(0, self.kind)])
         return np.concatenate([arg.values[own] for arg, own in zip(self.args, self.needs(at)) if own.size])
 
-    def again(self, args: Sequence[Any]) -> Array:
-        return Joined([voids(old.shape) if new is None else new for old, new in zip(self.args, args)])
+    def applied_to(self, args: Sequence[Any]) -> Array:
+        return Joined([zeros(old.shape) if new is None else new for old, new in zip(self.args, args)])
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+    def adjoint(self, cotangent: Array, place: int) -> Array:
         return Gather(cotangent, np.arange(self.ends[place], self.ends[place + 1]).reshape(self.args[place].shape))
 
 
@@ -388,5 +382,5 @@ class Product(Array):
     def compute(self, at: Any, evaluation: Evaluation) -> np.ndarray:
         return self.args[0].values[at] * self.args[1].values[at]
 
-    def adjoint(self, cotangent: Array, place: int) -> Maybe:
+    def adjoint(self, cotangent: Array, place: int) -> Array:
         return Product(cotangent, conj(self.args[1 - place]))

@@ -1,4 +1,4 @@
-"""The elements of high-precision arrays: `Decimal`, `Complex` and `VOID`, and their passage to and from mpmath.
+"""The elements of high-precision arrays: `Decimal`, `Complex` and `STRONG_ZERO`, and their passage to and from mpmath.
 
 Decimal does the arithmetic because it is written in C, and is ten times faster than mpmath at 50 digits.
 """
@@ -20,8 +20,8 @@ def context_of(digits: int) -> Context:
     return Context(prec=digits, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 
-class _Void:
-    """The zero that stands for something discarded: its product with NaN or infinity is still nothing."""
+class _StrongZero:
+    """The zero that stands for something discarded. Its product with NaN or infinity is still zero."""
 
     def __mul__(self, other: Any) -> Any:
         return self
@@ -39,7 +39,7 @@ class _Void:
     real = property(conjugate)
 
 
-VOID = _Void()
+STRONG_ZERO = _StrongZero()
 
 
 class Complex:
@@ -49,10 +49,10 @@ class Complex:
         self.real, self.imag = real, imag
 
     def __add__(self, other: Any) -> Any:
-        return self if other is VOID else Complex(self.real + other.real, self.imag + other.imag)
+        return self if other is STRONG_ZERO else Complex(self.real + other.real, self.imag + other.imag)
 
     def __sub__(self, other: Any) -> Any:
-        return self if other is VOID else Complex(self.real - other.real, self.imag - other.imag)
+        return self if other is STRONG_ZERO else Complex(self.real - other.real, self.imag - other.imag)
 
     def __rsub__(self, other: Any) -> Complex:
         return Complex(other - self.real, -self.imag)
@@ -61,7 +61,7 @@ class Complex:
         if type(other) is Complex:
             a, b, c, d = self.real, self.imag, other.real, other.imag
             return Complex(a * c - b * d, a * d + b * c)
-        return VOID if other is VOID else Complex(self.real * other, self.imag * other)
+        return STRONG_ZERO if other is STRONG_ZERO else Complex(self.real * other, self.imag * other)
 
     def __truediv__(self, other: Any) -> Any:
         if type(other) is Complex:

@@ -8,42 +8,43 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.numbers import INFINITY, NAN, ZERO, Complex, from_python, is_finite, is_nan
-from gradcli.check.sampling import Batch
-from gradcli.check.shown import Numeric, entries_of
+from gradcli import dtypes
+from gradcli.check.decimals import INFINITY, NAN, ZERO, Complex, from_python, is_finite, is_nan
+from gradcli.check.entries import Numeric, entries_of
+from gradcli.check.entry_sampling import Batch
 from gradcli.results import Digits
 
-# What has become of an entry. It starts as RIGHT or DOUBTED.
+# The states of an entry. It starts as RIGHT or DOUBTED.
 RIGHT, DOUBTED, WRONG = "right", "doubted", "wrong"
-NOISE, SENSITIVE, UNDEFINED = "noise", "sensitive", "undefined"  # not the true digits, yet no fault
+NOISE, SENSITIVE, UNDEFINED = "noise", "sensitive", "undefined"  # These differ from the truth, but are excused.
 BREAKS_DOWN, UNDECIDED = "breaks down", "undecided"
 
 _SPREAD_MARGIN = 2
 _NOISE_MARGIN = 30
 
 
-def decimals(numbers: np.ndarray) -> list[Any]:
+def as_decimals(numbers: np.ndarray) -> list[Any]:
     return numbers.tolist() if numbers.dtype == object else list(map(from_python, numbers.tolist()))
 
 
-def _shown_decimals(result: Numeric, entries: np.ndarray) -> list[Any]:
+def _actual_decimals(result: Numeric, entries: np.ndarray) -> list[Any]:
     if not isinstance(result, Digits):
-        return decimals(entries_of(result, entries))
+        return as_decimals(entries_of(result, entries))
     parts = [map(Decimal, part.reshape(-1)[entries]) for part in (result.re, result.im) if part is not None]
     return list(parts[0] if len(parts) == 1 else map(Complex, *parts))
 
 
-class Finding:
-    """`shown`, `true` and `states` run over the batches' entries. `accuracy` is the relative error allowed."""
+class CheckedResult:
+    """The engine's `actual` entries, their `true` values and `states`. `accuracy` is the relative error allowed."""
 
     def __init__(self, name: str, result: Numeric, batches: list[Batch], true: np.ndarray, accuracy: Decimal) -> None:
         self.name, self.shape, self.batches, self.accuracy = name, result.shape, batches, accuracy
         self.in_floats = true.dtype != object
         self.entries = np.concatenate([batch.entries for batch in batches])
-        self.shown, self.true = _shown_decimals(result, self.entries), decimals(true)
-        self.is_whole, self.ceiling, self.floor = result.dtype.kind in "biu", INFINITY, ZERO
+        self.actual, self.true = _actual_decimals(result, self.entries), as_decimals(true)
+        self.is_whole, self.ceiling, self.floor = not dtypes.is_inexact(result.dtype), INFINITY, ZERO
         if not self.is_whole and not isinstance(result, Digits):
-            limits = np.finfo(result.dtype)
+            limits = dtypes.finfo(result.dtype)
             self.ceiling, self.floor = Decimal(float(limits.max)), 4 * Decimal(float(limits.smallest_subnormal))
         self.zeros: set[int] = set()  # places whose true value is exactly 0
         self.cancels = False  # whether rounding in the formula explains what is wrong
@@ -52,31 +53,33 @@ class Finding:
     def judge(self) -> None:
         self.scale = max((abs(x) for x in self.true if is_finite(x) and abs(x) <= self.ceiling), default=ZERO)
         self.tolerance = Decimal("0.25") if self.is_whole else self.accuracy * self.scale + self.floor
-        self.states = np.array([RIGHT if self.agree(*pair) else DOUBTED for pair in zip(self.shown, self.true)], object)
+        self.states = np.array(
+            [RIGHT if self.agree(*pair) else DOUBTED for pair in zip(self.actual, self.true)], object
+        )
 
-    def agree(self, shown: Any, true: Any, slack: Decimal = ZERO) -> bool:
-        if is_finite(shown):
-            return is_finite(true) and abs(shown - true) <= self.tolerance + slack
-        if is_nan(true) or (is_nan(shown) and not isinstance(shown, Complex)):
+    def agree(self, actual: Any, true: Any, slack: Decimal = ZERO) -> bool:
+        if is_finite(actual):
+            return is_finite(true) and abs(actual - true) <= self.tolerance + slack
+        if is_nan(true) or (is_nan(actual) and not isinstance(actual, Complex)):
             return False
         # An infinity is right for what overflows the dtype.
-        return (not is_finite(true) or abs(true) > self.ceiling) and (isinstance(shown, Complex) or shown * true > 0)
+        return (not is_finite(true) or abs(true) > self.ceiling) and (isinstance(actual, Complex) or actual * true > 0)
 
     def places(self, *states: str) -> list[int]:
         return np.flatnonzero(np.isin(self.states, states)).tolist()
 
     def error(self, place: int) -> Decimal:
-        gap = abs(self.shown[place] - self.true[place])
+        gap = abs(self.actual[place] - self.true[place])
         return gap if gap.is_finite() else INFINITY
 
-    def deepen(self, places: Sequence[int], values: Sequence[Any], digits: int) -> bool:
+    def refine(self, places: Sequence[int], values: Sequence[Any], digits: int) -> bool:
         """Take values at higher precision, and say if any changed. What shrank with the rounding is an exact zero."""
         earlier = list(self.true)
         negligible = Decimal(10) ** (30 - digits)
         for place, value in zip(places, values):
             before = self.true[place]
             shrank = is_finite(before) and abs(value) <= max(abs(before) * Decimal("1e-20"), negligible)
-            if shrank and not abs(self.shown[place] - value) < self.accuracy * abs(value):
+            if shrank and not abs(self.actual[place] - value) < self.accuracy * abs(value):
                 value = ZERO
                 self.zeros.add(place)
             self.true[place] = value
@@ -85,11 +88,11 @@ class Finding:
 
     def allow_moves(self, place: int, moved: Sequence[Any]) -> None:
         """Excuse an error that is within what moving the inputs does to the true value."""
-        shown, true = self.shown[place], self.true[place]
+        actual, true = self.actual[place], self.true[place]
         finite = [x for x in (true, *moved) if is_finite(x)]
         spread = max((abs(x - finite[0]) for x in finite), default=ZERO)
-        if is_finite(shown):
-            excused = any(self.agree(shown, x, _SPREAD_MARGIN * spread) for x in finite)
+        if is_finite(actual):
+            excused = any(self.agree(actual, x, _SPREAD_MARGIN * spread) for x in finite)
         else:  # at the edge of a domain, or so near a pole that no digit is left
             excused = is_finite(true) and (len(finite) <= len(moved) or 0 < abs(true) <= 2 * spread)
         if excused:
@@ -107,16 +110,16 @@ class Finding:
 
     def take_limits(self, place: int, sides: Sequence[Any], final: bool) -> None:
         """Judge by the limits from several sides. A side that is NaN lies outside the domain."""
-        shown, seen = self.shown[place], [side for side in sides if not is_nan(side)]
+        actual, seen = self.actual[place], [side for side in sides if not is_nan(side)]
         slack = max((self.accuracy * abs(side) for side in seen if is_finite(side)), default=ZERO)
-        if matching := [side for side in seen if self.agree(shown, side, slack)]:
+        if matching := [side for side in seen if self.agree(actual, side, slack)]:
             self.states[place], self.true[place] = RIGHT, matching[0]
         elif is_finite(self.true[place]) or not (seen or final):
             return
         elif seen and is_finite(seen[0]) and all(self.agree(side, seen[0], slack) for side in seen):
             self.true[place] = seen[0]
-            self.states[place] = DOUBTED if is_finite(shown) else BREAKS_DOWN
-        elif not is_finite(shown):
+            self.states[place] = DOUBTED if is_finite(actual) else BREAKS_DOWN
+        elif not is_finite(actual):
             self.states[place] = UNDEFINED
         elif seen and is_nan(self.true[place]) and final:
             self.states[place] = UNDECIDED

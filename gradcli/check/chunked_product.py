@@ -1,6 +1,6 @@
-"""Large matrix products at high precision, by BLAS.
+"""Large matrix products at high precision, by BLAS (the Ozaki scheme).
 
-Each line of a factor is scaled, and cut into limbs of 16 bits. Products and sums of those are exact in float64.
+Each row of a factor is scaled, and cut into chunks of 16 bits. Products and sums of those are exact in float64.
 """
 
 from __future__ import annotations
@@ -12,41 +12,41 @@ import numpy as np
 
 _BITS = 16
 _LOST_BITS = 48
-LONGEST_SUM = 1 << 18  # a sum of 32-bit products, and then of a few such sums, must stay whole
+LONGEST_SUM = 1 << 18  # A sum of this many 32-bit products is still exact, as is a sum of a few such sums.
 
-Limbs = tuple[list[np.ndarray], np.ndarray]  # most significant first, and the decimal scale of each row
+Chunks = tuple[list[np.ndarray], np.ndarray]  # most significant first, and the decimal scale of each row
 
 
-def _of_floats(rows: np.ndarray, count: int) -> Limbs | None:
+def _of_floats(rows: np.ndarray, count: int) -> Chunks | None:
     tops = abs(rows).max(axis=1)
     if not np.isfinite(tops).all():
         return None
     exponents = np.frexp(tops)[1]
     rest = np.ldexp(rows, -exponents[:, None])
-    limbs: list[np.ndarray] = []
-    while len(limbs) < count and (not limbs or rest.any()):
+    chunks: list[np.ndarray] = []
+    while len(chunks) < count and (not chunks or rest.any()):
         rest *= 1 << _BITS
-        limbs.append(np.trunc(rest))
-        rest -= limbs[-1]
-    return limbs, np.array([Decimal(2) ** int(exponent) for exponent in exponents], object)
+        chunks.append(np.trunc(rest))
+        rest -= chunks[-1]
+    return chunks, np.array([Decimal(2) ** int(exponent) for exponent in exponents], object)
 
 
-def _of_decimals(rows: np.ndarray, count: int) -> Limbs | None:
+def _of_decimals(rows: np.ndarray, count: int) -> Chunks | None:
     if not all(map(Decimal.is_finite, rows.flat)):
         return None
     scales = np.array([Decimal(1).scaleb(top.adjusted() + 1) for top in abs(rows).max(axis=1)], object)
     whole = (rows * (Decimal(1 << _BITS * count) / scales)[:, None]).reshape(-1).tolist()
     packed = b"".join([int(x).to_bytes(2 * count + 2, "big", signed=True) for x in whole])
     digits = np.frombuffer(packed, ">u2").reshape(*rows.shape, count + 1)
-    limbs = [digits[..., place].astype(float) for place in range(1, count + 1)]
-    limbs[0] -= (digits[..., 0] != 0) * float(1 << _BITS)  # two's complement
-    return limbs, scales
+    chunks = [digits[..., place].astype(float) for place in range(1, count + 1)]
+    chunks[0] -= (digits[..., 0] != 0) * float(1 << _BITS)  # two's complement
+    return chunks, scales
 
 
 def product(rows: np.ndarray, columns: np.ndarray, digits: int) -> tuple[np.ndarray, np.ndarray]:
     """`rows @ columns.T` for floats or decimals, and which entries of it cannot be relied on.
 
-    Limbs reach `digits` below each line's largest element, so an entry far smaller than that is lost.
+    Chunks reach `digits` below each line's largest element, so an entry far smaller than that is lost.
     """
     count, shape = ceil(digits * log2(10) / _BITS) + 1, (len(rows), len(columns))
     left, right = ((_of_decimals if x.dtype == object else _of_floats)(x, count) for x in (rows, columns))
@@ -54,8 +54,8 @@ def product(rows: np.ndarray, columns: np.ndarray, digits: int) -> tuple[np.ndar
         return np.empty(shape, object), np.ones(shape, bool)
     levels, stacked = len(left[0]) + len(right[0]) - 1, np.concatenate(left[0])
     sums = np.zeros((levels, *shape), np.int64)
-    for place, limb in enumerate(right[0]):
-        sums[place : place + len(left[0])] += (stacked @ limb.T).astype(np.int64).reshape(-1, *shape)
+    for place, chunk in enumerate(right[0]):
+        sums[place : place + len(left[0])] += (stacked @ chunk.T).astype(np.int64).reshape(-1, *shape)
     total = sums[0].astype(object)
     for level in sums[1:]:
         total = (total << _BITS) + level.astype(object)

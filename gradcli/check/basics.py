@@ -1,4 +1,4 @@
-"""Broadcasting arithmetic, comparisons, indexing and sums: the vocabulary of the check's library."""
+"""Broadcasting arithmetic, comparisons and indexing, in which the check's library is written."""
 
 from __future__ import annotations
 
@@ -8,27 +8,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from gradcli.check.arrays import (
-    Array,
-    Choice,
-    Gather,
-    Given,
-    Joined,
-    Product,
-    Same,
-    Scatter,
-    Shape,
-    Stepwise,
-    combined,
-    positions,
-    real,
-    reshaped,
-    widest,
-)
-from gradcli.check.demand import floats_of
+from gradcli import dtypes
+from gradcli.check import lazy
 from gradcli.check.evaluation import COPY_WORK, active
+from gradcli.check.lazy import Array, Gather, Leaf, Shape, combined, positions, real, reshaped, widest
+from gradcli.check.lazy_plan import floats_of
 from gradcli.check.matrix_steps import MatrixProduct
 from gradcli.check.scalar import DIVIDE, constant
 
@@ -37,25 +22,25 @@ def array_of(value: Any) -> Array:
     if isinstance(value, Array):
         return value
     if isinstance(value, list | tuple):
-        return joined(np.stack, value) if value else Given(np.zeros(0))
-    return Given(value) if isinstance(value, np.ndarray | np.generic) else constant(value)
+        return joined(np.stack, value) if value else Leaf(np.zeros(0))
+    return Leaf(value) if isinstance(value, np.ndarray | np.generic) else constant(value)
 
 
-def known(value: Any) -> Any:
-    """An argument that only steers, as plain Python. Whole numbers become ints, even if they were moved a little."""
+def static(value: Any) -> Any:
+    """An argument such as an axis, as plain Python. Whole numbers become ints, even if they were perturbed."""
     if isinstance(value, list | tuple):
-        return tuple(map(known, value))
+        return tuple(map(static, value))
     if not isinstance(value, Array):
         return value
     numbers = floats_of(value)
     if value.kind == "f" and np.isfinite(numbers).all() and np.allclose(numbers, numbers.round(), 1e-6, 1e-30):
         numbers = numbers.round().astype(int)
-    return known(numbers.tolist()) if numbers.ndim else numbers.item()
+    return static(numbers.tolist()) if numbers.ndim else numbers.item()
 
 
-def whole(value: Any) -> np.ndarray:
+def integers(value: Any) -> np.ndarray:
     numbers = floats_of(array_of(value))
-    return numbers.round().astype(int) if numbers.dtype.kind == "f" else numbers.astype(int)
+    return numbers.round().astype(int) if dtypes.is_float(numbers.dtype) else numbers.astype(int)
 
 
 def rearranged(x: Any, arrange: Callable[..., Any], *args: Any, **keywords: Any) -> Array:
@@ -66,44 +51,48 @@ def rearranged(x: Any, arrange: Callable[..., Any], *args: Any, **keywords: Any)
 
 def joined(join: Callable[..., Any], items: Sequence[Any], **keywords: Any) -> Array:
     """Arrays put together as `np.stack` or `np.concatenate` would."""
-    flat = Joined(parts := list(map(array_of, items)))
-    return Gather(flat, join([positions(x.shape) + start for x, start in zip(parts, flat.ends)], **keywords))
+    row = lazy.Joined(parts := list(map(array_of, items)))
+    return Gather(row, join([positions(x.shape) + start for x, start in zip(parts, row.ends)], **keywords))
 
 
-def stretched(x: Array, shape: Shape) -> Array:
+def flat(value: Any) -> Array:
+    return reshaped(x := array_of(value), (x.size,))
+
+
+def broadcast_to(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else Gather(x, np.broadcast_to(positions(x.shape), shape))
 
 
-def together(*values: Any) -> list[Array]:
-    arrays = [value if isinstance(value, Array) else array_of(value) for value in values]
+def broadcast(*values: Any) -> list[Array]:
+    arrays = list(map(array_of, values))
     shapes = {x.shape for x in arrays}
     if len(shapes) == 1:
         return arrays
     shape = np.broadcast_shapes(*shapes)
-    return [stretched(x, shape) for x in arrays]
+    return [broadcast_to(x, shape) for x in arrays]
 
 
 def at_least(kind: str, value: Any) -> Array:
     x = array_of(value)
-    return x if widest(x.kind, kind) == x.kind else Same(x, kind=kind)
+    return x if widest(x.kind, kind) == x.kind else lazy.Identity(x, kind=kind)
 
 
 def add(a: Any, b: Any) -> Array:
-    a, b = together(a, b)
+    a, b = broadcast(a, b)
     total = combined([(1, a), (1, b)])
     return truth(total) if total.kind == "b" else total
 
 
 def subtract(a: Any, b: Any) -> Array:
-    return combined(list(zip((1, -1), together(a, b))))
+    return combined(list(zip((1, -1), broadcast(a, b))))
 
 
 def multiply(a: Any, b: Any) -> Array:
-    return Product(*together(a, b))
+    return lazy.Product(*broadcast(a, b))
 
 
 def divide(a: Any, b: Any) -> Array:
-    return DIVIDE(*together(a, b))
+    return DIVIDE(*broadcast(a, b))
 
 
 def imag(x: Any) -> Array:
@@ -113,11 +102,13 @@ def imag(x: Any) -> Array:
 
 def stepwise(run: Callable[..., Any], kind: str, *values: Any) -> Array:
     """A function of real values that is flat between its jumps: `run(evaluation, *values)`."""
-    return Stepwise(lambda evaluation, *xs: run(evaluation, *map(evaluation.snapped, xs)), kind, *together(*values))
+    return lazy.Detached(
+        lambda evaluation, *xs: run(evaluation, *map(evaluation.rounded, xs)), kind, *broadcast(*values)
+    )
 
 
 def compare(test: Callable[[Any, Any], Any], a: Any, b: Any) -> Array:
-    a, b = together(a, b)
+    a, b = broadcast(a, b)
     if "c" not in (a.kind, b.kind):
         return stepwise(lambda _, x, y: test(x, y), "b", a, b)
     (re, im), (other_re, other_im) = ((real(x), imag(x)) for x in (a, b))
@@ -129,18 +120,12 @@ def equal(a: Any, b: Any) -> Array:
 
 
 def truth(x: Any) -> Array:
-    return Stepwise(lambda evaluation, values: evaluation.solid(values) != 0, "b", array_of(x))
+    return lazy.Detached(lambda evaluation, values: evaluation.plain(values) != 0, "b", array_of(x))
 
 
 def where(test: Any, yes: Any, no: Any) -> Array:
-    test, yes, no = together(test, yes, no)
-    return Choice(test if test.kind == "b" else truth(test), yes, no)
-
-
-def frozen(x: Any) -> Array:
-    """x, as a constant to every derivative."""
-    x = array_of(x)
-    return Stepwise(lambda _, values: values, x.kind, x)
+    test, yes, no = broadcast(test, yes, no)
+    return lazy.Select(test if test.kind == "b" else truth(test), yes, no)
 
 
 def plain_key(key: Any) -> Any:
@@ -148,11 +133,11 @@ def plain_key(key: Any) -> Any:
 
     def part(item: Any) -> Any:
         if isinstance(item, slice):
-            return slice(*[None if end is None else int(whole(end)) for end in (item.start, item.stop, item.step)])
+            return slice(*[None if end is None else int(integers(end)) for end in (item.start, item.stop, item.step)])
         if item is None or item is Ellipsis or isinstance(item, int | np.ndarray):
             return item
         x = array_of(item)
-        return floats_of(x) if x.kind == "b" else whole(x)
+        return floats_of(x) if x.kind == "b" else integers(x)
 
     return tuple(map(part, key)) if isinstance(key, tuple) else part(key)
 
@@ -162,47 +147,20 @@ def index(x: Any, key: Any) -> Array:
     return Gather(x, positions(x.shape)[plain_key(key)])
 
 
-def axes_of(x: Array, axis: Any) -> Shape:
-    if axis is None or not x.ndim:
-        return tuple(range(x.ndim))
-    return normalize_axis_tuple(known(axis), x.ndim)
-
-
-def reduced_shape(x: Array, axes: Shape, keepdims: Any = True) -> Shape:
-    keepdims = known(keepdims)
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
-
-
-def total(x: Any, axis: Any = None, keepdims: Any = False) -> Array:
-    x = at_least("i", x)
-    axes = axes_of(x, axis)
-    return Scatter(x, np.broadcast_to(positions(reduced_shape(x, axes)), x.shape), reduced_shape(x, axes, keepdims))
-
-
-def as_rows(x: Array, axes: Shape) -> Array:
-    """A matrix, with one row for each element of a reduction over these axes."""
-    others = [axis for axis in range(x.ndim) if axis not in axes]
-    shape = [prod(x.shape[axis] for axis in group) for group in (others, axes)]
-    return Gather(x, positions(x.shape).transpose(*others, *axes).reshape(shape))
-
-
-def swapped(x: Any) -> Array:
-    return rearranged(x, np.swapaxes, -1, -2)
-
-
 def matmul(x1: Any, x2: Any) -> Array:
+    # (..., i, k) @ (..., k, j) becomes (n, i, k) @ (n, k, j). A vector gets an axis of 1, which the result drops.
     a, b = array_of(x1), array_of(x2)
     left, right = a.shape if a.ndim > 1 else (1, *a.shape), b.shape if b.ndim > 1 else (*b.shape, 1)
     stack = np.broadcast_shapes(left[:-2], right[:-2])
     factors = [
-        reshaped(stretched(reshaped(x, shape), (*stack, *shape[-2:])), (prod(stack), *shape[-2:]))
+        reshaped(broadcast_to(reshaped(x, shape), (*stack, *shape[-2:])), (prod(stack), *shape[-2:]))
         for x, shape in ((a, left), (b, right))
     ]
     result = reshaped(MatrixProduct(*factors), (*stack, *a.shape[-2:-1], *b.shape[-1:] * (b.ndim > 1)))
     return truth(result) if result.kind == "b" else result
 
 
-def allocate(size: int) -> None:
+def charge(size: int) -> None:
     """Charge for NumPy's work on this many plain numbers, before it is done."""
     active().budget.spend(size * COPY_WORK)
 

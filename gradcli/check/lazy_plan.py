@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.arrays import ALL, WHOLE, Array, distinct, marked
 from gradcli.check.evaluation import active
+from gradcli.check.lazy import ALL, WHOLE, Array, distinct, marked
 from gradcli.check.matrix_steps import Implicit
 
-_MANY = 20_000  # positions, from which a table is quicker than a search for each
+_MANY = 20_000  # For this many positions, a lookup table is quicker than a search for each.
 
 
-class _Some:
+class _PartialValues:
     """The elements of an array that are known so far, read by position as from the whole."""
 
     def __init__(self, at: np.ndarray, values: np.ndarray) -> None:
@@ -42,19 +42,19 @@ class Plan:
         self.work = 0.0
         evaluation = active()
         wanted: dict[Array, list[Any]] = {root: [ALL if places is None else distinct(places, root.size)]}
-        pending = [] if root.known is ALL else [(-root.serial, root)]
+        pending = [] if root.is_complete else [(-root.serial, root)]
         while pending:
             array = heappop(pending)[1]
             if (at := _missing(array, wanted.pop(array))) is None:
                 continue
             self.steps.append((array, at, work := array.work(at, evaluation)))
             self.work += work
-            if self.work > evaluation.budget.left:  # it cannot be run, so the rest need not be planned
+            if self.work > evaluation.budget.left:  # The plan cannot be run, so the rest is not needed.
                 break
-            if all(arg.known is ALL for arg in array.args):
+            if all(arg.is_complete for arg in array.args):
                 continue
             for arg, need in zip(array.args, array.needs(at)):
-                if arg.known is not ALL:
+                if not arg.is_complete:
                     if arg not in wanted:
                         heappush(pending, (-arg.serial, arg))
                     wanted.setdefault(arg, []).append(need)
@@ -64,13 +64,14 @@ class Plan:
         evaluation.budget.require(self.work)
         for array, at, work in reversed(self.steps):
             evaluation.budget.spend(work)
-            values = array.compute(at, evaluation) if array.size else evaluation.empty(0, array.kind)
+            values = array.compute(at, evaluation) if array.size else evaluation.zeros(0, array.kind)
             if at is not WHOLE and array.values is not None:
                 at = np.concatenate([array.values.at, at])
                 order = np.argsort(at, kind="stable")
                 at, values = at[order], np.concatenate([array.values.values, values])[order]
-            array.values, array.known = (values, ALL) if values.size == array.size else (_Some(at, values), None)
-        return evaluation.solid(self.root.values[self.places])
+            array.is_complete = values.size == array.size
+            array.values = values if array.is_complete else _PartialValues(at, values)
+        return evaluation.plain(self.root.values[self.places])
 
 
 def _missing(array: Array, needs: list[Any]) -> Any:
@@ -90,7 +91,7 @@ def _missing(array: Array, needs: list[Any]) -> Any:
 
 def values_of(x: Array) -> np.ndarray:
     """Every element, in shape."""
-    return (active().solid(x.values) if x.known is ALL else Plan(x).run()).reshape(x.shape)
+    return (active().plain(x.values) if x.is_complete else Plan(x).run()).reshape(x.shape)
 
 
 def floats_of(x: Array) -> np.ndarray:

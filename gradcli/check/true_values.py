@@ -15,19 +15,21 @@ from zlib import crc32
 
 import numpy as np
 
-from gradcli.check.arrays import Array, Given, Same, Shape, positions, real, reshaped
-from gradcli.check.calculus import Series, pull_back
-from gradcli.check.demand import values_of
+from gradcli import dtypes
+from gradcli.check.basics import array_of, joined, rearranged
+from gradcli.check.calculus import ForwardMode, pull_back
+from gradcli.check.decimals import Complex, from_python
 from gradcli.check.evaluation import Evaluation
-from gradcli.check.interpreter import Interpreter
+from gradcli.check.lazy import Array, Identity, Leaf, Shape, kind_of, positions, real, reshaped
+from gradcli.check.lazy_plan import values_of
 from gradcli.check.library.control import as_seed, jacobian_row, ones_like, unit
-from gradcli.check.library.decompositions import inv
 from gradcli.check.library.elementwise import sqrt, squared_modulus
+from gradcli.check.library.linalg import inv
+from gradcli.check.library.reduce import total
 from gradcli.check.matrix_steps import conjugate_transpose
-from gradcli.check.numbers import Complex, from_python
-from gradcli.check.operations import array_of, joined, rearranged, total
 from gradcli.check.problem import Claim, Problem, Value
 from gradcli.check.scalar import constant
+from gradcli.check.syntax_interpreter import Interpreter
 from gradcli.limits import room_to_nest
 
 _MATRICES = ("jacobian", "hessian", "diagonal")
@@ -36,7 +38,8 @@ _MATRICES = ("jacobian", "hessian", "diagonal")
 class Move(NamedTuple):
     """How the inputs are moved: each element by `size` times a random number between 1/2 and 1, that `salt` seeds.
 
-    A move is in units of the last place, with random signs, or (`aside`) a plain step of the variables or all inputs.
+    `size` counts units in the last place, and the signs are random. To approach a limit, `aside` is "variables" or
+    "inputs" instead: only those move, all in the direction of `size`, which is then a relative step.
     """
 
     size: Decimal
@@ -45,7 +48,7 @@ class Move(NamedTuple):
 
 
 class Key(NamedTuple):
-    """A piece of a result. `line` holds a matrix's positions along every axis, with None for one that is free."""
+    """A piece of a result. For a matrix, `line` is (i, None) for row i, and (None, j) for column j."""
 
     case: int
     line: tuple[int | None, ...] = ()
@@ -54,8 +57,8 @@ class Key(NamedTuple):
 class Reference:
     def __init__(self, problem: Problem, evaluation: Evaluation, move: Move | None = None) -> None:
         self.problem, self.evaluation, self.move = problem, evaluation, move
-        evaluation.eps = float(np.finfo(narrowest(problem)).eps)
-        self.wholes: dict[str, Array] = {}
+        evaluation.eps = dtypes.eps(narrowest(problem))
+        self.arrays: dict[str, Array] = {}
         self.cases: dict[int, _Case] = {}
         self.literals: dict[Any, Array] = {}
 
@@ -69,26 +72,26 @@ class Reference:
             self.cases[key.case] = _Case(self, key.case)
         return self.cases[key.case].piece(self.problem.claims[name], key.line)
 
-    def whole(self, name: str, value: Value) -> Array:
-        """An input or a seed, over all cases."""
-        if name not in self.wholes:
-            problem, source, kind = self.problem, value.array, value.array.dtype.kind
+    def array(self, name: str, value: Value) -> Array:
+        """An input, a tangent or a cotangent, over all cases."""
+        if name not in self.arrays:
+            problem, source, kind = self.problem, value.array, kind_of(value.array.dtype)
             if value.typed:
                 source = values_of(array_of(Interpreter(value.typed, self._exact_literal, 0).run({})))
             moves = self.move and kind in "fc" and name not in problem.indices
             moves = moves and (self.move.aside != "variables" or name in problem.wrt)  # type: ignore[union-attr]
             change = self._change(name, value.array) if moves else None
-            self.wholes[name] = Given(source, kind.replace("u", "i"), change)
-        return self.wholes[name]
+            self.arrays[name] = Leaf(source, kind, change)
+        return self.arrays[name]
 
     def _change(self, name: str, array: np.ndarray) -> Callable[..., np.ndarray]:
         assert self.move
         size, salt, aside = self.move
         random = np.random.default_rng([salt, crc32(name.encode())])
         steps = random.uniform(0.5, 1, (2, array.size)) * (1 if aside else random.choice([-1, 1], (2, array.size)))
-        step = steps[0] + 1j * steps[1] if array.dtype.kind == "c" else steps[0]
-
-        size = size if aside else size * _ulp(self.problem, array.dtype)
+        step = steps[0] + 1j * steps[1] if dtypes.is_complex(array.dtype) else steps[0]
+        if not aside:
+            size *= Decimal(10) ** -self.problem.digits if self.problem.digits else Decimal(dtypes.eps(array.dtype))
         reach = np.array([float(size) if self.evaluation.in_floats else size])
 
         def change(values: np.ndarray, at: Any) -> np.ndarray:
@@ -107,7 +110,7 @@ class Reference:
             change = self._change(repr(number), np.zeros(1, narrowest(self.problem))) if moves else None
             if not change:
                 return constant(number)
-            self.literals[number] = Given(number, "f", change)
+            self.literals[number] = Leaf(number, "f", change)
         return self.literals[number]
 
     def _exact_literal(self, number: Any, exact: Any) -> Array:
@@ -116,18 +119,14 @@ class Reference:
         if not self.problem.digits:
             return constant(number)
         if isinstance(number, complex):
-            return Given(np.array(Complex(from_python(0), from_python(exact[:-1]))), "c")
-        return Given(np.array(from_python(exact.replace("_", ""))), "f")
+            return Leaf(np.array(Complex(from_python(0), from_python(exact[:-1]))), "c")
+        return Leaf(np.array(from_python(exact.replace("_", ""))), "f")
 
 
 def narrowest(problem: Problem) -> np.dtype:
     """The real type of the least precise input."""
-    dtypes = [value.array.dtype for value in problem.inputs.values() if value.array.dtype.kind in "fc"]
-    return min((np.finfo(dtype).dtype for dtype in dtypes), key=lambda dtype: dtype.itemsize, default=np.dtype(float))
-
-
-def _ulp(problem: Problem, dtype: np.dtype) -> Decimal:
-    return Decimal(10) ** -problem.digits if problem.digits else Decimal(float(np.finfo(dtype).eps))
+    given = [value.array.dtype for value in problem.inputs.values()]
+    return max(map(dtypes.real_dtype, filter(dtypes.is_inexact, given)), key=dtypes.eps, default=dtypes.FLOAT)
 
 
 class _Case:
@@ -137,8 +136,8 @@ class _Case:
         self.reference, self.problem, self.case = reference, reference.problem, case
         problem, inputs = self.problem, {}
         for name, value in problem.inputs.items():
-            x = reference.whole(name, value)
-            inputs[name] = Same(rearranged(x, np.take, case, problem.vmap[name]) if name in problem.vmap else x)
+            x = reference.array(name, value)
+            inputs[name] = Identity(rearranged(x, np.take, case, problem.vmap[name]) if name in problem.vmap else x)
         self.variables: list[Array] = [inputs[name] for name in problem.wrt]
         self.outputs = Interpreter(problem.program, reference.literal, problem.seed).outputs(inputs)
         self.memo: dict[Any, Any] = {}
@@ -172,7 +171,7 @@ class _Case:
             last = self.piece(Claim(form, of, order - 1), ())
             return pull_back([last], [x], [ones_like(x)])[0]
         # Mixed partial derivatives commute, so the gradient of a gradient's sum is its derivative along ones.
-        return self._once(x, lambda: Series([(x, ones_like(x))])).derivative(self._gradients()[of], order - 1)
+        return self._once(x, lambda: ForwardMode([(x, ones_like(x))])).derivative(self._gradients()[of], order - 1)
 
     def _standard_errors(self) -> Array:
         count = sum(x.size for x in self.variables)
@@ -182,7 +181,7 @@ class _Case:
         return sqrt(rearranged(covariance, np.diagonal))
 
     def _seed(self, name: str, value: Value, owner: Array, axis: int) -> Array:
-        seed = self.reference.whole(name, value)
+        seed = self.reference.array(name, value)
         if seed.size != owner.size:  # one for each case
             shape = np.insert(np.array(owner.shape, int), axis % (owner.ndim + 1), seed.size // owner.size)
             seed = rearranged(reshaped(seed, tuple(shape.tolist())), np.take, self.case, axis)
@@ -196,19 +195,19 @@ class _Case:
 
         return self._once("gradients", pull)
 
-    def _along_tangents(self) -> Series:
+    def _along_tangents(self) -> ForwardMode:
         variables = dict(zip(self.problem.wrt, self.variables))
         given = [
             (variables[name], self._seed(f"tangent {name}", value, variables[name], self.problem.vmap.get(name, 0)))
             for name, value in self.problem.tangents.items()
         ]
-        return Series(given or [(x, ones_like(x)) for x in self.variables])
+        return ForwardMode(given or [(x, ones_like(x)) for x in self.variables])
 
     def _side_by_side(self, parts: Sequence[Array]) -> Array:
         """Flattened and joined, with one row for each row of a batch."""
         rows = parts[0].shape[0] if self.problem.batched else 1
-        flat = [reshaped(x, (rows, x.size // rows)) for x in parts]
-        return flat[0] if len(flat) == 1 else joined(np.concatenate, flat, axis=1)
+        blocks = [reshaped(x, (rows, x.size // rows)) for x in parts]
+        return blocks[0] if len(blocks) == 1 else joined(np.concatenate, blocks, axis=1)
 
     def _unit(self, parts: Sequence[Array], column: int) -> tuple[Array, Array]:
         """The array that holds a column of `_side_by_side(parts)`, and ones at that column."""
@@ -227,7 +226,13 @@ class _Case:
         return self._once(("row", row), pull)
 
     def _line(self, form: str, line: tuple[int | None, ...]) -> Array:
-        """Of shape (batch rows, the free axis). A line of the Hessian's diagonal has one element."""
+        """One line of a matrix, of shape (batch rows, the free axis).
+
+        jacobian  (i, None, k...)  reverse mode gives row i, which is then differentiated by each column k
+        jacobian  (None, j, k...)  forward mode differentiates the outputs by column j, and then by each k
+        hessian   (None, j)        the gradient is differentiated by column j
+        diagonal  (j,)             element j of the Hessian's column j
+        """
         first, *columns = line
         if form == "diagonal":
             return self._line("hessian", (None, first))[:, first, None]
@@ -242,17 +247,17 @@ class _Case:
         return result
 
     def _along_column(self, array: Array, column: Any) -> Array:
-        return Series([self._unit(self.variables, column)]).derivative(array)
+        return ForwardMode([self._unit(self.variables, column)]).derivative(array)
 
 
-class Layout:
+class PieceLayout:
     """How the pieces of one result make it up."""
 
     def __init__(self, problem: Problem, claim: Claim, shape: Shape) -> None:
         self.shape, self.size = shape, prod(shape)
         self.case_axis = problem.out_axis % len(shape) if problem.vmap else None
         self.case_shape = tuple(size for axis, size in enumerate(shape) if axis != self.case_axis)
-        self.ranges: list[range] = []  # of a matrix, with a batch axis always
+        self.ranges: list[range] = []  # The kept positions along each axis of a matrix, a batch axis first.
         self.free: int | None = None
         if claim.form in _MATRICES:
             self.ranges = [*[range(1)] * (not problem.batched), *problem.picked]
@@ -271,6 +276,8 @@ class Layout:
 
     def entries(self, key: Key, piece: Array) -> tuple[np.ndarray, np.ndarray]:
         """The flat positions in the result that a piece gives, and those in the piece that give them."""
+        # The result has the axes (batch, row, column...), and a case axis among them. The piece has (batch, free).
+        # `within` counts through one case, until the last line inserts the case axis.
         if not self.ranges:
             within = sources = positions(piece.shape).reshape(-1)
         else:

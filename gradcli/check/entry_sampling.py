@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradcli.check.arrays import Array
-from gradcli.check.demand import Plan
+from gradcli import dtypes
+from gradcli.check.entries import Numeric, entries_of, stored
 from gradcli.check.evaluation import OverBudget, active
-from gradcli.check.reference import Key, Layout, Reference
-from gradcli.check.shown import Numeric, entries_of, stored
+from gradcli.check.lazy import Array
+from gradcli.check.lazy_plan import Plan
+from gradcli.check.true_values import Key, PieceLayout, Reference
 
 MOST_ENTRIES = 100_000  # of one result
 _SAMPLE_SIZES = (1, 3, 10, 100, 1000)
@@ -36,9 +37,8 @@ def _starts(result: Numeric, size: int, random: np.random.Generator) -> tuple[li
     """The entries that must be checked (the first that is no number, the largest), and others in random order."""
     numbers, places = stored(result)
     finite = np.isfinite(numbers)
-    notable = (
-        [int(np.argmax(np.where(finite, abs(numbers.astype(np.result_type(numbers, 0.0))), 0)))] if numbers.size else []
-    )
+    sizes = abs(numbers.astype(dtypes.promote(numbers.dtype, weak=(dtypes.FLOAT,))))
+    notable = [int(np.argmax(np.where(finite, sizes, 0)))] if numbers.size else []
     notable += np.flatnonzero(~finite)[:1].tolist()
     notable = notable[::-1] if places is None else places[notable[::-1]].tolist()
     return notable, random.permutation(size) if size <= MOST_ENTRIES else random.integers(size, size=_RANDOM_STARTS)
@@ -46,7 +46,7 @@ def _starts(result: Numeric, size: int, random: np.random.Generator) -> tuple[li
 
 def sample(reference: Reference, name: str, result: Numeric, share: float) -> tuple[list[Batch], np.ndarray]:
     """Batches of entries and their true values, for about `share` of work. One entry may take the whole budget."""
-    layout = Layout(reference.problem, reference.problem.claims[name], result.shape)
+    layout = PieceLayout(reference.problem, reference.problem.claims[name], result.shape)
     budget, random = reference.evaluation.budget, np.random.default_rng(0)
     notable, others = _starts(result, layout.size, random)
     stop, count = budget.spent + share, 0

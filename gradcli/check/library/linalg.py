@@ -11,32 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check import matrices
-from gradcli.check.arrays import Array, Choice, Given, conj, real, reshaped
-from gradcli.check.demand import floats_of
+from gradcli.check.basics import array_of, at_least, broadcast_to, equal, joined, rearranged, static, truth, where
 from gradcli.check.evaluation import active
+from gradcli.check.lazy import Array, Leaf, Select, conj, detach, real, reshaped
+from gradcli.check.lazy_plan import floats_of
 from gradcli.check.library import elementwise
+from gradcli.check.library.definitions import LIBRARY, define, defines
 from gradcli.check.library.elementwise import abs_, log, power, root_of_squares, sign, squared_modulus
 from gradcli.check.library.products import trace
-from gradcli.check.library.reduce import largest, prod_, smallest, sort
-from gradcli.check.library.table import LIBRARY, define, defines
-from gradcli.check.matrix_steps import Implicit, conjugate_transpose
-from gradcli.check.operations import (
-    array_of,
-    at_least,
-    axes_of,
-    equal,
-    frozen,
-    joined,
-    known,
-    rearranged,
-    reduced_shape,
-    stretched,
-    swapped,
-    total,
-    truth,
-    where,
-)
+from gradcli.check.library.reduce import axes_of, largest, prod_, reduced_shape, smallest, sort, total
+from gradcli.check.matrix_steps import Implicit, conjugate_transpose, eigenvectors, inverse, transposed
 from gradcli.check.scalar import constant, whole_power
 
 Eigh = namedtuple("Eigh", "eigenvalues eigenvectors")
@@ -49,7 +33,7 @@ _NEGLIGIBLE = 1e-5  # an element of a unit vector that is too small to fix its p
 
 
 def _identity(like: Array) -> Array:
-    return stretched(Given(np.eye(like.shape[-1], dtype=bool)), like.shape)
+    return broadcast_to(Leaf(np.eye(like.shape[-1], dtype=bool)), like.shape)
 
 
 def _diagonal(x: Array) -> Array:
@@ -65,24 +49,20 @@ def _hermitian(a: Any) -> Array:
     return (x + adjoint(x)) / 2
 
 
-@defines()
-def inv(a: Any) -> Array:
-    return Implicit(matrices.inverse, lambda y, change: -(y @ change @ y), 4, at_least("f", a))
-
-
+inv = define("inv", lambda a: Implicit(inverse, lambda y, change: -(y @ change @ y), 4, at_least("f", a)))
 define("solve", lambda a, b: inv(a) @ b)
 
 
 @defines()
 def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False) -> Array:
-    x = LIBRARY["tril" if known(lower) else "triu"](a)
-    x = where(_identity(x), 1, x) if known(unit_diagonal) else x
-    return inv(swapped(x) if known(trans) in (1, "T") else adjoint(x) if known(trans) in (2, "C") else x) @ b
+    x = LIBRARY["tril" if static(lower) else "triu"](a)
+    x = where(_identity(x), 1, x) if static(unit_diagonal) else x
+    return inv(transposed(x) if static(trans) in (1, "T") else adjoint(x) if static(trans) in (2, "C") else x) @ b
 
 
 @defines()
 def matrix_power(a: Any, n: Any) -> Array:
-    x, n = inv(a) if known(n) < 0 else at_least("i", a), abs(known(n))
+    x, n = inv(a) if static(n) < 0 else at_least("i", a), abs(static(n))
     if n < 2:
         return x if n else at_least(x.kind, _identity(x))
     half = matrix_power(x, n // 2)
@@ -124,7 +104,7 @@ def _signed_pivots(x: Array) -> Array:
     stack = floats_of(x).reshape(-1, *x.shape[-2:])
     exchange = np.reshape([lu(matrix, check_finite=False)[0].real.T for matrix in stack], x.shape)
     ordered = LIBRARY["take_along_axis"](x, exchange.argmax(-1)[..., None], -2)
-    return _beside(_pivots(ordered), Given(np.linalg.det(exchange).round()[..., None]))
+    return _beside(_pivots(ordered), Leaf(np.linalg.det(exchange).round()[..., None]))
 
 
 @defines()
@@ -133,7 +113,7 @@ def det(a: Any) -> Array:
     n = x.shape[-1]
     if not 0 < n <= _POLYNOMIAL_DETERMINANT:
         return prod_(_signed_pivots(x), -1)
-    term = x  # Faddeev and LeVerrier's recurrence divides by no element, so singular matrices are no exception
+    term = x  # Faddeev and LeVerrier's recurrence divides by no element, so it suits singular matrices too.
     for k in range(1, n):
         term = x @ (term - (trace(term, 0, -2, -1) / k)[..., None, None] * _identity(x))
     return trace(term, 0, -2, -1) / (n if n % 2 else -n)
@@ -158,7 +138,7 @@ def _cholesky(x: Array) -> Array:
 @defines()
 def cholesky(a: Any, upper: Any = False) -> Array:
     factor = _cholesky(_hermitian(a))
-    return adjoint(factor) if known(upper) else factor
+    return adjoint(factor) if static(upper) else factor
 
 
 def _orthonormal(columns: Array) -> Array:
@@ -174,7 +154,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     pivots = np.diagonal(r, 0, -2, -1).real[..., None, :]
     dependent = abs(pivots) <= 1e-15 * abs(r[..., :k]).max(-2, keepdims=True, initial=0)
     columns = where(dependent, q[..., :k], x[..., :k] * np.sign(pivots)) * active().free_signs(pivots.shape)
-    basis = _orthonormal(_beside(columns, Given(q[..., k:])))
+    basis = _orthonormal(_beside(columns, Leaf(q[..., k:])))
     upper = LIBRARY["triu"](adjoint(basis) @ x)
     return upper if mode == "r" else Qr(basis, upper)
 
@@ -183,23 +163,23 @@ def _spectrum(x: Array, start: np.ndarray) -> Eigh:
     """Ascending eigenvalues and their vectors. First-order perturbation theory gives the derivatives."""
     diagonal = _identity(x)
 
-    def turning(vectors: Array, change: Array) -> Array:
+    def tangent_of_vectors(vectors: Array, change: Array) -> Array:
         gaps = values[..., None, :] - values[..., None]
-        tiny = frozen(total(abs_(values), -1))[..., None, None] * power(10, 6.0 - active().digits)
-        weights = Choice(diagonal, None, where(abs_(gaps) > tiny, 1 / gaps, np.nan))
+        tiny = detach(total(abs_(values), -1))[..., None, None] * power(10, 6.0 - active().digits)
+        weights = Select(diagonal, None, where(abs_(gaps) > tiny, 1 / gaps, np.nan))
         return vectors @ (weights * (adjoint(vectors) @ change @ vectors))
 
-    vectors = Implicit(matrices.eigenvectors, turning, 50, x, Given(start))
+    vectors = Implicit(eigenvectors, tangent_of_vectors, 50, x, Leaf(start))
     rotated = Implicit(
         lambda _, matrix, basis: basis.conj().T @ matrix @ basis,
-        lambda _, change: adjoint(vectors) @ change @ vectors,  # true of the diagonal, which is all that is read
+        lambda _, change: adjoint(vectors) @ change @ vectors,  # This holds on the diagonal, and only that is read.
         2,
         x,
-        frozen(vectors),
+        detach(vectors),
     )
     values = real(_diagonal(rotated))
     phases: Any = active().free_signs(start[..., :1, :].shape)
-    if x.kind == "c":  # each vector's first element stays real
+    if x.kind == "c":  # Each vector's first element stays real.
         first = start[..., :1, :].real
         phases = where(abs(first) > _NEGLIGIBLE, sign(conj(vectors[..., :1, :])) * np.sign(first), 1) * phases
     return Eigh(sort(values), vectors * phases)
@@ -217,17 +197,17 @@ define("eigvalsh", lambda a, UPLO=None: eigh(a).eigenvalues)
 @defines()
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x = at_least("f", a)
-    u, s, vh = np.linalg.svd(floats_of(x), full_matrices=bool(known(full_matrices) and known(compute_uv)))
+    u, s, vh = np.linalg.svd(floats_of(x), full_matrices=bool(static(full_matrices) and static(compute_uv)))
     wide, v = x.shape[-2] < x.shape[-1], vh.conj().swapaxes(-1, -2)
     x, long, short = (adjoint(x), v, u) if wide else (x, u, v)
     negated, right = _spectrum(-(adjoint(x) @ x), short)
     sizes = root_of_squares(where(negated < 0, -negated, 0))
-    if not known(compute_uv):
+    if not static(compute_uv):
         return sizes
     left, k = x @ right / sizes[..., None, :], s.shape[-1]
     vanished = s <= s[..., :1] * 1e-15
     if vanished.any() or long.shape[-1] > k:
-        left = _orthonormal(_beside(where(vanished[..., None, :], long[..., :k], left), Given(long[..., k:])))
+        left = _orthonormal(_beside(where(vanished[..., None, :], long[..., :k], left), Leaf(long[..., k:])))
     return Svd(right, sizes, adjoint(left)) if wide else Svd(left, sizes, adjoint(right))
 
 
@@ -237,21 +217,21 @@ svdvals = define("svdvals", lambda x: svd(x, compute_uv=False))
 @defines()
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) -> Array:
     """From a factorisation of full rank, whose factors are the matrix's own leading directions."""
-    x = _hermitian(a) if known(hermitian) else at_least("f", a)
+    x = _hermitian(a) if static(hermitian) else at_least("f", a)
     if x.ndim > 2:
         stack = reshaped(x, (prod(x.shape[:-2]), *x.shape[-2:]))
         each = [pinv(stack[n], rcond, hermitian, rtol) for n in range(stack.shape[0])]
-        return reshaped(array_of(each), swapped(x).shape)
+        return reshaped(array_of(each), transposed(x).shape)
     u, s, vh = np.linalg.svd(floats_of(x), full_matrices=False)
-    cut = next((known(given) for given in (rcond, rtol) if given is not None), max(*x.shape, 5) * active().eps)
+    cut = next((static(given) for given in (rcond, rtol) if given is not None), max(*x.shape, 5) * active().eps)
     rank = int((s > cut * s.max(initial=0)).sum())
-    columns, rows = x @ Given(vh[:rank].conj().T), Given(u[:, :rank].conj().T) @ x
+    columns, rows = x @ Leaf(vh[:rank].conj().T), Leaf(u[:, :rank].conj().T) @ x
     return adjoint(rows) @ inv(adjoint(columns) @ x @ adjoint(rows)) @ adjoint(columns)
 
 
 @defines()
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
-    x, order = at_least("f", x), known(ord)
+    x, order = at_least("f", x), static(ord)
     axes = axes_of(x, axis)
     if order in (None, "fro", "f") or (ord == 2 and len(axes) != 2):
         return root_of_squares(total(squared_modulus(x), axes, keepdims))

@@ -13,18 +13,19 @@ from typing import Any
 import numpy as np
 import sympy
 
-from gradcli.check import operations
-from gradcli.check.arrays import Array, Given, Same, widest
+from gradcli.check import basics
+from gradcli.check.basics import array_of, broadcast, charge, compare, equal, integers, plain_key, stepwise
 from gradcli.check.evaluation import Unsupported, active
-from gradcli.check.library.control import each, leaves
+from gradcli.check.lazy import Array, Identity, Leaf, widest
+from gradcli.check.library.control import leaves, tree_map
+from gradcli.check.library.definitions import LIBRARY
 from gradcli.check.library.shape import add_at, rows_of, set_at
-from gradcli.check.library.table import LIBRARY
-from gradcli.check.operations import allocate, array_of, compare, equal, plain_key, stepwise, together, whole
+from gradcli.check.matrix_steps import transposed
 from gradcli.syntax import tree
 from gradcli.syntax.names import names_of
 
 Scope = Mapping[str, Any]
-Literal = Callable[[Any, Any], Array]  # (a float, its exact value as text or from SymPy) -> the array to use
+Literal = Callable[[Any, Any], Array]  # It takes a float, and its exact value as text or from SymPy.
 
 _CONSTANTS = {"inf": np.inf, "nan": np.nan, "newaxis": None, "None": None, "True": True, "False": False}
 _IRRATIONALS = {"pi": sympy.pi, "π": sympy.pi, "e": sympy.E}
@@ -33,7 +34,7 @@ _KIND_NAMES = {"b": "bool", "i": "int64", "f": "float64", "c": "complex128"}
 
 
 def _bitwise(combine: Callable[..., Any], *operands: Any) -> Array:
-    kind = widest(*[x.kind for x in together(*operands)])
+    kind = widest(*[x.kind for x in broadcast(*operands)])
     plain = bool if kind == "b" else np.int64
     return stepwise(lambda _, *values: combine(*[x.astype(plain) for x in values]), kind, *operands)
 
@@ -41,15 +42,15 @@ def _bitwise(combine: Callable[..., Any], *operands: Any) -> Array:
 _ON_INTEGERS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 _TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operations.add,
-    "-": operations.subtract,
-    "*": operations.multiply,
-    "×": operations.multiply,
-    "/": operations.divide,
+    "+": basics.add,
+    "-": basics.subtract,
+    "*": basics.multiply,
+    "×": basics.multiply,
+    "/": basics.divide,
     "//": LIBRARY["floor_divide"],
     "%": LIBRARY["mod"],
     "**": LIBRARY["power"],
-    "@": operations.matmul,
+    "@": basics.matmul,
     "&": partial(_bitwise, operator.and_),
     "|": partial(_bitwise, operator.or_),
     "==": equal,
@@ -58,7 +59,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "T": LIBRARY["transpose"],
-    "mT": operations.swapped,
+    "mT": transposed,
     "real": LIBRARY["real"],
     "imag": LIBRARY["imag"],
     "dtype": lambda x: _KIND_NAMES[x.kind],
@@ -94,8 +95,8 @@ def _subscript(base: Any, key: Any) -> Any:
         x = base.updated
         return SimpleNamespace(set=lambda values: set_at(x, key, values), add=lambda values: add_at(x, key, values))
     if isinstance(base, tuple):
-        return base[plain_key(key) if isinstance(key, slice) else int(whole(key))]
-    return operations.index(base, key)
+        return base[plain_key(key) if isinstance(key, slice) else int(integers(key))]
+    return basics.index(base, key)
 
 
 class Interpreter:
@@ -121,10 +122,10 @@ class Interpreter:
         return self._value(self.program.output, scope)
 
     def _draw(self, method: str, *sizes: Any) -> Array:
-        shape = tuple(whole(sizes[0] if len(sizes) == 1 else sizes).reshape(-1).tolist())
-        allocate(int(np.prod(shape)))
+        shape = tuple(integers(sizes[0] if len(sizes) == 1 else sizes).reshape(-1).tolist())
+        charge(int(np.prod(shape)))
         self.seed = np.random.default_rng(self.seed)
-        return Given(getattr(self.seed, method)(shape))
+        return Leaf(getattr(self.seed, method)(shape))
 
     def _named(self, name: str, value: Any) -> Any:
         """Each binding of a name that is differentiated by is a variable of its own."""
@@ -133,9 +134,9 @@ class Interpreter:
             if callable(part) or isinstance(part, str):
                 return part
             x = array_of(part)
-            return Same(x, kind="f" if x.kind == "i" else x.kind)
+            return Identity(x, kind="f" if x.kind == "i" else x.kind)
 
-        return each(variable, value) if name in self.variables else value
+        return tree_map(variable, value) if name in self.variables else value
 
     def _assign(self, target: tree.Expression, value: Any, scope: dict[str, Any]) -> None:
         if isinstance(target, tree.Name):
@@ -158,7 +159,7 @@ class Interpreter:
             raise Unsupported(f"the function {name}")
         if name in _IRRATIONALS:
             return self.literal(float(_IRRATIONALS[name]), _IRRATIONALS[name])
-        return _CONSTANTS.get(name, name)  # what is left names a dtype
+        return _CONSTANTS.get(name, name)  # Any other name is a dtype's.
 
     def _value(self, node: Any, scope: Scope) -> Any:
         self.budget.spend(_STEP_WORK)
@@ -200,4 +201,4 @@ class Interpreter:
             if link.operator in tree.COMPARISONS:
                 tests.append(left)
                 left = right
-        return reduce(operations.multiply, tests) if tests else left
+        return reduce(basics.multiply, tests) if tests else left
