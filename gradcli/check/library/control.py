@@ -55,7 +55,7 @@ def unit(x: Array, place: Any) -> Array:
 
 
 def jacobian_row(y: Array, variables: Sequence[Array], picked: Array) -> list[Array]:
-    """The (complex) derivative of the picked elements of y by tree_map variable."""
+    """The (complex) derivative of the picked elements of y by each variable."""
     rows = list(map(conj, pull_back([y], variables, [picked])))
     if y.kind != "c" or all(x.kind == "c" for x in variables):
         return rows
@@ -105,7 +105,7 @@ def stop_gradient(y: Any) -> Any:
 
 
 def _axes_like(axes: Any, tree: Any) -> list[Any]:
-    """One axis for tree_map leaf; an axis given for a tuple holds for all that is in it."""
+    """One axis for each leaf; an axis given for a tuple holds for all that is in it."""
     if not isinstance(axes, tuple | list):
         return [static(axes)] * len(leaves(tree))
     return [axis for part, item in zip(axes, tree) for axis in _axes_like(part, item)]
