@@ -1,4 +1,4 @@
-"""The stated limits, and the memory budget."""
+"""The stated limits, and the budgets of memory and threads."""
 
 from __future__ import annotations
 
@@ -68,6 +68,12 @@ def memory_limited(size: int | None) -> Iterator[None]:
         yield
     finally:
         _budget.reset(token)
+
+
+def blas_environment(threads: int | None) -> dict[str, str]:
+    """The environment variables that hold BLAS to this many threads. It reads them once, as NumPy loads."""
+    names = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    return dict.fromkeys(names, str(threads)) if threads else {}
 
 
 def format_bytes(size: float) -> str:

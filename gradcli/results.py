@@ -63,6 +63,7 @@ class Outcome:
         self.backend = "numpy"
         self.status = 0
         self.wrt: list[str] = []
+        self.is_fit = False  # The results are fitted variables, with their value and history.
         self.inputs: dict[str, np.ndarray] = {}
         self.warnings: list[Notice] = []
         self.notes: list[str] = []  # remarks for standard error

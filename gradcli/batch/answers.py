@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from gradcli.batch.lines import Line, Order, order_of
+from gradcli.batch.lines import Line, ParsedLine, parse_line
 from gradcli.commands.deliver import deliver, require_deliverable
 from gradcli.commands.execute import execute
 from gradcli.commands.inputs import Reader
@@ -20,9 +20,9 @@ class Answer(NamedTuple):
     failed: bool
 
 
-def answer_with(line: Line, order: Order, outcome: Outcome, request: Request | None = None) -> Answer:
+def answer_with(line: Line, parsed: ParsedLine, outcome: Outcome, request: Request | None = None) -> Answer:
     """The line for an outcome. If the request has its own -o, the results go there and only `_meta` stays."""
-    extra: dict[str, Any] = {"id": order.id, "job": line.digest}
+    extra: dict[str, Any] = {"id": parsed.id, "job": line.digest}
     if request is not None and request.output:
         deliver(outcome, request)
         extra |= {"output": request.output, "arrays": outcome.meta()["arrays"]}
@@ -36,14 +36,14 @@ def answer_with(line: Line, order: Order, outcome: Outcome, request: Request | N
 def failure(line: Line, error: Exception) -> Answer:
     if not isinstance(error, Error):
         error = ComputeError(f"internal error: {type(error).__name__}: {error}")
-    order = order_of(line)
-    outcome = Outcome(order.words[0] if order.words else "")
+    parsed = parse_line(line)
+    outcome = Outcome(parsed.words[0] if parsed.words else "")
     outcome.fail(error.status, str(error))
-    return answer_with(line, order, outcome)
+    return answer_with(line, parsed, outcome)
 
 
-def checked_request(order: Order, defaults: dict[str, Any]) -> Request:
-    request = order.request(defaults)
+def checked_request(parsed: ParsedLine, defaults: dict[str, Any]) -> Request:
+    request = parsed.request(defaults)
     if request.output in ("-", "/dev/stdout"):
         raise UsageError("a job's -o cannot be standard output, which holds the batch's answers")
     if request.output:
@@ -60,9 +60,9 @@ class Answerer:
 
     def __call__(self, line: Line) -> Answer:
         try:
-            order = order_of(line)
-            request = checked_request(order, self.defaults)
-            return answer_with(line, order, self.outcome(request, Reader(request)), request)
+            parsed = parse_line(line)
+            request = checked_request(parsed, self.defaults)
+            return answer_with(line, parsed, self.outcome(request, Reader(request)), request)
         except Exception as error:
             return failure(line, error)
 

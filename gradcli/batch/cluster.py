@@ -10,9 +10,9 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from gradcli.batch.answers import Answer, failure
+from gradcli.batch.chunks import ChunkSizer, in_order
 from gradcli.batch.lines import Line
-from gradcli.batch.parcels import Parcel, pack, unpack
-from gradcli.batch.pipeline import ChunkSizer, in_order
+from gradcli.batch.packing import PackedJob, pack, unpack
 from gradcli.batch.worker import Worker
 from gradcli.errors import ComputeError, UsageError
 from gradcli.version import VERSION
@@ -23,7 +23,7 @@ CHUNK_BYTES = 8 << 20
 _this_thread = threading.local()
 
 
-def run_chunk(parcels: list[Parcel], timeout: float | None, version: str) -> tuple[list[Any], float]:
+def run_chunk(packed_jobs: list[PackedJob], timeout: float | None, version: str) -> tuple[list[Any], float]:
     """The task that Dask runs. Gives the replies, and the seconds that they took."""
     if version != VERSION:
         raise RuntimeError(f"a worker has gradcli {VERSION}, but the client has {version}")
@@ -31,7 +31,7 @@ def run_chunk(parcels: list[Parcel], timeout: float | None, version: str) -> tup
         _this_thread.worker = Worker({"threads": 1}, timeout)
     _this_thread.worker.timeout = timeout
     began = time.monotonic()
-    return list(_this_thread.worker.run(parcels)), time.monotonic() - began
+    return list(_this_thread.worker.run(packed_jobs)), time.monotonic() - began
 
 
 def _connect(address: str) -> Any:
@@ -59,25 +59,25 @@ class _Cluster:
     def threads(self) -> int:
         return sum(self.client.nthreads().values())
 
-    def ticket(self, jobs: list[Parcel | Answer]) -> Iterator[Answer]:
-        parcels = [job for job in jobs if isinstance(job, Parcel)]
-        answers = self._answers(parcels, self._submit(parcels)) if parcels else iter(())
-        return (next(answers) if isinstance(job, Parcel) else job for job in jobs)
+    def start_chunk(self, jobs: list[PackedJob | Answer]) -> Iterator[Answer]:
+        packed_jobs = [job for job in jobs if isinstance(job, PackedJob)]
+        answers = self._answers(packed_jobs, self._submit(packed_jobs)) if packed_jobs else iter(())
+        return (next(answers) if isinstance(job, PackedJob) else job for job in jobs)
 
-    def _submit(self, parcels: list[Parcel]) -> Any:
-        return self.client.submit(run_chunk, _Opaque(parcels), self.timeout, VERSION, pure=False)
+    def _submit(self, packed_jobs: list[PackedJob]) -> Any:
+        return self.client.submit(run_chunk, _Opaque(packed_jobs), self.timeout, VERSION, pure=False)
 
-    def _answers(self, parcels: list[Parcel], future: Any) -> Iterator[Answer]:
+    def _answers(self, packed_jobs: list[PackedJob], future: Any) -> Iterator[Answer]:
         from distributed import KilledWorker
 
         try:
             replies, seconds = self._result(future)
         except KilledWorker:
-            if len(parcels) == 1:
-                yield failure(parcels[0].line, ComputeError("the job's Dask worker died each time that it ran"))
+            if len(packed_jobs) == 1:
+                yield failure(packed_jobs[0].line, ComputeError("the job's Dask worker died each time that it ran"))
             else:  # find the job that is to blame
-                for parcel in parcels:
-                    yield from self._answers([parcel], self._submit([parcel]))
+                for packed in packed_jobs:
+                    yield from self._answers([packed], self._submit([packed]))
             return
         except (OSError, CancelledError):
             raise ComputeError(f"lost the Dask scheduler at {self.address}", hint="go on with --resume") from None
@@ -85,22 +85,22 @@ class _Cluster:
             if isinstance(error, ComputeError):
                 raise
             raise ComputeError(f"the cluster cannot run jobs: {error}", hint="install this gradcli there") from None
-        self.sizer.record(len(parcels), seconds)
-        yield from map(unpack, parcels, replies)
+        self.sizer.record(len(packed_jobs), seconds)
+        yield from map(unpack, packed_jobs, replies)
 
     def _result(self, future: Any) -> Any:
-        staffed = time.monotonic()
+        worker_seen = time.monotonic()
         while True:
             try:
                 return future.result(timeout=2)
             except TimeoutError:
-                staffed = time.monotonic() if self.threads() else staffed
-                if time.monotonic() - staffed > NO_WORKER_SECONDS:
+                worker_seen = time.monotonic() if self.threads() else worker_seen
+                if time.monotonic() - worker_seen > NO_WORKER_SECONDS:
                     hint = f"start one with: dask worker {self.address}"
                     raise ComputeError(f"the cluster has had no worker for {NO_WORKER_SECONDS} s", hint=hint) from None
 
 
-class _Opaque(list[Parcel]):
+class _Opaque(list[PackedJob]):
     """A list that Dask passes on whole, and does not search for tasks."""
 
 
@@ -109,16 +109,16 @@ def on_cluster(
 ) -> Generator[Answer, None, None]:
     cluster = _Cluster(address, timeout)
 
-    def tickets() -> Iterator[Iterator[Answer]]:
+    def started_chunks() -> Iterator[Iterator[Answer]]:
         for lines in groups:
-            chunk: list[Parcel | Answer] = []
+            chunk: list[PackedJob | Answer] = []
             size = 0
             for line in lines:
                 chunk.append(job := pack(line, {"threads": 1} | defaults))
-                size += job.nbytes if isinstance(job, Parcel) else 0
+                size += job.nbytes if isinstance(job, PackedJob) else 0
                 if len(chunk) >= cluster.sizer.size or size >= CHUNK_BYTES or line is lines[-1]:
-                    yield cluster.ticket(chunk)
+                    yield cluster.start_chunk(chunk)
                     chunk, size = [], 0
 
     with cluster.client:
-        yield from in_order(tickets(), max(8, 3 * cluster.threads()))
+        yield from in_order(started_chunks(), max(8, 3 * cluster.threads()))

@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+from gradcli.commands.catalog import COMMANDS
+from gradcli.commands.command_line import parse_words
 from gradcli.commands.inputs import Input
-from gradcli.commands.options import PROGRAMS
 from gradcli.commands.request import Request
-from gradcli.commands.words import parse_words
 from gradcli.errors import UsageError
 from gradcli.files.json_input import decode_array
 
@@ -63,8 +63,8 @@ def split_words(text: str) -> list[str]:
     return words
 
 
-class Order(NamedTuple):
-    """A line taken apart."""
+class ParsedLine(NamedTuple):
+    """A job as its line states it."""
 
     id: Any
     words: list[str]
@@ -78,13 +78,12 @@ class Order(NamedTuple):
             )
         words = self.words[1:] if self.words[:1] == ["gradcli"] else self.words
         request = parse_words(words, stdin_taken=True)
-        if request.command not in PROGRAMS:
+        if not COMMANDS[request.command].job:
             raise UsageError(f"{request.command} cannot be a job in a batch")
         if request.format not in (None, "json") and not request.output:
             raise UsageError(f"a job answers in JSON, so --format {request.format} needs its own -o FILE")
-        vars(request).update({name: value for name, value in defaults.items() if name not in vars(request)})
-        request.inputs += tuple(_binding(name, value) for name, value in self.inputs.items())
-        return request
+        inputs = (*request.inputs, *(_binding(name, value) for name, value in self.inputs.items()))
+        return Request(**defaults | vars(request)).replace(inputs=inputs)
 
 
 def _binding(name: str, value: Any) -> Any:
@@ -93,23 +92,23 @@ def _binding(name: str, value: Any) -> Any:
     return name, Input(decode_array(value, f"input {name}"))
 
 
-def order_of(line: Line) -> Order:
+def parse_line(line: Line) -> ParsedLine:
     try:
         text = line.text.decode()
         if not text.startswith("{"):
-            return Order(line.number, split_words(text), {})
+            return ParsedLine(line.number, split_words(text), {})
         job = json.loads(text)
         identity = job.get("id", line.number)
         json.dumps(identity, allow_nan=False)
     except UsageError as error:
-        return Order(line.number, [], {}, error.message)
+        return ParsedLine(line.number, [], {}, error.message)
     except (ValueError, RecursionError) as error:
-        return Order(line.number, [], {}, f"the line cannot be read: {error}")
+        return ParsedLine(line.number, [], {}, f"the line cannot be read: {error}")
     args, inputs = job.get("args"), job.get("inputs", {})
     if unknown := sorted(job.keys() - {"id", "args", "inputs"}):
-        return Order(identity, [], {}, f"a job has no key {unknown[0]!r}")
+        return ParsedLine(identity, [], {}, f"a job has no key {unknown[0]!r}")
     if not isinstance(args, list) or not all(type(word) in (str, int, float) for word in args):
-        return Order(identity, [], {}, '"args" must be a list of words')
+        return ParsedLine(identity, [], {}, '"args" must be a list of words')
     if not isinstance(inputs, dict):
-        return Order(identity, [], {}, '"inputs" must be an object')
-    return Order(identity, list(map(str, args)), inputs)
+        return ParsedLine(identity, [], {}, '"inputs" must be an object')
+    return ParsedLine(identity, list(map(str, args)), inputs)

@@ -11,8 +11,8 @@ from typing import Any
 from gradcli import limits
 from gradcli.backends.threads import default_threads
 from gradcli.batch.answers import Answer, failure
+from gradcli.batch.chunks import ChunkSizer, in_order
 from gradcli.batch.lines import Line
-from gradcli.batch.pipeline import ChunkSizer, in_order
 from gradcli.batch.worker import Worker
 
 
@@ -41,22 +41,22 @@ def on_local_workers(
                     answers.put(failure(line, error))
             sizer.record(len(chunk), time.monotonic() - began)
 
-    def ticket(chunk: list[Line]) -> Iterator[Answer]:
+    def start_chunk(chunk: list[Line]) -> Iterator[Answer]:
         answers: SimpleQueue[Answer] = SimpleQueue()
         waiting.put((chunk, answers))
         return (answers.get() for _ in chunk)
 
-    def tickets() -> Iterator[Iterator[Answer]]:
+    def started_chunks() -> Iterator[Iterator[Answer]]:
         for lines in groups:
             while lines:
                 size = sizer.size
-                yield ticket(lines[:size])
+                yield start_chunk(lines[:size])
                 lines = lines[size:]
 
     for worker in workers:
         threading.Thread(target=drive, args=(worker,), daemon=True).start()
     try:
-        yield from in_order(tickets(), 4 * count)
+        yield from in_order(started_chunks(), 4 * count)
     finally:
         closing.set()
         for worker in workers:

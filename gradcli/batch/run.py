@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterable
 from contextlib import closing, nullcontext
 from typing import BinaryIO
 
+from gradcli.batch.answer_file import open_answer_file, resume
 from gradcli.batch.answers import Answer, Answerer
-from gradcli.batch.journal import open_journal, resume
 from gradcli.batch.lines import Line, arriving_lines
 from gradcli.commands.request import Request
 from gradcli.errors import ComputeError, UsageError
@@ -27,15 +27,15 @@ def run_batch(request: Request) -> int:
     jobs = _open_jobs(request)
     groups, done, failed = arriving_lines(jobs), 0, 0
     try:
-        with open_journal(request, jobs) as journal:
+        with open_answer_file(request, jobs) as output:
             if request.resume:
-                groups, done, failed = resume(journal, groups)
+                groups, done, failed = resume(output, groups)
             # A bar would garble answers that go to the same terminal, and jobs show none of their own.
             bar = progress("jobs") if request.output else nullcontext(lambda done, remark: None)
             with bar as report, showing_progress(None), closing(_answers(request, groups)) as answers:
                 for answer in answers:
-                    journal.write(answer.text.encode() + b"\n")
-                    journal.flush()
+                    output.write(answer.text.encode() + b"\n")
+                    output.flush()
                     done, failed = done + 1, failed + answer.failed
                     report(done, f"{done:,} done, {failed:,} failed")
     except BrokenPipeError:

@@ -15,10 +15,10 @@ from typing import IO, Any
 
 from gradcli.batch.answers import Answerer, failure
 from gradcli.batch.lines import Line
-from gradcli.batch.parcels import Parcel, work_on
+from gradcli.batch.packing import PackedJob, answer_packed
 from gradcli.errors import ComputeError
+from gradcli.limits import blas_environment
 
-_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _GONE = None  # what a pipe's relay posts when the other side has ended
 
 
@@ -43,7 +43,7 @@ class Worker:
         self.replies: SimpleQueue[Any] = SimpleQueue()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        threads = dict.fromkeys(_THREAD_VARIABLES, str(self.defaults["threads"])) if "threads" in self.defaults else {}
+        threads = blas_environment(self.defaults.get("threads"))
         command = [sys.executable, "-P", "-c", "from gradcli.batch.worker import serve; serve()"]
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | threads)
         self.replies = SimpleQueue()
@@ -51,7 +51,7 @@ class Worker:
         self.replies.get()  # start-up does not count against the first job's time
         return child
 
-    def run(self, jobs: Sequence[Line | Parcel]) -> Iterator[Any]:
+    def run(self, jobs: Sequence[Line | PackedJob]) -> Iterator[Any]:
         """A reply for each job, as it is ready."""
         done = 0
         while done < len(jobs):
@@ -65,7 +65,7 @@ class Worker:
                 reply = self._reply(child)
                 if isinstance(reply, ComputeError):
                     self.stop()
-                    yield failure(job.line if isinstance(job, Parcel) else job, reply)
+                    yield failure(job.line if isinstance(job, PackedJob) else job, reply)
                     break
                 yield reply
 
@@ -105,5 +105,5 @@ def serve() -> None:
         while (chunk := chunks.get()) is not _GONE:
             answerer.defaults, jobs = chunk
             for job in jobs:
-                _send(replies, work_on(job, answerer) if isinstance(job, Parcel) else answerer(job))
+                _send(replies, answer_packed(job, answerer) if isinstance(job, PackedJob) else answerer(job))
     os._exit(0)

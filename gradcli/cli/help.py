@@ -1,4 +1,4 @@
-"""Help and shell completion, by typer, from the table in `commands/options.py`. Typer never runs a command."""
+"""Help and shell completion, by typer, from the tables of commands and options. Typer never runs a command."""
 
 from __future__ import annotations
 
@@ -10,45 +10,19 @@ import typer
 import typer.rich_utils
 
 from gradcli.cli.terminal import wants_colour
-from gradcli.commands.options import COMMANDS, OPTIONS, PROGRAMS, Choice, Option
-from gradcli.commands.words import require_command
+from gradcli.commands.catalog import COMMANDS, Argument, command_named
+from gradcli.commands.options import Option
+from gradcli.commands.request import OPTIONS
 
 _ABOUT = """Derivatives of any order, from an expression and your numbers or files.
 
 A program is written as in NumPy. `gradcli COMMAND --help` lists a command's options."""
-_PANEL_OF = {"formula": "Beyond numbers", "minimize": "Beyond numbers", "batch": "Beyond numbers"}
-_PANEL_OF |= {"functions": "Reference", "info": "Reference"}
-EXAMPLES = {
-    "": (
-        'grad "sigmoid(x@y+z)" --order 3',
-        'grad "x**3" x=2 --only grad_x',
-        'hessian "sum(exp(x)*x[::-1])" x=1,2,3 --check -o H.npy',
-        'formula "sum((A@x - b)**2)" --wrt x --as latex',
-    ),
-    "eval": ('eval "softmax(x)" x=1,2,3', 'eval "gamma(x)" x=0.5 --digits 40'),
-    "grad": (
-        'grad "x*sin(y)" x=2 y=pi/4',
-        'grad "sigmoid(x@y+z)" --order 3',
-        'grad "sum(x**2)" x=1,2,3 --expect "grad_x=2*x"',
-    ),
-    "vjp": ('vjp "softmax(x)" x=1,2,3 --cotangent 1,0,0',),
-    "jvp": ('jvp "x*y" x=1,2 y=3,4 --tangent x=1,0',),
-    "hvp": ('hvp "sum(x**4)" x=1,2,3 --tangent x=0,1,0',),
-    "jacobian": ('jacobian "(r*cos(t), r*sin(t))" r=2 t=pi/6', 'jacobian "cumsum(x**2)" x=1,2,3 --index "0,:"'),
-    "hessian": (
-        'hessian "(1-x)**2 + 100*(y-x**2)**2" x=1 y=1',
-        'hessian "sum(diff(x)**4)" "x=randn(1000)" --sparse -o H.npz',
-    ),
-    "formula": ('formula "exp(-x**2)" --order 2', 'formula "x@A@x" --wrt x --hessian --as latex'),
-    "minimize": (
-        'minimize "(1-x)**2 + 100*(y-x**2)**2" x=0 y=0 --wrt x,y',
-        'minimize "a*t - y" t=1,2,3 y=2,4.1,5.9 a=1 --wrt a --method lsq',
-    ),
-    "batch": ("batch jobs.txt --jobs 4 -o answers.jsonl --resume",),
-    "functions": ("functions", "functions softmax einsum", "functions neural"),
-    "info": ("info --json",),
-}
-_INPUT_FORMS = "x=2, x=1,2,3, 'x=randn(3,3)', x=a.npy, x=t.csv:price, x=@PATH, x=-, or a file that names its arrays."
+EXAMPLES = (
+    'grad "sigmoid(x@y+z)" --order 3',
+    'grad "x**3" x=2 --only grad_x',
+    'hessian "sum(exp(x)*x[::-1])" x=1,2,3 --check -o H.npy',
+    'formula "sum((A@x - b)**2)" --wrt x --as latex',
+)
 
 
 def _parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
@@ -79,38 +53,36 @@ def _function_names() -> list[str]:
     return sorted(FUNCTIONS)
 
 
+def _help_text(option: Option) -> str:
+    if not option.choices or "{choices}" not in option.help:
+        return option.help
+    *others, last = (name + " (default)" * (name == option.default) for name in option.choices())
+    return option.help.format(choices=f"{', '.join(others)} or {last}")
+
+
 def _option(option: Option) -> inspect.Parameter:
-    choices = option.read if isinstance(option.read, Choice) else None
     declared = typer.Option(
-        None if option.read else False,
-        *option.flags.split(),
-        metavar=option.metavar,
-        help=option.help,
+        None if option.metavar else False,
+        *option.flags,
+        metavar=option.metavar or None,
+        help=_help_text(option),
         rich_help_panel=option.panel,
         show_default=False,
-        autocompletion=_completer(lambda: choices) if choices else None,
+        autocompletion=_completer(option.choices) if option.choices else None,
     )
-    return _parameter(option.name, bool if option.read is None else list[str] if option.repeats else str, declared)
+    return _parameter(option.name, list[str] if option.repeats else str if option.metavar else bool, declared)
 
 
-def _arguments(command: str) -> list[inspect.Parameter]:
-    def argument(name: str, annotation: Any, about: str, **more: Any) -> inspect.Parameter:
-        declared = typer.Argument(None, metavar=name, help=about, show_default=False, **more)
-        return _parameter(f"{name.lower()}_argument", annotation, declared)
-
-    if command in PROGRAMS:
-        program = argument("PROGRAM", str, "An expression, or definitions and then one; or use -f FILE.")
-        return [program, argument("INPUT", list[str], _INPUT_FORMS + " With none, example values are used.")]
-    if command == "batch":
-        return [argument("FILE", str, "Jobs, one a line: a command's words, or JSON. Default: standard input.")]
-    if command == "functions":
-        about = "Functions or families to describe. Default: list them all."
-        return [argument("NAME", list[str], about, autocompletion=_completer(_function_names))]
-    return []
+def _argument(argument: Argument) -> inspect.Parameter:
+    completer = _completer(_function_names) if argument.names_functions else None
+    declared = typer.Argument(
+        None, metavar=argument.name, help=argument.help, show_default=False, autocompletion=completer
+    )
+    return _parameter(f"{argument.name.lower()}_argument", list[str] if argument.repeats else str, declared)
 
 
-def _epilog(command: str) -> str:
-    return "\n".join(["Examples:", *(f"  gradcli {example}" for example in EXAMPLES[command])])
+def _epilog(examples: tuple[str, ...]) -> str:
+    return "\n".join(["Examples:", *(f"  gradcli {example}" for example in examples)])
 
 
 def _declaration(parameters: list[inspect.Parameter]) -> Callable[..., None]:
@@ -126,12 +98,13 @@ def _declaration(parameters: list[inspect.Parameter]) -> Callable[..., None]:
 def build_app() -> typer.Typer:
     app = typer.Typer(rich_markup_mode="rich", context_settings={"help_option_names": []})
     version = _parameter("version", bool, typer.Option(False, "--version", help="Show the version and exit."))
-    app.callback(help=_ABOUT, epilog=_epilog(""))(_declaration([version, _HELP]))
-    for command, about in COMMANDS.items():
-        options = [_option(option) for option in OPTIONS if command in option.commands]
-        panel = _PANEL_OF.get(command, "Values and derivatives")
-        register = app.command(command, help=about, epilog=_epilog(command), rich_help_panel=panel)
-        register(_declaration([*_arguments(command), *options, _HELP]))
+    app.callback(help=_ABOUT, epilog=_epilog(EXAMPLES))(_declaration([version, _HELP]))
+    for name, command in COMMANDS.items():
+        options = map(_option, filter(command.takes, OPTIONS.values()))
+        register = app.command(
+            name, help=command.summary, epilog=_epilog(command.examples), rich_help_panel=command.panel
+        )
+        register(_declaration([*map(_argument, command.arguments), *options, _HELP]))
     return app
 
 
@@ -151,7 +124,7 @@ def show_help(words: list[str]) -> int:
         typer.rich_utils.COLOR_SYSTEM = None
     arguments = [word for word in words if word.endswith("-completion")][:1]
     if not arguments:
-        arguments = [require_command(word) for word in words[:1] if not word.startswith("-")] + ["--help"]
+        arguments = [command_named(word).name for word in words[:1] if not word.startswith("-")] + ["--help"]
     try:
         _command().main(arguments, "gradcli", windows_expand_args=False)
     except SystemExit as end:

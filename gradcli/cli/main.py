@@ -14,17 +14,16 @@ if TYPE_CHECKING:
 
 _COMPLETION_VARIABLE = "_GRADCLI_COMPLETE"
 _TYPER_FLAGS = ("--help", "-h", "--install-completion", "--show-completion")
-_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _ALLOCATIONS_PER_COLLECTION = 200_000  # more than start-up makes, so that a small job collects nothing
+_workers_started = False
 
 
 def main() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    words = sys.argv[1:]
-    status = run(words)
+    status = run(sys.argv[1:])
     with suppress(OSError, AttributeError):  # a failure to write has been reported, and must not be again at exit
         sys.stdout.flush()
-        if words[:1] == ["batch"] and status < 128:  # its workers are shut down by an ordinary exit
+        if _workers_started and status < 128:  # Only an ordinary exit shuts them down.
             sys.exit(status)
     atexit._run_exitfuncs()
     os._exit(status)  # taking the interpreter apart would cost a tenth of a small job
@@ -82,12 +81,12 @@ def _dispatch(words: list[str]) -> int:
         with opened(None) as sink:
             sink.write(f"gradcli {VERSION}\n")
         return 0
-    from gradcli.commands.words import parse_words
+    from gradcli.commands.command_line import unvalidated_request
+    from gradcli.limits import blas_environment
 
-    request = parse_words(words)
-    if request.threads:  # BLAS reads these once, as NumPy loads
-        os.environ.update(dict.fromkeys(_BLAS_THREADS, str(request.threads)))
-    return _carry_out(request)
+    request = unvalidated_request(words)
+    os.environ.update(blas_environment(request.threads))
+    return _WITHOUT_PROGRAM.get(request.command, _run_job)(request.validated())
 
 
 def _asks_typer(words: list[str]) -> bool:
@@ -96,17 +95,37 @@ def _asks_typer(words: list[str]) -> bool:
     return any(word in _TYPER_FLAGS for word in words)
 
 
-def _carry_out(request: Request) -> int:
-    if request.command in ("functions", "info"):
-        from gradcli.cli.reference import show_functions, show_info
+def _run_job(request: Request) -> int:
+    from gradcli.cli.single_job import run_job
 
-        (show_functions if request.command == "functions" else show_info)(request)
-        return 0
-    from gradcli.cli.session import run_job, showing_progress_for
-
-    if request.command == "batch":
-        from gradcli.batch.run import run_batch
-
-        with showing_progress_for(request):
-            return run_batch(request)
     return run_job(request)
+
+
+def _batch(request: Request) -> int:
+    from gradcli.batch.run import run_batch
+    from gradcli.cli.progress_bar import showing_progress_bar
+    from gradcli.cli.terminal import is_terminal
+
+    global _workers_started
+    _workers_started = True
+    answers_shown = request.output is None and is_terminal(sys.stdout)
+    jobs_typed = not request.inputs and is_terminal(sys.stdin)
+    with showing_progress_bar(not (request.quiet or answers_shown or jobs_typed)):
+        return run_batch(request)
+
+
+def _functions(request: Request) -> int:
+    from gradcli.cli.about import show_functions
+
+    show_functions(request)
+    return 0
+
+
+def _info(request: Request) -> int:
+    from gradcli.cli.about import show_info
+
+    show_info(request)
+    return 0
+
+
+_WITHOUT_PROGRAM = {"batch": _batch, "functions": _functions, "info": _info}

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from time import monotonic
 
-from gradcli.cli.terminal import console_for, harmless
-from gradcli.progress import Report
+from gradcli.cli.terminal import console_for, harmless, is_terminal
+from gradcli.progress import Report, showing_progress
 
 _DELAY = 0.7  # seconds of work before anything is shown
 _REFRESH = 0.1
 _CLEAR_LINE = "\r\x1b[2K"
+
+
+def showing_progress_bar(wanted: bool) -> AbstractContextManager[None]:
+    can_draw = is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb"
+    return showing_progress(ProgressBar() if wanted and can_draw else None)
 
 
 class _Task:

@@ -6,18 +6,16 @@ import os
 import sys
 from collections.abc import Iterator
 
+from gradcli.commands.catalog import COMMANDS
 from gradcli.commands.inputs import BINDING
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError
 from gradcli.files.destination import is_stream, opened, require_writable
-from gradcli.files.formats import FORMATS
+from gradcli.files.formats import FORMAT_OF_ENDING, FORMATS, JSON, TEXT, Format
 from gradcli.files.locations import STANDARD_STREAM, ending_of, locate
+from gradcli.formula.notations import NOTATION_OF_ENDING
 from gradcli.results import Outcome
 
-_FORMAT_OF_ENDING = {f".{name}": name for name in ("json", "csv", "tsv", "npy", "npz", "mtx", "png", "svg")}
-_PLAIN_ENDINGS = (".txt", ".dat", "")  # text, unless --format says otherwise
-_FORMULA_ENDINGS = (".tex", ".py", ".grad")
-_VARIETY_OF = {"tsv": "csv", "png": "plot", "svg": "plot"}
 _STDIN = "/dev/stdin"
 
 
@@ -26,21 +24,20 @@ def output_path(request: Request) -> str | None:
     return None if request.output in (None, STANDARD_STREAM) else os.path.expanduser(str(request.output))
 
 
-def output_format(request: Request) -> str:
-    """One of --format's names, or tsv, png or svg."""
-    asked = "json" if request.json else request.format
+def output_format(request: Request) -> Format:
+    asked = JSON.name if request.json else request.format
     path = output_path(request) or ""
     ending = ending_of(path)
-    if implied := _FORMAT_OF_ENDING.get(ending):
-        if asked not in (None, implied, _VARIETY_OF.get(implied)):
+    if implied := FORMAT_OF_ENDING.get(ending):
+        if asked not in (None, implied.name, implied.variety_of):
             flag = "--json" if request.json else f"--format {asked}"
             raise UsageError(f"{flag} disagrees with the ending of {path}", hint=f"drop {flag}, or rename the file")
         return implied
-    plain = _PLAIN_ENDINGS + _FORMULA_ENDINGS * (request.command == "formula")
-    if not asked and ending not in plain and not is_stream(path):
-        known = " ".join([*_FORMAT_OF_ENDING, *plain]).replace("  ", " ").strip()
+    plain = [*TEXT.endings, *(NOTATION_OF_ENDING if COMMANDS[request.command].writes_formulas else ())]
+    if not asked and ending and ending not in plain and not is_stream(path):
+        known = " ".join([*FORMAT_OF_ENDING, *plain])
         raise UsageError(f"the ending of {path} names no format", hint=f"use one of {known}, or add --format")
-    return asked or "text"
+    return FORMATS[asked] if asked else TEXT
 
 
 def require_deliverable(request: Request) -> None:
@@ -52,14 +49,16 @@ def require_deliverable(request: Request) -> None:
                 if os.path.exists(source) and os.path.samefile(source, path):
                     raise UsageError(f"-o {path} would write over an input", hint="add --force if you mean it")
     form = output_format(request)
-    if request.command == "formula" and form not in ("text", "json"):
-        raise UsageError(f"formulas are text, which {form} cannot hold", hint="write text or JSON")
-    if form in ("npy", "mtx") and len(set(request.only or ())) > 1:
-        named = ", ".join(request.only or ())
-        raise UsageError(f"{form} holds one array, and --only names {named}", hint="name one, or write a .npz file")
-    FORMATS[form].require_library()
-    if path is None and form in ("npy", "npz") and sys.stdout is not None and sys.stdout.isatty():
-        raise UsageError(f"{form} is binary, and standard output is a terminal", hint=f"add -o FILE.{form}")
+    if COMMANDS[request.command].writes_formulas and not form.holds_formulas:
+        raise UsageError(f"formulas are text, which {form.name} cannot hold", hint="write text or JSON")
+    if form.holds_one_array and len(set(request.only)) > 1:
+        message = f"{form.name} holds one array, and --only names {', '.join(request.only)}"
+        raise UsageError(message, hint="name one, or write a .npz file")
+    form.require_library()
+    if path is None and form.is_binary and sys.stdout is not None and sys.stdout.isatty():
+        raise UsageError(
+            f"{form.name} is binary, and standard output is a terminal", hint=f"add -o FILE{form.endings[0]}"
+        )
 
 
 def reads_standard_input(request: Request) -> bool:
@@ -78,7 +77,7 @@ def _files_read(request: Request) -> Iterator[str]:
 
 def deliver(outcome: Outcome, request: Request) -> None:
     """Write to the -o file or standard output, in the form meant for programs. May add to the outcome's notes."""
-    write = FORMATS[output_format(request)].write
+    write = output_format(request).write
     assert write is not None
     with opened(output_path(request)) as sink:
         write(sink, outcome)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations, islice, product
 
@@ -61,8 +61,8 @@ def _works_on_arrays(function: Function) -> bool:
 
 
 class _Search:
-    def __init__(self, source: Source, request: Request, accept: Callable[[list[Node]], bool]) -> None:
-        self.source, self.request, self.accept = source, request, accept
+    def __init__(self, source: Source, request: Request, needs_scalar: bool) -> None:
+        self.source, self.request, self.needs_scalar = source, request, needs_scalar
         self.names = list(dict.fromkeys([*source.required, *(request.wrt or ())]))
         self.attempts = max(4, min(_MOST_LOWERINGS, _MOST_EXPRESSIONS // source.names.expanded_size))
 
@@ -79,28 +79,34 @@ class _Search:
         for shapes in self.shapes():
             with Workspace(self.request.seed):
                 leaves = leaves_for(
-                    {name: Input(np.full(self.one(name, shape), 2.0)) for name, shape in shapes.items()}
+                    {name: Input(np.full(self.one_case(name, shape), 2.0)) for name, shape in shapes.items()}
                 )
                 try:
                     outputs = self.source.lower(leaves)
                 except UsageError as error:
                     first_error = first_error or error
                     continue
-                if self.accept(outputs):
+                if self.suits_command(outputs):
                     return shapes, {node.params["name"] for node in index_only(outputs)}
         raise first_error or UsageError("no small example shapes suit this command", hint="give inputs, as x=1,2,3")
 
-    def one(self, name: str, shape: Shape) -> Shape:
+    def suits_command(self, outputs: list[Node]) -> bool:
+        if self.request.batched and not all(y.ndim for y in outputs):
+            return False
+        cases = outputs[0].shape[0] if self.request.batched else 1
+        return not self.needs_scalar or (len(outputs) == 1 and outputs[0].size == cases)
+
+    def one_case(self, name: str, shape: Shape) -> Shape:
         return shape[1:] if name in dict(self.request.vmap) else shape
 
-    def draws(self, shapes: dict[str, Shape], whole: set[str]) -> Iterator[dict[str, Input]]:
+    def draws(self, shapes: dict[str, Shape], indices: set[str]) -> Iterator[dict[str, Input]]:
         random = np.random.default_rng(self.request.seed)
         for attempt in range(min(self.attempts, 120)):
             inputs = {}
             for name, shape in shapes.items():
                 low, high = _RANGES[attempt // 2 if attempt < 2 * len(_RANGES) else random.integers(len(_RANGES))]
                 array = np.round(random.uniform(low, high, shape), 2)
-                if name in whole:
+                if name in indices:
                     array = random.integers(0, 3, shape).astype(float) if shape else np.array(2.0)
                 elif attempt % 2 and len(shape) > 1:  # symmetric and positive definite
                     array = np.round((array + array.swapaxes(-1, -2)) / 2 + 3 * abs(high) * np.eye(shape[-1]), 2)
@@ -108,7 +114,7 @@ class _Search:
             yield inputs
 
     def trouble(self, inputs: dict[str, Input]) -> int:
-        """0 if the program is finite all through, 1 if only in its results, more if worse."""
+        """0 if all is well, 1 at a kink or a hidden NaN or infinity, 2 if a result is not finite, 3 for an error."""
         mapped = dict(self.request.vmap)
         single = {n: Input(x.array.take(0, mapped[n])) if n in mapped else x for n, x in inputs.items()}
         with Workspace(self.request.seed), suppress(Error):
@@ -121,15 +127,8 @@ class _Search:
         return 3
 
 
-def example_inputs(source: Source, request: Request) -> dict[str, Input]:
-    def accept(outputs: list[Node]) -> bool:
-        if request.batched and not all(y.ndim for y in outputs):
-            return False
-        if request.command != "hessian" and not request.hessian:
-            return True
-        return len(outputs) == 1 and outputs[0].size == (outputs[0].shape[0] if request.batched else 1)
-
-    search = _Search(source, request, accept)
+def example_inputs(source: Source, request: Request, needs_scalar: bool) -> dict[str, Input]:
+    search = _Search(source, request, needs_scalar)
     tried = []
     for inputs in search.draws(*search.layout()):
         tried.append((search.trouble(inputs), inputs))

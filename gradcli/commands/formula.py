@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gradcli import limits
-from gradcli.commands.derivatives import kept_names, matrix_selection, result_graph, result_names
 from gradcli.commands.inputs import Input
-from gradcli.commands.job import Job
+from gradcli.commands.job import Job, kept_names
+from gradcli.commands.matrix_jobs import HessianJob, MatrixJob
+from gradcli.commands.numeric import EvalJob, GradJob, NumericJob
 from gradcli.commands.request import Request
 from gradcli.dtypes import INT
 from gradcli.errors import Error, UsageError
@@ -32,12 +33,14 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
 from gradcli.jacobians.checks import require_holomorphic
-from gradcli.jacobians.dense import gradient_parts
 from gradcli.jacobians.methods import preferring
 from gradcli.lower.program import source_of
 from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import SUM, all_axes
 from gradcli.results import Outcome, is_derivative
+
+if TYPE_CHECKING:
+    from gradcli.check.problem import Problem
 
 _SHORT_CHARACTERS, _SHORT_LINES = 240, 4
 _SHORT_NODES = 600  # in all that computing the numbers made
@@ -50,13 +53,41 @@ class _Formulas(NamedTuple):
     notes: list[str]
 
 
-def write_formulas(job: Job, outcome: Outcome, invented: bool) -> None:
+class FormulaJob(Job):
+    @classmethod
+    def needs_scalar(cls, request: Request) -> bool:
+        return request.hessian
+
+    @property
+    def in_numbers(self) -> type[NumericJob]:
+        """The job that gives the same results as numbers."""
+        return HessianJob if self.request.hessian else GradJob
+
+    def run(self, outcome: Outcome, on_examples: bool = False) -> None:
+        write_formulas(self, outcome, on_examples)
+
+    def to_check(self, outcome: Outcome) -> tuple[Problem, Mapping[str, Any], str]:
+        """The numbers that the formulas give when they are run as programs."""
+        request, numbers = self.request, {}
+        if request.notation != "text":
+            as_text = FormulaJob(request.replace(notation="text"), self.source, self.given, {}, self.seed)
+            as_text.run(outcome := Outcome(request.command))
+        for name, text in outcome.results.items():
+            source = source_of(str(text))
+            inputs = {read: given for read, given in self.inputs.items() if read in source.names.reads}
+            run = EvalJob(request.replace(wrt=None, dtype=None, order=1), source, inputs, {}, self.seed)
+            numbers[name] = run.computed(["value"])["value"]
+        problem = self.in_numbers(request, self.source, self.given, {}, self.seed).problem()
+        return problem, numbers, "the formulas, run in their text form at these inputs, "
+
+
+def write_formulas(job: FormulaJob, outcome: Outcome, invented: bool) -> None:
     request = job.request
     if request.hessian and request.order > 1:
         raise UsageError("--hessian and --order cannot be used together", hint="leave out one of them")
     with limits.room_to_nest(), preferring("algebra"):
-        writer = _Writer(job, request.replace(command="hessian" if request.hessian else "grad"))
-        names = kept_names(result_names(writer.job), request.only)
+        writer = _Writer(job, job.in_numbers)
+        names = kept_names(writer.job.names(), request.only)
         results, notes = writer.formulas(names)
         outcome.results.update({name: writer.spelled({name: results[name]}, request.notation) for name in names})
         # As text or LaTeX, the program itself is shown again only when it is asked for.
@@ -72,11 +103,12 @@ def short_formulas(job: Job, names: Sequence[str]) -> dict[str, str]:
     """One line for each of these results that is a derivative with a short formula."""
     request = job.request
     partial = request.vmap or request.batched or request.index or request.diagonal or job.seeds
-    if partial or (request.command == "jacobian" and request.order > 1) or len(job.space.table) > _SHORT_NODES:
+    is_tensor = isinstance(job, MatrixJob) and request.order > 1
+    if not isinstance(job, NumericJob) or partial or is_tensor or len(job.space.table) > _SHORT_NODES:
         return {}
     # The numbers stand without their formulas, whatever goes wrong here.
     with suppress(Exception), limits.room_to_nest(), preferring("algebra"):
-        writer = _Writer(job, request, _SHORT_SAMPLES)
+        writer = _Writer(job, type(job), _SHORT_SAMPLES)
         results = writer.formulas(list(filter(is_derivative, names))).results
         texts = {name: writer.spelled({name: result}, "text") for name, result in results.items()}
         return {name: line for name, text in texts.items() if (line := _one_line(text))}
@@ -97,9 +129,9 @@ def _rank(ndim: int) -> str:
 class _Writer:
     """A job's results as formulas, found by lowering its program at other sizes too."""
 
-    def __init__(self, job: Job, request: Request, samples: int | None = None) -> None:
-        self.samples = samples
-        self.request, self.source, self.seed = request, job.source, job.seed
+    def __init__(self, job: Job, kind: type[NumericJob], samples: int | None = None) -> None:
+        self.kind, self.samples = kind, samples
+        self.request, self.source, self.seed = job.request, job.source, job.seed
         self.inputs = job.inputs
         self.job = self.lowered(self.inputs)
         self.kinds = {name: given.array.dtype.kind for name, given in self.inputs.items()}
@@ -112,13 +144,13 @@ class _Writer:
             if is_size and array.real % 1 == 0 and array.real >= 0:
                 self.given[name, None] = int(array.real)
 
-    def lowered(self, inputs: dict[str, Input]) -> Job:
-        return Job(self.request, self.source, inputs, {}, self.seed)
+    def lowered(self, inputs: dict[str, Input]) -> NumericJob:
+        return self.kind(self.request, self.source, inputs, {}, self.seed)
 
     def spelled(self, results: dict[str, Expr], notation: str) -> str:
         return in_notation(results, self.kinds, notation)
 
-    def resized(self, layout: Layout) -> Job:
+    def resized(self, layout: Layout) -> NumericJob:
         inputs = {}
         for name, given in self.inputs.items():
             array = given.array
@@ -135,17 +167,17 @@ class _Writer:
     def fits(self, layout: Layout) -> bool:
         with suppress(Error):
             job = self.resized(layout)
-            return self.request.command != "hessian" or job.outputs[0].size == 1
+            return not self.kind.needs_scalar(self.request) or job.outputs[0].size == 1
         return False
 
-    def graph(self, job: Job, names: Sequence[str]) -> dict[str, Node]:
+    def graph(self, job: NumericJob, names: Sequence[str]) -> dict[str, Node]:
         with job.space:
             job = copy(job)
             job.outputs = restated(job.outputs)
-            matrix = self.request.command if self.request.command in ("jacobian", "hessian") else ""
-            results = result_graph(job, [name for name in names if name != matrix])
-            if matrix in names:
-                results[matrix] = _matrix(job)
+            if isinstance(job, MatrixJob) and job.name in names:
+                results = job.graph([name for name in names if name != job.name]) | {job.name: _matrix(job)}
+            else:
+                results = job.graph(names)
             return dict(zip(names, prepared([results[name] for name in names], self.request.notation)))
 
     def attempts(self) -> Iterator[tuple[list[Layout], bool, str | None]]:
@@ -171,7 +203,7 @@ class _Writer:
         own = self.graph(self.job, names)
         if self.request.notation == "numpy":
             _require_scipy_has(list(own.values()))
-        first_order = self.request.order == 1 and self.request.command in ("grad", "vjp", "jvp")
+        first_order = self.job.order == 1 and not isinstance(self.job, MatrixJob)
         shapes = {name: self.inputs[name].array.shape for name in [*self.job.wrt, *self.inputs]}
         graphs: dict[int, list[dict[str, Node]]] = {}
         for layouts, with_given, note in self.attempts():
@@ -232,10 +264,10 @@ def _varied(array: np.ndarray, shape: tuple[int, ...], keeps_sign: bool) -> np.n
     return drawn if keeps_sign else (drawn * random.choice([1, 1, -1, 4, 0.25], shape)).astype(array.dtype)
 
 
-def _matrix(job: Job) -> Node:
-    matrix_selection(job)  # refuses a Hessian of several elements
+def _matrix(job: MatrixJob) -> Node:
+    job.selection()  # refuses a Hessian of several elements
     outputs, variables = job.outputs, job.variables
-    matrix = jacobian(gradient_parts(outputs[0], variables) if job.request.command == "hessian" else outputs, variables)
+    matrix = jacobian(job.rows(outputs, variables), variables)
     if require_holomorphic(matrix, outputs, variables) is not matrix:
         message = "a formula for a complex derivative needs a program without abs, conj, real or imag of its variable"
         raise UsageError(message, hint="use the gradient, or give the real and imaginary parts as two variables")

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli import limits
+from gradcli import dtypes, limits
 from gradcli.backends.interface import Settings
-from gradcli.commands.options import BY_FLAG
-from gradcli.commands.request import Request
-from gradcli.dtypes import FLOAT
+from gradcli.commands.request import BY_FLAG, Request
 from gradcli.errors import Code, Error, Notice, UsageError, did_you_mean
 from gradcli.files.formats import INPUT_ENDINGS
 from gradcli.files.locations import Location, locate
@@ -26,9 +24,9 @@ from gradcli.ops.elementwise import cast
 from gradcli.runtime.executable import Executable
 
 BINDING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
-_NUMBER = r"[-+]?(?:[0-9]{1,100}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"  # too short to overflow
+_NUMBER = r"[-+]?(?:[0-9]{1,100}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"  # It cannot overflow.
 _PLAIN_NUMBERS = re.compile(rf"{_NUMBER}(?:, *{_NUMBER})*+")
-_KEYWORDS = ("None", "True", "False")  # which a heading such as "none" must not replace
+_KEYWORDS = ("None", "True", "False")  # A heading such as "none" must not replace these.
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*(\.[0-9]+)?")
 
 
@@ -107,7 +105,7 @@ class Reader:
         with Workspace(self.seed) as space:
             leaves = leaves_for(used)
             node = as_array(source.lower_tree(leaves)[0])
-            node = cast(node, FLOAT) if node.dtype.kind in "iu" else node
+            node = cast(node, dtypes.FLOAT) if dtypes.is_integer(node.dtype) else node
             run = Executable(list(leaves.values()), {"it": node}, Settings("numpy"))
             self.seed = space.seed
         (array,), warnings = run([given.array for given in used.values()])
@@ -123,14 +121,15 @@ class Reader:
 
     def bind(self, source: Source) -> dict[str, Input]:
         """The inputs that the program or --wrt reads, in the order given."""
-        wanted = dict.fromkeys([*source.names.reads, *(self.request.wrt or ())])
+        variables = self.request.wrt or ()
         bound: dict[str, Input] = {}
         for word in self.request.inputs:
             if not isinstance(word, str):
-                name, given = word
-                bound[_require_read(name, wanted)] = given
+                source.require_used([word[0]], variables)
+                bound[word[0]] = word[1]
             elif match := BINDING.fullmatch(word):
-                bound[_require_read(match[1], wanted)] = self.value(match[2], f"input {match[1]}")
+                bound[match[1]] = self.value(match[2], f"input {match[1]}")
+                source.require_used([match[1]], variables)
             elif locate(word):
                 for name, array in self.named(word, self.wanted_from_files(source)).items():
                     if name in CONSTANTS:
@@ -172,22 +171,15 @@ def _not_an_input(word: str) -> UsageError:
     return UsageError(f"{word!r} is not an input", hint=hint)
 
 
-def _require_read(name: str, wanted: Collection[str]) -> str:
-    if name not in wanted:
-        reads = f"it reads {', '.join(list(wanted)[:20])}" if wanted else "it reads no input"
-        raise UsageError(f"the program does not use the input {name}", hint=did_you_mean(name, wanted) or reads)
-    return name
-
-
 def converted(name: str, given: Input, dtype: np.dtype, warnings: list[Notice]) -> Input:
     """An input as --dtype asks. Complex stays complex, at that width."""
     array = given.array
-    if array.dtype.kind == "c":
-        dtype = np.result_type(dtype, np.complex64) if dtype.kind in "fc" else array.dtype
+    if dtypes.is_complex(array.dtype):
+        dtype = dtypes.complex_dtype(dtype) if dtypes.is_inexact(dtype) else array.dtype
     with np.errstate(all="ignore"):
         new = array.astype(dtype, copy=False)
-        lost = np.isfinite(array) & ~np.isfinite(new) if dtype.kind in "fc" else new != array
-    if dtype.kind != "b" and lost.any():
+        lost = np.isfinite(array) & ~np.isfinite(new) if dtypes.is_inexact(dtype) else new != array
+    if not dtypes.is_bool(dtype) and lost.any():
         at = tuple(map(int, np.argwhere(lost)[0])) if lost.ndim else ()
         place = f" at element {list(at)}" * bool(at)
         warnings.append(Notice(Code.OVERFLOW, f"{dtype} cannot hold {array[at]} of {name}{place}; it became {new[at]}"))

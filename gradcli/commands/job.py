@@ -1,32 +1,55 @@
-"""A request's program, lowered on its inputs, with its variables chosen."""
+"""A request's program, lowered on its inputs. Each command that takes a program is a subclass of `Job`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from gradcli import dtypes
+from gradcli.backends.interface import Settings
 from gradcli.commands.inputs import Input, converted, leaves_for
 from gradcli.commands.request import Request
 from gradcli.derive.batching import batch
-from gradcli.dtypes import FLOAT
 from gradcli.errors import Notice, UsageError, did_you_mean
-from gradcli.functions.arguments import DTYPES, as_axis
+from gradcli.functions.arguments import as_axis
 from gradcli.functions.control import common_length
 from gradcli.graph.node import Node, Workspace
 from gradcli.graph.primitive import placeholder
-from gradcli.lower.program import Source
+from gradcli.lower.program import Source, source_of
 from gradcli.lower.roles import index_only
 from gradcli.ops.shapes import move_axis
+from gradcli.results import Outcome
 from gradcli.runtime.executable import Executable
+
+if TYPE_CHECKING:
+    from gradcli.check.problem import Problem
+
+# What each result is, by its name: (its form, which output or variable it is of, its order). See `check.problem.Claim`.
+Meanings: TypeAlias = dict[str, tuple[str, int, int]]
+
+
+def kept_names(names: Sequence[str], only: Sequence[str]) -> list[str]:
+    """The results that --only keeps, in its order."""
+    for name in only:
+        if name not in names:
+            listed = ", ".join(names if len(names) < 14 else [*names[:10], "...", names[-1]])
+            raise UsageError(f"there is no result {name}; the results are {listed}", hint=did_you_mean(name, names))
+    return list(dict.fromkeys(only or names))
 
 
 class Job:
-    """`inputs` are as the graph takes them, and `leaves` stand for them. Work on its nodes inside `with job.space:`.
+    """A subclass says what its results are in `meanings`, and finds them in `compute`.
 
-    Under --vmap, `outputs` and `variables` are those of one case, and `mapped` turns such a node into all cases.
-    `seeds` are the tangents ("tangent x") and cotangents ("cotangent 0") that were given; they are inputs too.
+    `given` are the inputs as they were read, and `inputs` the same in the dtypes that the graph takes. `seeds` are the
+    given tangents ("tangent x") and cotangents ("cotangent 0"). `leaves` has a node for each input and seed.
+    Under --vmap, `cases`, `outputs` and `variables` are those of one case, and `mapped` turns such nodes into all
+    cases. Work on these nodes inside `with job.space:`.
     """
+
+    has_variables = True
+    reusable = False  # A batch may run its `executable` again, on other inputs of the same types.
 
     def __init__(
         self, request: Request, source: Source, inputs: Mapping[str, Input], seeds: Mapping[str, Input], seed: Any = 0
@@ -41,7 +64,8 @@ class Job:
                     hint = did_you_mean(name, inputs) or f"the inputs are {', '.join(inputs) or 'none'}"
                     raise UsageError(f"{flag} names {name}, which is not an input", hint=hint)
         self.wrt = self._candidates()
-        self.indices: set[str] = set()  # inputs that serve only as indices or sizes
+        # An input that serves only as an index or a size is neither cast nor a variable. A first lowering finds those.
+        self.indices: set[str] = set()
         self.inputs = self.typed(inputs, cast=False)
         self._lower()
         with self.space:
@@ -56,13 +80,92 @@ class Job:
         self.inputs = final
         if changed:
             self._lower()
-        if request.command != "eval" and not self.wrt:
+        if self.has_variables and not self.wrt:
             raise UsageError("there is nothing to differentiate by: the program has no numeric input", hint="use eval")
         self.variables = [self.cases[name] for name in self.wrt]
 
-    def on(self, request: Request, inputs: Mapping[str, Input], seeds: Mapping[str, Input], seed: Any) -> Job:
+    @classmethod
+    def needs_scalar(cls, request: Request) -> bool:
+        """Whether example inputs must give the program one number as its output."""
+        return False
+
+    @cached_property
+    def order(self) -> int:
+        """That of the highest derivative."""
+        return self.request.order
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.request.backend, self.request.mode, self.request.threads, exact=self.order == 1)
+
+    def meanings(self) -> Meanings:
+        """The results that --check can judge."""
+        return {}
+
+    def names(self) -> list[str]:
+        """Those of all the results, in order."""
+        return list(self.meanings())
+
+    def compute(self, wanted: Sequence[str], outcome: Outcome) -> None:
+        """Put at least the wanted results in the outcome."""
+        raise NotImplementedError
+
+    def run(self, outcome: Outcome, on_examples: bool = False) -> None:
+        """Compute the results that --only keeps. Example inputs are results too."""
+        examples = {f"input_{name}": given.array for name, given in self.inputs.items() if on_examples}
+        kept = kept_names([*self.names(), *examples], self.request.only)
+        self.compute([name for name in kept if name not in examples], outcome)
+        results = outcome.results | examples
+        outcome.results = {name: results[name] for name in kept}
+        if on_examples:
+            outcome.notes.append(
+                f"no inputs were given, so these results use example values for {', '.join(self.inputs)}"
+            )
+
+    def computed(self, names: Sequence[str]) -> dict[str, Any]:
+        """These results, without their warnings."""
+        self.compute(names, scratch := Outcome(self.request.command))
+        return scratch.results
+
+    def to_check(self, outcome: Outcome) -> tuple[Problem, Mapping[str, Any], str]:
+        """What --check is given: the problem, the numbers, and a remark if those only stand for the user's results."""
+        return self.problem(), outcome.results, ""
+
+    def picked(self) -> Sequence[range]:
+        """The positions that --index keeps along each axis."""
+        return ()
+
+    def problem(self) -> Problem:
+        """This job in the plain values that the independent check takes."""
+        from gradcli.check.problem import Claim, Problem, Value
+
+        def value(given: Input) -> Value:
+            """Arbitrary precision reads an input as it was typed."""
+            text = given.text if request.is_precise and not request.dtype else None
+            return Value(given.array, source_of(text).tree if text else None)
+
+        request = self.request
+        seeds = [(key.split(" "), value(given)) for key, given in self.seeds.items()]
+        return Problem(
+            program=self.source.tree,
+            inputs={name: value(given) for name, given in self.inputs.items()},
+            claims={name: Claim(*meaning) for name, meaning in self.meanings().items()},
+            wrt=self.wrt,
+            indices=frozenset(self.indices),
+            tangents={name: seed for (role, name), seed in seeds if role == "tangent"},
+            cotangents=[seed for (role, _), seed in seeds if role == "cotangent"],
+            seed=self.seed,
+            batched=request.batched,
+            picked=self.picked(),
+            vmap=dict(request.vmap),
+            out_axis=request.out_axis or 0,
+            takes_limits=request.is_precise,
+            digits=request.digits,
+        )
+
+    def on(self, request: Request, inputs: Mapping[str, Input], seeds: Mapping[str, Input], seed: Any) -> Self:
         """The same graph, on other inputs of the same types."""
-        job = object.__new__(Job)
+        job = object.__new__(type(self))
         vars(job).update(vars(self))
         job.request, job.given, job.seeds, job.seed, job.warnings = request, dict(inputs), dict(seeds), seed, []
         job.inputs = job.typed(inputs)
@@ -78,11 +181,10 @@ class Job:
         self._compiled[:] = [built]
 
     def _candidates(self) -> list[str]:
-        if self.request.command == "eval":
+        if not self.has_variables:
             return []
-        booleans = [
-            name for name, given in self.given.items() if given.array.dtype.kind == "b" or self.request.dtype == "bool"
-        ]
+        all_cast = self.request.dtype and dtypes.is_bool(dtypes.named(self.request.dtype))
+        booleans = [name for name, given in self.given.items() if all_cast or dtypes.is_bool(given.array.dtype)]
         for name in set(booleans).intersection(self.request.wrt or ()):
             raise UsageError(f"{name} is boolean, so nothing can be differentiated by it")
         return list(self.request.wrt or [name for name in self.given if name not in booleans])
@@ -91,10 +193,10 @@ class Job:
         """Inputs in the dtypes that the graph takes: as --dtype asks, and with integer variables as floats."""
         typed = dict(inputs)
         for name, given in inputs.items():
-            if cast and self.request.dtype and given.array.dtype.kind != "b" and name not in self.indices:
-                typed[name] = given = converted(name, given, DTYPES[self.request.dtype], self.warnings)
-            if name in self.wrt and given.array.dtype.kind in "iu":
-                typed[name] = given._replace(array=given.array.astype(FLOAT))
+            if cast and self.request.dtype and not dtypes.is_bool(given.array.dtype) and name not in self.indices:
+                typed[name] = given = converted(name, given, dtypes.named(self.request.dtype), self.warnings)
+            if name in self.wrt and dtypes.is_integer(given.array.dtype):
+                typed[name] = given._replace(array=given.array.astype(dtypes.FLOAT))
         return typed
 
     def _lower(self) -> None:

@@ -1,45 +1,109 @@
-"""The `minimize` command: what it refuses, which method runs, and what is handed back."""
+"""The `minimize` command: what it refuses, and what is handed back."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gradcli.commands.inputs import Input
 from gradcli.commands.job import Job
-from gradcli.dtypes import real_dtype
+from gradcli.dtypes import promote, real_dtype
 from gradcli.errors import INTERRUPTED, UsageError
 from gradcli.fitting.broadcasts import broadcast_warnings
-from gradcli.fitting.objective import Search, to_host
-from gradcli.progress import progress
+from gradcli.fitting.fit import METHODS, fit
+from gradcli.fitting.objective import FitSettings, Model, Point, Search, to_host
 from gradcli.results import Outcome
 
-
-def result_names(job: Job) -> list[str]:
-    _require_options(job)
-    _require_objective(job)
-    own = ["value", "history", *[f"stderr_{name}" for name in job.wrt if job.request.method == "lsq"]]
-    for name in job.wrt:
-        if name in own or name == "_meta":
-            raise UsageError(f"the variable {name} has the name of one of the results", hint="rename it")
-    return [*job.wrt, *own]
+if TYPE_CHECKING:
+    from gradcli.check.problem import Problem
 
 
-def _require_options(job: Job) -> None:
+class MinimizeJob(Job):
+    @property
+    def method(self) -> type[Search]:
+        return METHODS[self.request.method]()
+
+    @property
+    def error_names(self) -> list[str]:
+        return [f"stderr_{name}" for name in self.wrt] if self.method.fits_residuals else []
+
+    def names(self) -> list[str]:
+        _require_options(self)
+        _require_objective(self)
+        own = ["value", "history", *self.error_names]
+        for name in self.wrt:
+            if name in own or name == "_meta":
+                raise UsageError(f"the variable {name} has the name of one of the results", hint="rename it")
+        return [*self.wrt, *own]
+
+    def _moved(self, point: Point) -> dict[str, Input]:
+        return {name: Input(np.asarray(x), self.inputs[name].weak) for name, x in zip(self.wrt, point)}
+
+    def _model(self) -> Model:
+        def rebuilt_at(point: Point) -> Model:
+            return MinimizeJob(self.request, self.source, self.given | self._moved(point), {}, self.seed)._model()
+
+        return Model(self.space, self.leaves, self.arrays, self.outputs, self.wrt, rebuilt_at)
+
+    def compute(self, wanted: Sequence[str], outcome: Outcome) -> None:
+        request = self.request
+        outcome.warnings += broadcast_warnings(self.outputs)
+        settings = FitSettings(request.method, request.steps, request.lr, request.sparse, self.settings)
+        search = fit(self._model(), settings, with_errors=not set(self.error_names).isdisjoint(wanted))
+        assert search.best
+        value, point = search.best
+        dtype = real_dtype(promote(*[y.dtype for y in self.outputs if y.is_inexact]))
+        outcome.results.update(zip(self.wrt, map(to_host, point)))
+        outcome.results.update(value=np.array(value, dtype), history=np.array(search.history, dtype))
+        outcome.results.update(zip(self.error_names, search.errors))
+        if search.interrupted:
+            outcome.fail(INTERRUPTED, f"interrupted after {len(search.history):,} steps; the best point is given")
+        if search.failure:
+            outcome.fail(1, search.failure)
+        outcome.is_fit, outcome.backend = True, search.backend
+        outcome.warnings += search.warnings
+        outcome.notes += search.notes
+
+    def to_check(self, outcome: Outcome) -> tuple[Problem, Mapping[str, Any], str]:
+        """What a fit reports of its last point, and the derivative that told it to stop there."""
+        from gradcli.check.problem import Claim
+        from gradcli.commands.matrix_jobs import JacobianJob
+        from gradcli.commands.numeric import GradJob
+
+        reported: dict[str, Any] = outcome.results
+        found = reported if reported.keys() >= set(self.wrt) else self.computed(self.wrt)  # --only may drop the point.
+        inputs, squares = self.inputs | self._moved([found[name] for name in self.wrt]), self.method.fits_residuals
+        request = self.request.replace(wrt=tuple(self.wrt), dtype=None, sparse=False)
+        there = (JacobianJob if squares else GradJob)(request, self.source, inputs, {}, self.seed)
+        names = there.names()[len(there.outputs) :]
+        results, problem = there.computed(names), there.problem()
+        claims = {name: problem.claims[name]._replace(vanishes=not squares) for name in names}
+        if "value" in reported:
+            claims["value"] = Claim("squares" if squares else "value")
+            results["value"] = reported["value"].reshape(() if squares else self.outputs[0].shape)
+        for place, name in enumerate(self.error_names):
+            if name in reported and np.isfinite(reported[name]).all():
+                claims[name], results[name] = Claim("stderr", place), reported[name]
+        return problem._replace(claims=claims), results, "at the point found (not the steps to it), "
+
+
+def _require_options(job: MinimizeJob) -> None:
     request = job.request
     if request.wrt is None and len(job.inputs) > 1:
         hint = f"name the ones to fit, as in --wrt {','.join(job.wrt[:2])}; the others stay as they are"
         raise UsageError(f"minimize needs --wrt, since there are several inputs: {', '.join(job.inputs)}", hint=hint)
     for flag, given in (("--lr", request.lr is not None), ("--sparse", request.sparse)):
-        if given and request.method in ("lbfgs", "lsq"):
+        if given and not job.method.takes_every_step:
             raise UsageError(f"{flag} does not apply to --method {request.method}", hint="it is for sgd and adam")
     if request.lr is not None and not np.isfinite(request.lr):
         raise UsageError("--lr must be a finite number")
 
 
-def _require_objective(job: Job) -> None:
+def _require_objective(job: MinimizeJob) -> None:
     outputs, span = job.outputs, job.source.tree.output.span
-    if job.request.method == "lsq":
+    if job.method.fits_residuals:
         for name in [name for name, x in zip(job.wrt, job.variables) if x.is_complex]:
             hint = "give its real and imaginary parts as two variables, or minimise sum(abs(r)**2) with lbfgs"
             raise UsageError(f"--method lsq fits real variables, but {name} is complex", hint=hint)
@@ -53,43 +117,3 @@ def _require_objective(job: Job) -> None:
         raise UsageError("a complex output has no minimum", span, "take its real part, or abs")
     if not any(y.is_inexact for y in outputs):
         raise UsageError("the output is an integer or a boolean, so it has no gradient to follow", span)
-
-
-def _method(job: Job) -> tuple[type[Search], int | None]:
-    """The search, and its number of steps if that is known."""
-    if job.request.method == "lbfgs":
-        from gradcli.fitting.lbfgs import Lbfgs
-
-        return Lbfgs, None
-    if job.request.method == "lsq":
-        from gradcli.fitting.least_squares import LeastSquares
-
-        return LeastSquares, None
-    from gradcli.fitting.descent import STEPS, Descent
-
-    return Descent, STEPS if job.request.steps is None else job.request.steps
-
-
-def compute(job: Job, wanted: Sequence[str], outcome: Outcome) -> None:
-    outcome.warnings += broadcast_warnings(job.outputs)
-    method, steps = _method(job)
-    with progress(job.request.method, steps) as report, np.errstate(all="ignore"):
-        search = method(job, report)
-        try:
-            search.run()
-        except KeyboardInterrupt:
-            if search.best is None:
-                raise
-            search.interrupted()
-            outcome.fail(INTERRUPTED, f"interrupted after {len(search.history):,} steps; the best point is given")
-        assert search.best
-        value, point = search.best
-        dtype = real_dtype(np.result_type(*[y.dtype for y in job.outputs if y.is_inexact]))
-        outcome.results.update(zip(job.wrt, map(to_host, point)))
-        outcome.results.update(value=np.array(value, dtype), history=np.array(search.history, dtype))
-        outcome.results.update(search.further_results(wanted))
-    if search.failure:
-        outcome.fail(1, search.failure)
-    outcome.backend = search.backend
-    outcome.warnings += search.warnings
-    outcome.notes += search.notes

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from gradcli.commands.job import Job
 from gradcli.errors import Code, Notice
-from gradcli.fitting.objective import Objective, Point, Search, loss, loss_and_gradients, to_host
+from gradcli.fitting.objective import Model, Objective, Point, Search, loss, loss_and_gradients, to_host
 from gradcli.fitting.updates import Moments, sgd_step, summed_rows
 from gradcli.graph.node import Node
 from gradcli.jacobians.rows import split_rows
 
-STEPS = 1000
-RATES = {"sgd": 1e-2, "adam": 1e-3}
 
+class Sgd(Search):
+    default_steps, default_lr = 1000, 1e-2
+    takes_every_step = True
+    can_step_rows = True  # A row whose gradient is zero does not move, so a step may leave it out.
 
-class Descent(Search):
+    def new_rule(self) -> Callable[[Any, Any, float], Any]:
+        """The update of one variable, as a function of it, its gradient and the rate."""
+        return sgd_step
+
     def run(self) -> None:
-        request = self.job.request
-        steps = STEPS if request.steps is None else request.steps
-        rate = RATES[request.method] if request.lr is None else request.lr
+        rate = self.default_lr if self.settings.lr is None else self.settings.lr
         self.by_rows: set[int] = set()  # the tables that are changed in place, a few rows at a time
         self.overwritten: list[tuple[Any, Any, Any]] = []  # (table, rows, their values at the best point)
-        objective = Objective(self.job, self._graph, steps)
+        objective = Objective(self, self._graph, self.steps)
         self.backend = objective.executable.backend
-        if request.sparse and not self.by_rows:
+        if self.settings.sparse and not self.by_rows:
             self.notes.append("--sparse saves work only under sgd, for a table that is only looked up")
         point = [objective.arrays[place].copy() for place in objective.places]
-        rules: list[Any] = [Moments().step if request.method == "adam" else sgd_step for _ in point]
+        rules = [self.new_rule() for _ in point]
         before = point
-        for _ in range(steps):
+        for _ in range(self.steps):
+            # The results are the value, and then each variable's gradient, or its touched rows and their gradient.
             results = iter(objective(point)[0])
             value = float(next(results))
             self._visit(value, point, before, objective)
@@ -43,18 +47,18 @@ class Descent(Search):
                 else:
                     point[place] = rules[place](x, next(results), rate)
             self.stepped_from(value)
-        (final,), warnings = Objective(self.job, loss, 1)(point, explain=True)
+        (final,), warnings = Objective(self, loss, 1)(point, explain=True)
         value, point = float(final), list(map(to_host, point))
         if not np.all([np.isfinite(x).all() for x in point]) or not isfinite(value):
             self._explain(objective, before, point)
         self.warnings = self.warnings or warnings
         self.best, self.overwritten = (value, point), []
 
-    def _graph(self, job: Job) -> dict[str, Node]:
-        request, whole = job.request, iter(loss_and_gradients(job).items())
+    def _graph(self, model: Model) -> dict[str, Node]:
+        whole = iter(loss_and_gradients(model).items())
         graph, self.by_rows = dict([next(whole)]), set()
         for place, (name, gradient) in enumerate(whole):
-            split = split_rows(gradient) if request.sparse and request.method == "sgd" else None
+            split = split_rows(gradient) if self.settings.sparse and self.can_step_rows else None
             if split and split.rows and split.values and not split.rest:
                 self.by_rows.add(place)
                 graph |= {f"the rows of {name}": split.rows, name: split.values}
@@ -86,9 +90,18 @@ class Descent(Search):
             self.overwritten.append((table, rows, old))
         table[rows] = sgd_step(old, gradient, rate)
 
-    def interrupted(self) -> None:
+    def interrupt(self) -> None:
+        super().interrupt()
         for table, rows, old in reversed(self.overwritten):
             table[rows] = old
+
+
+class Adam(Sgd):
+    default_lr = 1e-3
+    can_step_rows = False
+
+    def new_rule(self) -> Callable[[Any, Any, float], Any]:
+        return Moments().step
 
 
 def _after(steps: int) -> str:

@@ -8,22 +8,20 @@ from contextlib import suppress
 import numpy as np
 from scipy.optimize import least_squares
 
-from gradcli.commands.job import Job
 from gradcli.derive.transforms import Differentiable
 from gradcli.dtypes import FLOAT
 from gradcli.errors import Code, Notice
 from gradcli.fitting import stationary
-from gradcli.fitting.objective import Objective, Packing, Search, start_of, to_host
+from gradcli.fitting.objective import Model, Objective, Packing, Search, to_host
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
 from gradcli.ops.arithmetic import imag, real
 from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import concatenate, reshape
 
-MOST_STEPS = 10_000
 _EXPECTED_EVALUATIONS = 50
 _MOST_RESTARTS = 10
-_CRAWL = 50  # steps, after which Gauss-Newton's are tried
+_SLOW_STEPS = 50  # After this many of SciPy's steps, Gauss-Newton steps are tried.
 _MOST_POLISHES = 12
 
 
@@ -37,27 +35,28 @@ def _joined(outputs: Sequence[Node]) -> Node:
     return concatenate([reshape(cast(part, FLOAT), (part.size,)) for part in parts], 0)
 
 
-def _residuals(job: Job) -> dict[str, Node]:
-    return {"the residuals": _joined(job.outputs)}
+def _residuals(model: Model) -> dict[str, Node]:
+    return {"the residuals": _joined(model.outputs)}
 
 
-def _jacobian(job: Job) -> dict[str, Node]:
-    function = Differentiable([_joined(job.outputs)], job.variables)
+def _jacobian(model: Model) -> dict[str, Node]:
+    function = Differentiable([_joined(model.outputs)], model.variables)
     return {"the Jacobian": function.finish(cast(dense.jacobian(function.outputs, function.variables), FLOAT))}
 
 
 class LeastSquares(Search):
+    default_steps = 10_000
+    fits_residuals = True
+
     def run(self) -> None:
-        job = self.job
-        self.limit = MOST_STEPS if job.request.steps is None else job.request.steps
-        self.packing, self.eps = Packing(start_of(job)), stationary.precision(job)
-        repeats = min(self.limit, _EXPECTED_EVALUATIONS)
-        self.residuals, self.jacobian = Objective(job, _residuals, repeats), Objective(job, _jacobian, repeats)
+        self.packing, self.eps = Packing(self.model.start), self.model.eps
+        repeats = min(self.steps, _EXPECTED_EVALUATIONS)
+        self.residuals, self.jacobian = Objective(self, _residuals, repeats), Objective(self, _jacobian, repeats)
         self.backend = self.jacobian.executable.backend
-        x = self.packing.vector(start_of(job))
+        x = self.packing.vector(self.model.start)
         self.count = len(self._at(self.residuals, x))
         first, gradient = self._slope(x)
-        self.best = first, start_of(job)
+        self.best = first, self.model.start
         finite = np.isfinite(first) and np.isfinite(gradient).all()
         self.failure = self._converge(x, first) if finite else stationary.bad_start("lsq")
         self.warnings = self.residuals(self.best[1], explain=True)[1] or self.jacobian(self.best[1], explain=True)[1]
@@ -78,13 +77,13 @@ class LeastSquares(Search):
             assert self.best
             x = self.packing.vector(self.best[1])
             end = stationary.EndPoint(self._slope, x, first, self.eps)
-            if self._is_fitted(end) or (attempt and len(self.history) < self.limit and end.is_enclosed()):
+            if self._is_fitted(end) or (attempt and len(self.history) < self.steps and end.is_enclosed()):
                 if (lower := end.way_down()) is None:
                     self._polish(x, end.value)
                     return None
                 x = lower
-            if len(self.history) >= self.limit:
-                return stationary.out_of_steps("lsq", self.limit)
+            if len(self.history) >= self.steps:
+                return stationary.out_of_steps("lsq", self.steps)
         return stationary.stalled("lsq")
 
     def _polish(self, x: np.ndarray, value: float) -> None:
@@ -106,18 +105,18 @@ class LeastSquares(Search):
         scales = _column_scales(matrix)
         return np.linalg.lstsq(matrix / scales, residuals, rcond=_rank_cut(matrix, self.eps))[0] / scales
 
-    def _leap(self, x: np.ndarray, matrix: np.ndarray, residuals: np.ndarray, to_beat: float) -> bool:
-        """Take Gauss-Newton steps if they do better. SciPy's crawl when the data leave some parameters open."""
-        leapt = False
-        while len(self.history) < self.limit and np.isfinite(matrix).all():
+    def _try_gauss_newton(self, x: np.ndarray, matrix: np.ndarray, residuals: np.ndarray, to_beat: float) -> bool:
+        """Take Gauss-Newton steps if they do better. SciPy's are tiny when the data leave some parameters open."""
+        improved = False
+        while len(self.history) < self.steps and np.isfinite(matrix).all():
             before, x = float(residuals @ residuals), x - self._gauss_newton(matrix, residuals)
             residuals = self._at(self.residuals, x)
             if len(residuals) != self.count or not (squares := float(residuals @ residuals)) < to_beat:
                 break
-            self.best, to_beat, leapt = (squares, self.packing.point(x)), squares, True
+            self.best, to_beat, improved = (squares, self.packing.point(x)), squares, True
             self.stepped_from(before)
             matrix = self._at(self.jacobian, x)
-        return leapt
+        return improved
 
     def _is_fitted(self, end: stationary.EndPoint) -> bool:
         """Whether no parameter can explain any more of the residuals than rounding does."""
@@ -152,12 +151,12 @@ class LeastSquares(Search):
             if self.best and accepted[-1] <= self.best[0]:
                 self.best = accepted[-1], self.packing.point(origin + shift)
             matrix = self._at(self.jacobian, origin + shift)
-            if len(self.history) >= self.limit or not np.isfinite(matrix).all() or not (latest @ matrix).any():
+            if len(self.history) >= self.steps or not np.isfinite(matrix).all() or not (latest @ matrix).any():
                 raise _Stop
-            if len(accepted) % _CRAWL == 0:
-                gained = accepted[-_CRAWL // 2] - accepted[-1]
-                # A crawl may also come from the parameters' units, which the next attempt scales away.
-                if self._leap(origin + shift, matrix, latest, accepted[-1] - gained) or not rescaled:
+            if len(accepted) % _SLOW_STEPS == 0:
+                gained = accepted[-_SLOW_STEPS // 2] - accepted[-1]
+                # Tiny steps may also come from the parameters' units, which the next attempt scales away.
+                if self._try_gauss_newton(origin + shift, matrix, latest, accepted[-1] - gained) or not rescaled:
                     raise _Stop
             return matrix
 
@@ -170,24 +169,21 @@ class LeastSquares(Search):
             xtol=tolerance,
             gtol=None,
             x_scale=scales,
-            max_nfev=10 * self.limit + 100,
+            max_nfev=10 * self.steps + 100,
         )
 
-    def further_results(self, wanted: Sequence[str]) -> dict[str, np.ndarray]:
-        names = [f"stderr_{name}" for name in self.job.wrt]
-        if not self.best or set(names).isdisjoint(wanted):
-            return {}
+    def estimate_errors(self) -> None:
+        assert self.best
         matrix = self._at(self.jacobian, self.packing.vector(self.best[1]))
         errors = standard_errors(matrix, self.best[0], self.eps)
-        results = dict(zip(names, self.packing.point(errors)))
-        unknown = ", ".join(name for name in names if np.isinf(results[name]).any())
+        self.errors = self.packing.point(errors)
+        unknown = ", ".join(f"stderr_{name}" for name, own in zip(self.model.wrt, self.errors) if np.isinf(own).any())
         if unknown and len(matrix) <= len(errors):
             message = f"{unknown}: infinite, since there are no more residuals than parameters"
             self.warnings.append(Notice(Code.NONFINITE, message))
         elif unknown:
             message = f"{unknown}: infinite, since the data do not determine these parameters one by one"
             self.warnings.append(Notice(Code.DEGENERATE, message, hint="fix one of them, by leaving it out of --wrt"))
-        return results
 
 
 def _column_scales(jacobian: np.ndarray) -> np.ndarray:

@@ -7,16 +7,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import nnls
 
-from gradcli.commands.job import Job
+from gradcli import dtypes
 
 Slope = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the value and the gradient at a vector
 _MOST_SAMPLES = 40
 _MOST_TURNS = 12
-
-
-def precision(job: Job) -> float:
-    """The rounding error of the narrowest float that is computed or varied."""
-    return max(float(np.finfo(node.dtype).eps) for node in (*job.outputs, *job.variables) if node.is_inexact)
+_TINY = dtypes.finfo(dtypes.FLOAT).tiny
 
 
 class EndPoint:
@@ -38,7 +34,7 @@ class EndPoint:
         while len(samples) <= _MOST_SAMPLES and np.isfinite(samples[-1]).all():
             hull = np.stack(samples, axis=1)
             # Each variable is judged by its own gradients, so that a steep one cannot hide another.
-            scales = np.maximum(np.abs(hull).max(axis=1), self.negligible / self.eps ** (1 / 3)) + np.finfo(float).tiny
+            scales = np.maximum(np.abs(hull).max(axis=1), self.negligible / self.eps ** (1 / 3)) + _TINY
             hull /= scales[:, None]
             weights = nnls(np.vstack([hull, np.ones(len(samples))]), target, maxiter=10_000)[0]
             shortest = hull @ weights / weights.sum()

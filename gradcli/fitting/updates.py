@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import accumulator
+from gradcli.dtypes import accumulator, at_least_single, is_complex
 
 
 def sgd_step(x: Any, gradient: Any, rate: float) -> Any:
@@ -18,7 +18,7 @@ def summed_rows(ids: Any, updates: Any) -> tuple[Any, Any]:
     rows, places = np.unique(ids, return_inverse=True)
     values = np.zeros_like(updates, accumulator(updates.dtype), shape=(len(rows), *updates.shape[1:]))
     np.add.at(values.real, places, updates.real)
-    if updates.dtype.kind == "c":  # CuPy's add.at takes no complex values
+    if is_complex(updates.dtype):  # CuPy's add.at takes no complex values
         np.add.at(values.imag, places, updates.imag)
     return rows, values.astype(updates.dtype, copy=False)
 
@@ -33,9 +33,9 @@ class Moments:
 
     def step(self, x: Any, gradient: Any, rate: float) -> Any:
         self.steps += 1
-        gradient = gradient.astype(np.result_type(gradient.dtype, np.float32), copy=False)  # eps is 0 in float16
+        gradient = gradient.astype(at_least_single(gradient.dtype), copy=False)  # eps is 0 in float16
         direction = self._direction("real", gradient.real)
-        if gradient.dtype.kind == "c":
+        if is_complex(gradient.dtype):
             direction = direction + 1j * self._direction("imaginary", gradient.imag)
         return sgd_step(x, direction, rate).astype(x.dtype, copy=False)
 

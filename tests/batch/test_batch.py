@@ -14,7 +14,7 @@ import pytest
 
 from gradcli.batch.answers import Answerer
 from gradcli.batch.lines import Line, split_words
-from gradcli.commands import numeric
+from gradcli.commands.numeric import NumericJob
 
 BATCH = [sys.executable, "-m", "gradcli", "batch"]
 ENDLESS = 'eval "f(s) = sin(s); iterate(f, x, 900000000)" x=1 --backend numpy'
@@ -82,8 +82,8 @@ def test_every_job_is_answered_in_order(way, tmp_path):
 
 def test_a_program_is_compiled_once_and_still_follows_its_values(monkeypatch):
     built = []
-    build = numeric.executable_for
-    monkeypatch.setattr(numeric, "executable_for", lambda *args: built.append(1) or build(*args))
+    build = NumericJob.compiled
+    monkeypatch.setattr(NumericJob, "compiled", lambda *args: built.append(1) or build(*args))
     answerer = Answerer({})
 
     def answer(text):

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from gradcli import limits
-from gradcli.cli import main, session
+from gradcli.cli import main, single_job
 from gradcli.cli.help import EXAMPLES
-from gradcli.commands.options import COMMANDS, OPTIONS
-from gradcli.commands.request import Request
-from gradcli.commands.words import parse_words
+from gradcli.commands.catalog import COMMANDS
+from gradcli.commands.command_line import parse_words
+from gradcli.commands.request import OPTIONS, Request
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.version import VERSION
@@ -46,11 +46,11 @@ def test_help_shows_exactly_the_options_that_a_command_takes(call, command):
     status, out, _ = call(command, "-cos(x)", "--help")
     listed = {line.split()[1] for line in out.splitlines() if line.startswith("│ --")}
     assert status == 0
-    assert listed == {option.flags.split()[0] for option in OPTIONS if command in option.commands} | {"--help"}
-    assert all(example in out for example in EXAMPLES[command])
+    assert listed == {option.flags[0] for option in OPTIONS.values() if COMMANDS[command].takes(option)} | {"--help"}
+    assert all(example in out for example in COMMANDS[command].examples)
 
 
-@pytest.mark.parametrize("example", sorted({example for group in EXAMPLES.values() for example in group}))
+@pytest.mark.parametrize("example", sorted(set(EXAMPLES).union(*[c.examples for c in COMMANDS.values()])))
 def test_the_examples_in_help_run(call, example, tmp_path):
     (tmp_path / "jobs.txt").write_text('grad "x**2" x=3\n')
     words = shlex.split(example)
@@ -58,8 +58,14 @@ def test_the_examples_in_help_run(call, example, tmp_path):
     assert status == 0
 
 
-def test_every_option_has_a_field():
-    assert [option.name for option in OPTIONS if not hasattr(Request, option.name)] == []
+def test_a_misspelt_field_is_an_error():
+    with pytest.raises(TypeError, match="no field ordr"):
+        Request("grad").replace(ordr=2)
+
+
+def test_every_option_is_for_commands_or_groups_that_exist():
+    known = {"all", *COMMANDS}.union(*[command.groups for command in COMMANDS.values()])
+    assert {taker for option in OPTIONS.values() for taker in option.takers} <= known
 
 
 @pytest.mark.parametrize(
@@ -112,7 +118,7 @@ def test_quiet_drops_notes_but_not_warnings(call):
 
 
 def test_an_unexpected_exception_is_no_traceback(call, monkeypatch):
-    monkeypatch.setattr(session, "execute", lambda request: 1 / 0)
+    monkeypatch.setattr(single_job, "execute", lambda request: 1 / 0)
     status, out, err = call("eval", "1")
     assert (status, out) == (1, "") and err.startswith("error: internal error: ZeroDivisionError")
 
@@ -214,7 +220,8 @@ def test_threads_is_set_before_numpy_loads():
     script = """
 import os, sys
 from gradcli.cli import main
-main._carry_out = lambda request: print(os.environ["OPENBLAS_NUM_THREADS"], "numpy" in sys.modules)
+from gradcli.commands.request import Request
+Request.validated = lambda request: print(os.environ["OPENBLAS_NUM_THREADS"], "numpy" in sys.modules) or sys.exit()
 main.run(["grad", "x", "x=1", "--dtype", "float32", "--threads", "3"])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3 False\n"

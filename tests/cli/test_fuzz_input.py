@@ -6,7 +6,8 @@ import random
 import pytest
 
 from gradcli.cli import main
-from gradcli.commands.options import OPTIONS, PROGRAMS, Choice
+from gradcli.commands.catalog import COMMANDS
+from gradcli.commands.request import OPTIONS
 from gradcli.functions.registry import EXAMPLE_INPUTS, FUNCTIONS
 from gradcli.syntax.tokens import tokenize
 
@@ -108,14 +109,12 @@ def test_random_options(survives):
     rng = random.Random(3)
     done = 0
     for _ in range(ROUNDS):
-        command = rng.choice(PROGRAMS)
+        command = rng.choice([name for name, known in COMMANDS.items() if known.job])
         program = rng.choice(["sum(x**2)", "x*a", "sum(A@v)", "(x, a > 0)", "sum(abs(z))", "sum(x[i]**2)", "2"])
         words = [command, program, *inputs_of([token.text for token in tokenize(program)]) * (rng.random() < 0.9)]
-        fitting = [
-            option for option in OPTIONS if command in option.commands and option.flags.split()[0] not in SLOW_OR_GLOBAL
-        ]
+        fitting = [o for o in OPTIONS.values() if COMMANDS[command].takes(o) and o.flags[0] not in SLOW_OR_GLOBAL]
         for option in rng.choices(fitting, k=rng.randint(0, 3)):
-            choices = option.read if isinstance(option.read, Choice) else VALUES
-            words += [option.flags.split()[0], *[rng.choice(choices)] * bool(option.read)]
+            choices = list(option.choices()) if option.choices else VALUES
+            words += [option.flags[0], *[rng.choice(choices)] * bool(option.metavar)]
         done += survives(*words, "-o", "out." + rng.choice(["txt", "json", "csv", "npy", "npz", "mtx"]))
     assert ROUNDS / 20 < done < ROUNDS

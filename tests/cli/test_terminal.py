@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose
 from rich.console import Console
 
 from gradcli.cli import progress_bar
-from gradcli.cli.tables import show_results
+from gradcli.cli.display import show_results
+from gradcli.commands.command_line import parse_words
 from gradcli.commands.deliver import deliver, require_deliverable
-from gradcli.commands.words import parse_words
 from gradcli.errors import ComputeError, UsageError
 from gradcli.files import formats, pictures, plot_terminal
 from gradcli.results import Outcome, Sparse

@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from gradcli.commands.options import BY_FLAG
+from gradcli.commands.request import BY_FLAG
 from gradcli.errors import Error, UsageError
 from gradcli.functions.arguments import DTYPES
 from tests.support.helpers import codes, results, run
@@ -43,7 +43,7 @@ def header_for(shape):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("dtype", BY_FLAG["--dtype"].read)
+@pytest.mark.parametrize("dtype", BY_FLAG["--dtype"].choices())
 def test_npy_in_any_dtype_byte_order_and_layout(dtype):
     expected = MATRIX.astype(dtype)
     for order, layout, version in [("<", "C", (1, 0)), (">", "F", (2, 0)), (">", "C", (3, 0))]:
@@ -53,7 +53,7 @@ def test_npy_in_any_dtype_byte_order_and_layout(dtype):
 
 
 def test_the_dtype_option_offers_every_supported_dtype():
-    assert set(BY_FLAG["--dtype"].read) == {dtype.name for dtype in DTYPES.values()}
+    assert set(BY_FLAG["--dtype"].choices()) == {dtype.name for dtype in DTYPES.values()}
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])

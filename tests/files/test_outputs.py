@@ -12,8 +12,8 @@ import scipy.io
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
+from gradcli.commands.command_line import parse_words
 from gradcli.commands.deliver import deliver, require_deliverable
-from gradcli.commands.words import parse_words
 from gradcli.errors import ComputeError, UsageError
 from gradcli.results import Digits, Outcome, Sparse
 from tests.support.helpers import results, run

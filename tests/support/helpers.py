@@ -1,8 +1,8 @@
 """Running the product in-process, as the command line would."""
 
+from gradcli.commands.command_line import parse_words
 from gradcli.commands.execute import execute
 from gradcli.commands.inputs import Input
-from gradcli.commands.words import parse_words
 
 
 def run(*words, **arrays):

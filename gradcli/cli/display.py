@@ -13,13 +13,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gradcli.dtypes import BOOL, COMPLEX, FLOAT, is_bool, is_half, is_inexact
 from gradcli.files.text_output import Array, fit_in_columns, numerals, printable
 from gradcli.results import Digits, Outcome, Sparse
 
 _MOST_ROWS = 20  # with more, only the ends are shown
 _ROWS_AT_EACH_END = 6
 _MOST_SLICES = 4
-_DIGITS = 6  # in a matrix; scalars and vectors show as many as round-trip, where they fit
+_DIGITS = 6  # A matrix shows this many. Scalars and vectors show all their digits, where those fit.
 _GAP = None  # stands for the positions left out
 _NAME, _QUIET = "bold cyan", "dim"
 
@@ -29,7 +30,7 @@ def _ends(count: int, most: int, each_end: int) -> list[int | None]:
 
 
 def _rounded(vector: np.ndarray) -> list[str]:
-    if vector.dtype.kind not in "fc" or vector.dtype == np.float16:
+    if not is_inexact(vector.dtype) or is_half(vector.dtype):
         return numerals(vector)
     return [f"{number:.{_DIGITS}g}" for number in vector.tolist()]
 
@@ -76,7 +77,7 @@ class _Display:
         texts = _aligned([numerals(_cells(result).reshape(-1))[0] for result in results.values()], "")
         for (name, result), text in zip(results.items(), texts):
             number = _styled(text)
-            if result.dtype not in (np.float64, np.complex128, bool):
+            if result.dtype not in (FLOAT, COMPLEX, BOOL):
                 number.append(f" {result.dtype.name}", _QUIET)
             table.add_row(name, number, f"= {self.formulas[name]}" if name in self.formulas else None)
         self.console.print(table)
@@ -153,7 +154,7 @@ class _Display:
 
 def _cells(result: Array) -> np.ndarray:
     cells = printable(cast("np.ndarray | Digits", result))
-    return np.array(["False", "True"], object)[cells.astype(np.uint8), ...] if cells.dtype == bool else cells
+    return np.array(["False", "True"], object)[cells.astype(np.uint8), ...] if is_bool(cells.dtype) else cells
 
 
 def _groups(results: Mapping[str, Array]) -> list[dict[str, Array]]:

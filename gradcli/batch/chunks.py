@@ -10,26 +10,26 @@ from typing import Any
 from gradcli.batch.answers import Answer
 
 
-def in_order(tickets: Iterator[Iterable[Answer]], in_flight: int) -> Iterator[Answer]:
-    """Making a ticket starts its chunk; iterating over it waits for the answers.
+def in_order(chunks: Iterator[Iterable[Answer]], in_flight: int) -> Iterator[Answer]:
+    """Taking an item from `chunks` starts that chunk's jobs, and iterating over the item waits for their answers.
 
-    Tickets are made on another thread, so waiting for the next line of input never holds back an answer.
+    The items are taken on another thread, so waiting for the next line of input never holds back an answer.
     """
     queue: Queue[Any] = Queue(in_flight)
 
     def feed() -> None:
         try:
-            for ticket in tickets:
-                queue.put(ticket)
+            for chunk in chunks:
+                queue.put(chunk)
             queue.put(None)
         except Exception as error:
             queue.put(error)
 
     threading.Thread(target=feed, daemon=True).start()
-    while (ticket := queue.get()) is not None:
-        if isinstance(ticket, Exception):
-            raise ticket
-        yield from ticket
+    while (chunk := queue.get()) is not None:
+        if isinstance(chunk, Exception):
+            raise chunk
+        yield from chunk
 
 
 class ChunkSizer:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from gradcli.batch.answers import Answer, Answerer, answer_with, checked_request, failure
-from gradcli.batch.lines import Line, order_of
+from gradcli.batch.lines import Line, parse_line
 from gradcli.commands.inputs import BINDING, Reader
 from gradcli.commands.request import Request
 from gradcli.files.locations import locate
@@ -14,7 +14,7 @@ from gradcli.lower.program import source_of
 from gradcli.results import Outcome
 
 
-class Parcel(NamedTuple):
+class PackedJob(NamedTuple):
     line: Line
     request: Request
     files: dict[tuple[str, str], Any]
@@ -25,10 +25,10 @@ class Parcel(NamedTuple):
         return len(self.line.text) + sum(array.nbytes for array in arrays)
 
 
-class _ParcelReader(Reader):
-    def __init__(self, parcel: Parcel) -> None:
-        super().__init__(parcel.request)
-        self.files = parcel.files
+class _PackedReader(Reader):
+    def __init__(self, packed: PackedJob) -> None:
+        super().__init__(packed.request)
+        self.files = packed.files
 
     def file(self, text: str) -> Any:
         return self.files["file", text]
@@ -37,10 +37,10 @@ class _ParcelReader(Reader):
         return self.files["named", path]
 
 
-def pack(line: Line, defaults: dict[str, Any]) -> Parcel | Answer:
+def pack(line: Line, defaults: dict[str, Any]) -> PackedJob | Answer:
     """The job with its files; or its answer, if it fails already here."""
     try:
-        request = checked_request(order_of(line), defaults)
+        request = checked_request(parse_line(line), defaults)
         reader, files = Reader(request), dict[tuple[str, str], Any]()
         words = [word for word in request.inputs if isinstance(word, str)]
         bound = [match[2] for word in (*words, *request.tangent, *request.expect) if (match := BINDING.fullmatch(word))]
@@ -51,24 +51,24 @@ def pack(line: Line, defaults: dict[str, Any]) -> Parcel | Answer:
             if not BINDING.fullmatch(word) and locate(word):
                 wanted = reader.wanted_from_files(source_of(request.program))
                 files["named", word] = reader.named(word, wanted)
-        return Parcel(line, request, files)
+        return PackedJob(line, request, files)
     except Exception as error:
         return failure(line, error)
 
 
-def work_on(parcel: Parcel, answerer: Answerer) -> Answer | Outcome:
+def answer_packed(packed: PackedJob, answerer: Answerer) -> Answer | Outcome:
     """On the worker. A job with its own -o gives its outcome, for the client to write."""
     try:
-        outcome = answerer.outcome(parcel.request, _ParcelReader(parcel))
-        return outcome if parcel.request.output else answer_with(parcel.line, order_of(parcel.line), outcome)
+        outcome = answerer.outcome(packed.request, _PackedReader(packed))
+        return outcome if packed.request.output else answer_with(packed.line, parse_line(packed.line), outcome)
     except Exception as error:
-        return failure(parcel.line, error)
+        return failure(packed.line, error)
 
 
-def unpack(parcel: Parcel, reply: Answer | Outcome) -> Answer:
+def unpack(packed: PackedJob, reply: Answer | Outcome) -> Answer:
     if isinstance(reply, Answer):
         return reply
     try:
-        return answer_with(parcel.line, order_of(parcel.line), reply, parcel.request)
+        return answer_with(packed.line, parse_line(packed.line), reply, packed.request)
     except Exception as error:
-        return failure(parcel.line, error)
+        return failure(packed.line, error)

@@ -1,4 +1,4 @@
-"""A command's words to a request. Far lighter than typer, which start-up and batch jobs cannot afford."""
+"""A command line's words to a request. Typer could do this, but start-up and batch jobs cannot afford its time."""
 
 from __future__ import annotations
 
@@ -8,24 +8,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gradcli import limits
-from gradcli.commands.options import BY_FLAG, COMMANDS, PROGRAMS, Option
-from gradcli.commands.request import Request
+from gradcli.commands.catalog import COMMANDS, Command, command_named
+from gradcli.commands.options import Option
+from gradcli.commands.request import BY_FLAG, Request
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.locations import STANDARD_STREAM, Location, ending_of
+from gradcli.formula.notations import NOTATION_OF_ENDING
 
-_NOTATION_OF_ENDING = {".tex": "latex", ".py": "numpy"}
 _LONG_OPTION = re.compile(r"--[A-Za-z][\w-]+(=|$)")
 
 
-def require_command(word: str) -> str:
-    if word not in COMMANDS:
-        hint = did_you_mean(word, COMMANDS) or f"the command comes first: one of {', '.join(COMMANDS)}"
-        raise UsageError(f"there is no command {word!r}", hint=hint)
-    return word
-
-
 def parse_words(words: Sequence[str], stdin_taken: bool = False) -> Request:
-    command = require_command(words[0] if words else "")
+    return unvalidated_request(words, stdin_taken).validated()
+
+
+def unvalidated_request(words: Sequence[str], stdin_taken: bool = False) -> Request:
+    """This much needs no NumPy, so --threads can still take effect after it."""
+    command = command_named(words[0] if words else "")
     if "\0" in "".join(words):  # a shell cannot pass one, but a batch job can
         raise UsageError("an argument holds a NUL character")
     fields: dict[str, Any] = {"stdin_taken": stdin_taken}
@@ -38,7 +37,7 @@ def parse_words(words: Sequence[str], stdin_taken: bool = False) -> Request:
             _read_option(command, word, remaining, fields)
         else:
             positional.append(word)
-    if command in PROGRAMS:
+    if command.job:
         if "file" in fields:
             location = Location(fields["file"])
             if stdin_taken and location.is_standard_input:
@@ -47,28 +46,29 @@ def parse_words(words: Sequence[str], stdin_taken: bool = False) -> Request:
         elif positional:
             fields["program"] = positional.pop(0)
         else:
-            raise UsageError(f"{command} needs a program", hint=f'try: gradcli {command} "x*sin(x)" x=2')
-    if command == "formula" and (notation := _NOTATION_OF_ENDING.get(ending_of(fields.get("output", "")))):
-        fields.setdefault("notation", notation)
-    request = Request(command, inputs=tuple(positional), **fields)
-    _require_consistent(request)
-    return request
+            raise UsageError(f"{command.name} needs a program", hint=f'try: gradcli {command.name} "x*sin(x)" x=2')
+    if command.writes_formulas and (notation := NOTATION_OF_ENDING.get(ending_of(fields.get("output", "")))):
+        fields.setdefault("notation", notation.name)
+    return Request(command.name, inputs=tuple(positional), **fields)
 
 
-def _option_for(command: str, flag: str) -> Option:
+def _option_for(command: Command, flag: str) -> Option:
     option = BY_FLAG.get(flag)
     if option is None:
-        own = [name for name, known in BY_FLAG.items() if command in known.commands]
-        raise UsageError(f"there is no option {flag}", hint=did_you_mean(flag, own) or f"see gradcli {command} --help")
-    if command not in option.commands:
-        raise UsageError(f"{command} does not take {flag}", hint=f"it belongs to {', '.join(option.commands)}")
+        own = [name for name, known in BY_FLAG.items() if command.takes(known)]
+        raise UsageError(
+            f"there is no option {flag}", hint=did_you_mean(flag, own) or f"see gradcli {command.name} --help"
+        )
+    if not command.takes(option):
+        takers = ", ".join(name for name, other in COMMANDS.items() if other.takes(option))
+        raise UsageError(f"{command.name} does not take {flag}", hint=f"it belongs to {takers}")
     return option
 
 
-def _read_option(command: str, word: str, remaining: Iterator[str], fields: dict[str, Any]) -> None:
+def _read_option(command: Command, word: str, remaining: Iterator[str], fields: dict[str, Any]) -> None:
     flag, joined, attached = word.partition("=")
     option = _option_for(command, flag)
-    if option.read is None:
+    if not option.metavar:
         if joined:
             raise UsageError(f"{flag} takes no value")
         fields[option.name] = True
@@ -99,15 +99,3 @@ def _read_program(location: Location) -> str:
             f"{location.label} is past the limit of {limits.PROGRAM_CHARACTERS:,} characters for a program"
         )
     return text
-
-
-def _require_consistent(request: Request) -> None:
-    if request.json and request.format not in (None, "json"):
-        raise UsageError(f"--json and --format {request.format} disagree")
-    if request.out_axis is not None and not request.vmap:
-        raise UsageError("--out-axis needs --vmap")
-    if (request.rtol is not None or request.atol is not None) and not request.expect:
-        raise UsageError("--rtol and --atol apply to --expect, which was not given")
-    for flag, names in (("--wrt", request.wrt or ()), ("--vmap", [name for name, _ in request.vmap])):
-        if len(set(names)) < len(names):
-            raise UsageError(f"{flag} names an input twice")

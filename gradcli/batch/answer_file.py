@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from gradcli.batch.lines import Line, order_of
+from gradcli.batch.lines import Line, parse_line
 from gradcli.commands.deliver import output_path
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError
 
 
-def open_journal(request: Request, jobs: BinaryIO) -> BinaryIO:
+def open_answer_file(request: Request, jobs: BinaryIO) -> BinaryIO:
     """Standard output, or the -o file, positioned for appending. Nothing in it is lost yet unless --force says so."""
     path = output_path(request)
     if path is None:
@@ -26,19 +26,19 @@ def open_journal(request: Request, jobs: BinaryIO) -> BinaryIO:
     if request.resume and request.force:
         raise UsageError("--resume keeps the earlier answers and --force discards them: give one")
     try:
-        journal = open(path, "ab")  # noqa: SIM115
+        output = open(path, "ab")  # noqa: SIM115
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     try:
-        _claim(journal, path, request, jobs)
+        _lock_and_prepare(output, path, request, jobs)
     except UsageError:
-        journal.close()
+        output.close()
         raise
-    return journal
+    return output
 
 
-def _claim(journal: BinaryIO, path: str, request: Request, jobs: BinaryIO) -> None:
-    status = os.fstat(journal.fileno())
+def _lock_and_prepare(output: BinaryIO, path: str, request: Request, jobs: BinaryIO) -> None:
+    status = os.fstat(output.fileno())
     if not stat.S_ISREG(status.st_mode):
         if request.resume:
             raise UsageError(f"--resume needs a regular file, and {path} is not one")
@@ -49,18 +49,18 @@ def _claim(journal: BinaryIO, path: str, request: Request, jobs: BinaryIO) -> No
         import fcntl
 
         try:
-            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(output, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"another batch is writing to {path}") from None
     if request.force:
-        journal.truncate(0)
+        output.truncate(0)
     elif status.st_size and not request.resume:
         raise UsageError(f"{path} is not empty", hint="go on from it with --resume, or replace it with --force")
 
 
-def resume(journal: BinaryIO, groups: Iterator[list[Line]]) -> tuple[Iterator[list[Line]], int, int]:
+def resume(output: BinaryIO, groups: Iterator[list[Line]]) -> tuple[Iterator[list[Line]], int, int]:
     """The jobs that the file has not answered, and how many it has answered, and failed. Drops a half-written line."""
-    path, pending = journal.name, list[Line]()
+    path, pending = output.name, list[Line]()
     kept = answered = failed = 0
     with open(path, "rb") as earlier:
         for text in earlier:
@@ -70,7 +70,7 @@ def resume(journal: BinaryIO, groups: Iterator[list[Line]]) -> tuple[Iterator[li
             line = pending.pop() if pending else None
             try:
                 meta = json.loads(text)["_meta"]
-                ours = line is not None and (meta["job"], meta["id"]) == (line.digest, order_of(line).id)
+                ours = line is not None and (meta["job"], meta["id"]) == (line.digest, parse_line(line).id)
                 failed += meta["status"] != 0
             except (ValueError, KeyError, TypeError):
                 ours = False
@@ -80,8 +80,8 @@ def resume(journal: BinaryIO, groups: Iterator[list[Line]]) -> tuple[Iterator[li
                 raise UsageError(message, hint="use another -o FILE, or replace it with --force")
             kept, answered = kept + len(text), answered + 1
             if not text.endswith(b"\n"):
-                kept += journal.write(b"\n")
-    journal.truncate(kept)
+                kept += output.write(b"\n")
+    output.truncate(kept)
     return chain([pending[::-1]] if pending else [], groups), answered, failed
 
 

@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from gradcli import limits
 from gradcli.cli.messages import report
 from gradcli.cli.signals import CLOSED_PIPE, interruptible, unwinding_on_termination
 from gradcli.cli.terminal import is_terminal, laid_out, wants_colour
+from gradcli.commands.catalog import COMMANDS
 from gradcli.commands.deliver import deliver, output_format, output_path, reads_standard_input, require_deliverable
 from gradcli.commands.execute import execute
 from gradcli.commands.request import Request
 from gradcli.files.destination import is_stream, opened
-from gradcli.progress import progress, showing_progress
+from gradcli.files.formats import PLOT, TEXT
+from gradcli.progress import progress
 from gradcli.results import Outcome
 
 
-def _shares_the_line(request: Request) -> bool:
-    """Whether a progress bar would be drawn over what is being typed, or over results as they come."""
-    if request.command != "batch":
-        return is_terminal(sys.stdin) and reads_standard_input(request)
-    return (request.output is None and is_terminal(sys.stdout)) or (not request.inputs and is_terminal(sys.stdin))
+def _showing_progress(request: Request) -> AbstractContextManager[None]:
+    """There is no bar where it would be drawn over an input that is being typed."""
+    if request.quiet or not is_terminal(sys.stderr) or (is_terminal(sys.stdin) and reads_standard_input(request)):
+        return nullcontext()
+    from gradcli.cli.progress_bar import showing_progress_bar
 
-
-def showing_progress_for(request: Request) -> AbstractContextManager[None]:
-    if request.quiet or not is_terminal(sys.stderr) or os.environ.get("TERM") == "dumb" or _shares_the_line(request):
-        return showing_progress(None)
-    from gradcli.cli.progress_bar import ProgressBar
-
-    return showing_progress(ProgressBar())
+    return showing_progress_bar(True)
 
 
 def run_job(request: Request) -> int:
     require_deliverable(request)
-    with interruptible(), showing_progress_for(request), progress("computing"):
+    with interruptible(), _showing_progress(request), progress("computing"):
         outcome = execute(request)
     try:
         with unwinding_on_termination(), limits.memory_limited(request.max_memory):
@@ -50,12 +45,12 @@ def run_job(request: Request) -> int:
 def _show(outcome: Outcome, request: Request) -> None:
     form, path = output_format(request), output_path(request)
     on_terminal = path is None and is_terminal(sys.stdout)
-    if on_terminal and form == "text" and request.command != "formula":
-        from gradcli.cli.tables import show_results
+    if on_terminal and form is TEXT and not COMMANDS[request.command].writes_formulas:
+        from gradcli.cli.display import show_results
 
         with laid_out() as console:
             show_results(console, outcome)
-    elif on_terminal and form == "plot":
+    elif on_terminal and form is PLOT:
         from gradcli.files.plot_terminal import terminal_picture
 
         with opened(None) as sink:
@@ -63,7 +58,7 @@ def _show(outcome: Outcome, request: Request) -> None:
     elif path is None or is_stream(path):
         deliver(outcome, request)
     else:
-        with showing_progress_for(request), progress(f"writing {path}"):
+        with _showing_progress(request), progress(f"writing {path}"):
             deliver(outcome, request)
         if is_terminal(sys.stderr):
             outcome.notes.append(f"wrote {path}")
