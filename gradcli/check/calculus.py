@@ -70,7 +70,7 @@ def _adjoint(array: Any, cotangent: Array, place: int) -> Array:
         return Product(cotangent, conj(array.partial(place)))
     if isinstance(array, Implicit):  # Its tangent is linear in the change, so pulling back through that transposes it.
         change = Identity(constant(0.0, array.shape), kind=array.kind)
-        return pull_back([array.slope(change)], [change], [cotangent])[0]
+        return pull_back([array.jvp(change)], [change], [cotangent])[0]
     return array.adjoint(cotangent, place)
 
 
@@ -131,7 +131,7 @@ class ForwardMode:
             return first and (yield first, order - 1)
         elif isinstance(array, Implicit) and (change := (yield array.args[0], 1)):
             self.rates[rate := Identity(change)] = array.args[0]
-            return array.slope(rate)
+            return array.jvp(rate)
         return combined(terms) if terms else None
 
     @staticmethod

@@ -14,7 +14,7 @@ _BITS = 16
 _LOST_BITS = 48
 LONGEST_SUM = 1 << 18  # A sum of this many 32-bit products is still exact, as is a sum of a few such sums.
 
-Chunks = tuple[list[np.ndarray], np.ndarray]  # most significant first, and the decimal scale of each row
+Chunks = tuple[list[np.ndarray], np.ndarray]  # The chunks, largest first, and each row's decimal scale.
 
 
 def _of_floats(rows: np.ndarray, count: int) -> Chunks | None:
@@ -39,7 +39,7 @@ def _of_decimals(rows: np.ndarray, count: int) -> Chunks | None:
     packed = b"".join([int(x).to_bytes(2 * count + 2, "big", signed=True) for x in whole])
     digits = np.frombuffer(packed, ">u2").reshape(*rows.shape, count + 1)
     chunks = [digits[..., place].astype(float) for place in range(1, count + 1)]
-    chunks[0] -= (digits[..., 0] != 0) * float(1 << _BITS)  # two's complement
+    chunks[0] -= (digits[..., 0] != 0) * float(1 << _BITS)  # The bytes are in two's complement.
     return chunks, scales
 
 
@@ -61,6 +61,6 @@ def product(rows: np.ndarray, columns: np.ndarray, digits: int) -> tuple[np.ndar
         total = (total << _BITS) + level.astype(object)
     one = 1 << _BITS * (levels + 1)
     lost = abs(total) <= one >> _LOST_BITS
-    if lost.any():  # unless the two lines have no non-zero term in common
+    if lost.any():  # An entry is not lost, but exactly 0, if its row and column share no non-zero term.
         lost &= (rows != 0).astype(np.float32) @ (columns != 0).astype(np.float32).T > 0
     return total * (left[1] / one)[:, None] * right[1], lost

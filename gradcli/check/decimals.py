@@ -12,7 +12,7 @@ from typing import Any
 import mpmath
 
 ZERO, ONE, NAN, INFINITY = map(Decimal, ("0", "1", "nan", "inf"))
-_LONGEST_RATIO = 1000  # digits
+_LONGEST_RATIO = 1000  # Past this many digits, an exact ratio is slower than reading the number as text.
 
 
 def context_of(digits: int) -> Context:

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gradcli import dtypes
-from gradcli.check.entries import Numeric, entries_of, stored
 from gradcli.check.evaluation import OverBudget, active
 from gradcli.check.lazy import Array
 from gradcli.check.lazy_plan import Plan
-from gradcli.check.true_values import Key, PieceLayout, Reference
+from gradcli.check.problem import Numeric, entries_of, stored
+from gradcli.check.true_values import PieceKey, PieceLayout, Reference
 
-MOST_ENTRIES = 100_000  # of one result
+MOST_ENTRIES = 100_000  # No more of one result are checked.
 _SAMPLE_SIZES = (1, 3, 10, 100, 1000)
 _RANDOM_STARTS = 64
-_BATCH_WORK = 3_000
+_SELECTION_WORK = 3_000
 _COMPARING_WORK = 30  # for each entry
 
 
@@ -25,10 +25,10 @@ class WrongShape(Exception):
     """The argument is the shape that the result should have."""
 
 
-class Batch(NamedTuple):
+class Selection(NamedTuple):
     """Entries of a result that one piece gives, and their positions in the piece."""
 
-    key: Key
+    key: PieceKey
     entries: np.ndarray
     sources: np.ndarray
 
@@ -44,45 +44,45 @@ def _starts(result: Numeric, size: int, random: np.random.Generator) -> tuple[li
     return notable, random.permutation(size) if size <= MOST_ENTRIES else random.integers(size, size=_RANDOM_STARTS)
 
 
-def sample(reference: Reference, name: str, result: Numeric, share: float) -> tuple[list[Batch], np.ndarray]:
-    """Batches of entries and their true values, for about `share` of work. One entry may take the whole budget."""
+def sample(reference: Reference, name: str, result: Numeric, share: float) -> tuple[list[Selection], np.ndarray]:
+    """Selections of entries and their true values, for about `share` of work. One entry may take the whole budget."""
     layout = PieceLayout(reference.problem, reference.problem.claims[name], result.shape)
     budget, random = reference.evaluation.budget, np.random.default_rng(0)
     notable, others = _starts(result, layout.size, random)
     stop, count = budget.spent + share, 0
-    batches: dict[Key, Batch] = {}
+    selections: dict[PieceKey, Selection] = {}
     values = []
     for start in [*notable, *others.tolist()]:
-        if batches and (budget.spent >= stop or count >= min(layout.size, MOST_ENTRIES)):
+        if selections and (budget.spent >= stop or count >= min(layout.size, MOST_ENTRIES)):
             break
-        if (key := layout.key_of(start)) in batches:
+        if (key := layout.key_of(start)) in selections:
             continue
         try:
             piece = reference.piece(name, key)
             if not layout.fits(piece):
                 raise WrongShape(piece.shape)
-            whole = Batch(key, *layout.entries(key, piece))
-            room = (stop - budget.spent) / (1 if whole.entries.size == layout.size or batches else 2)
-            batch, plan = _affordable(piece, whole, _samples(whole, [*notable, start], result, random), room)
-            if batches and plan.work > room:
+            whole = Selection(key, *layout.entries(key, piece))
+            room = (stop - budget.spent) / (1 if whole.entries.size == layout.size or selections else 2)
+            selection, plan = _affordable(piece, whole, _samples(whole, [*notable, start], result, random), room)
+            if selections and plan.work > room:
                 break
             values.append(plan.run())
-            budget.spent += _BATCH_WORK + batch.entries.size * _COMPARING_WORK
+            budget.spent += _SELECTION_WORK + selection.entries.size * _COMPARING_WORK
         except OverBudget:
-            if not batches:
+            if not selections:
                 raise
             break
-        batches[key] = batch
-        count += batch.entries.size
-    return list(batches.values()), np.concatenate(values)
+        selections[key] = selection
+        count += selection.entries.size
+    return list(selections.values()), np.concatenate(values)
 
 
-def _affordable(piece: Array, whole: Batch, samples: Iterator[Batch], room: float) -> tuple[Batch, Plan]:
+def _affordable(piece: Array, whole: Selection, samples: Iterator[Selection], room: float) -> tuple[Selection, Plan]:
     """The most entries that fit the room, or that cost little more than one does."""
 
-    def planned(batch: Batch) -> tuple[float, Batch, Plan]:
-        plan = Plan(piece, batch.sources)
-        return plan.work + batch.entries.size * _COMPARING_WORK, batch, plan
+    def planned(selection: Selection) -> tuple[float, Selection, Plan]:
+        plan = Plan(piece, selection.sources)
+        return plan.work + selection.entries.size * _COMPARING_WORK, selection, plan
 
     everything = planned(whole) if whole.entries.size <= MOST_ENTRIES else None
     if everything and everything[0] <= room:
@@ -98,8 +98,8 @@ def _affordable(piece: Array, whole: Batch, samples: Iterator[Batch], room: floa
     return best[1:]
 
 
-def _samples(whole: Batch, first: list[int], result: Numeric, random: np.random.Generator) -> Iterator[Batch]:
-    """Ever larger samples of a batch. They begin with `first` and the last, then mix any entries with non-zero ones."""
+def _samples(whole: Selection, first: list[int], result: Numeric, random: np.random.Generator) -> Iterator[Selection]:
+    """Ever larger samples of `whole`. Each has `first` and the last entry, then non-zero and any entries by turns."""
     size = whole.entries.size
     drawn = random.integers(size, size=(_SAMPLE_SIZES[-1], 2))
     if (nonzero := np.flatnonzero(entries_of(result, whole.entries))).size:
@@ -108,11 +108,11 @@ def _samples(whole: Batch, first: list[int], result: Numeric, random: np.random.
     order = list(dict.fromkeys([*leading, size - 1, *drawn.reshape(-1).tolist()]))
     for count in _SAMPLE_SIZES:
         kept = np.sort(order[:count])
-        yield Batch(whole.key, whole.entries[kept], whole.sources[kept])
+        yield Selection(whole.key, whole.entries[kept], whole.sources[kept])
 
 
-def recompute(reference: Reference, name: str, batches: list[Batch], chosen: np.ndarray) -> np.ndarray:
-    """The values, under another reference, of the entries that the mask `chosen` picks from the batches."""
-    masks = np.split(chosen, np.cumsum([batch.entries.size for batch in batches])[:-1])
-    picked = [(batch.key, batch.sources[mask]) for batch, mask in zip(batches, masks) if mask.any()]
+def recompute(reference: Reference, name: str, selections: list[Selection], chosen: np.ndarray) -> np.ndarray:
+    """The values, under another reference, of the entries that the mask `chosen` picks from the selections."""
+    masks = np.split(chosen, np.cumsum([selection.entries.size for selection in selections])[:-1])
+    picked = [(selection.key, selection.sources[mask]) for selection, mask in zip(selections, masks) if mask.any()]
     return np.concatenate([Plan(reference.piece(name, key), sources).run() for key, sources in picked])

@@ -49,12 +49,11 @@ class Budget:
         return self.limit - self.spent
 
     def require(self, work: float) -> None:
-        if work > self.left:
+        if self.spent + work > self.limit:
             raise OverBudget
 
     def spend(self, work: float) -> None:
-        if self.spent + work > self.limit:
-            raise OverBudget
+        self.require(work)
         self.spent += work
         if self.spent > self.next_report:
             self.next_report = self.spent + _REPORT_EVERY
@@ -73,17 +72,17 @@ class Evaluation:
     floor: Any = np.frompyfunc(lambda x: x.to_integral_value("ROUND_FLOOR"), 1, 1)
     sqrt: Any = np.frompyfunc(Decimal.sqrt, 1, 1)
 
-    def __init__(self, budget: Budget, digits: int, noise: Any = 0, salt: int = 0) -> None:
+    def __init__(self, budget: Budget, digits: int, noise: Any = 0, seed: int = 0) -> None:
         self.budget, self.digits, self.noise = budget, digits, noise
         self.price = self.product_price = max(1.0, (digits / 100) ** 1.5)  # It multiplies an element's work.
-        self.random = np.random.default_rng(salt)
+        self.random = np.random.default_rng(seed)
         self.memo: dict[Any, Any] = {}  # constants and function applications
         self.stops_gradients = False
-        self.used_perturbation = False  # and not only SymPy, for some derivative
+        self.used_perturbation = False  # Whether some derivative came from perturbation theory, not SymPy.
         self.out_of_range = False  # whether a number left even the range of decimals
         self.flips = 0  # a bit for each free sign: whether it is the opposite of LAPACK's
         self.signs_chosen = 0
-        self.eps = 0.0  # of the narrowest float type among the inputs and the program
+        self.eps = 0.0  # The epsilon of the narrowest float type among the inputs and in the program.
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcli import dtypes
-from gradcli.check.entries import Numeric, label, stored
+from gradcli.check.problem import Numeric, label, stored
 from gradcli.results import Sparse
 
 _PERMUTED_AXES = 4
-_DENSE_LIMIT = 1 << 27  # elements; the user's own array is dense, so this is rarely reached
-_FEW = 4  # rows or columns, to be listed
+_DENSE_LIMIT = 1 << 27  # A result with more elements is not made dense to explain a wrong shape.
+_FEW = 4  # Up to this many differing rows or columns are listed.
 
 
 class Comparison(NamedTuple):
@@ -64,7 +64,7 @@ def compare(name: str, result: Numeric, expected: np.ndarray, rtol: float | None
             return _mismatch(message, cause, details)
         test = _Closeness(_dense(result), rtol, atol)
         if dtypes.is_integer(numbers.dtype) and dtypes.is_integer(expected.dtype) and not rtol + atol:
-            differs = numbers.reshape(result.shape) != expected.reshape(result.shape)  # exact past 2**53 too
+            differs = numbers.reshape(result.shape) != expected.reshape(result.shape)  # This is exact past 2**53.
         else:
             differs = ~test.close(_wide(expected).reshape(result.shape))
         return _judged(name, test, _wide(expected).reshape(result.shape), np.asarray(differs), details)
@@ -123,10 +123,9 @@ def _rearrangements(test: _Closeness, yours: np.ndarray) -> Iterator[str]:
     orders = permutations(range(yours.ndim)) if yours.ndim <= _PERMUTED_AXES else [tuple(range(yours.ndim))[::-1]]
     for order in orders:
         how = "" if yours.ndim == 2 else f" (it needs the axis order {order})"
-        if list(order) != sorted(order) and test.fits(yours.transpose(order)):
-            yield f"yours is transposed{how}"
-        elif list(order) != sorted(order) and test.fits(yours.transpose(order).conj()):
-            yield f"yours is conjugated and transposed{how}"
+        for candidate, also in ((yours, ""), (yours.conj(), "conjugated and ")):
+            if list(order) != sorted(order) and test.fits(candidate.transpose(order)):
+                yield f"yours is {also}transposed{how}"
     if test.fits(yours.reshape(test.result.shape)):
         yield "yours has the right elements in the right order, but needs reshaping"
     if test.result.ndim > 1 and test.fits(yours.reshape(test.result.shape[::-1]).T):
@@ -141,11 +140,11 @@ def _causes(test: _Closeness, yours: np.ndarray, differs: np.ndarray) -> Iterato
         yield "both hold NaN there, which confirms nothing" if both else "the result itself holds NaN; see the warnings"
     if (broken := int((~np.isfinite(yours) & differs).sum())) == differs.sum():
         yield f"yours is NaN or infinite in {broken:,} place{'s' * (broken > 1)}, and right elsewhere"
-    if np.iscomplexobj(result) and test.fits(yours.conj()):
+    if dtypes.is_complex(result.dtype) and test.fits(yours.conj()):
         yield "yours is conjugated (the gradient here is dL/dRe z + i dL/dIm z)"
     if test.fits(-yours):
         yield "the sign is flipped"
-    if np.iscomplexobj(result) and test.fits(-yours.conj()):
+    if dtypes.is_complex(result.dtype) and test.fits(-yours.conj()):
         yield "yours is conjugated, and its sign is flipped"
     yield from _rearrangements(test, yours)
     if not yours.any():
@@ -164,7 +163,7 @@ def _causes(test: _Closeness, yours: np.ndarray, differs: np.ndarray) -> Iterato
 
 def _precision(yours: np.ndarray, error: float) -> Iterator[str]:
     for dtype in filter(dtypes.is_float, map(dtypes.named, dtypes.NAMES)):
-        if dtype.itemsize < 8 and error <= 4 * dtypes.eps(dtype) and (yours.real.astype(dtype) == yours.real).all():
+        if dtype != dtypes.FLOAT and error <= 4 * dtypes.eps(dtype) and (yours.real.astype(dtype) == yours.real).all():
             yield f"yours has been through {dtype}; --rtol sets the tolerance"
 
 
@@ -201,7 +200,7 @@ def _structure(test: _Closeness, yours: np.ndarray, differs: np.ndarray) -> Iter
             yield f"yours is reversed{along}"
         for shift in (1, -1) if size > 3 else ():
             inner = np.arange(size - 1) + (shift < 0)
-            if _Closeness(result.take(inner, axis), test.rtol, test.atol).fits(yours.take(inner + shift, axis)):
+            if test._replace(result=result.take(inner, axis)).fits(yours.take(inner + shift, axis)):
                 yield f"yours is shifted by one{along}"
     zeros = ", where yours is 0" if not yours[differs].any() else ""
     for axis, size in enumerate(result.shape):
@@ -218,7 +217,5 @@ def _structure(test: _Closeness, yours: np.ndarray, differs: np.ndarray) -> Iter
         yield "wherever they differ yours is 0, as if those elements were never written"
     if test.fits(np.where(differs, -yours, yours)):
         yield "the sign is flipped in those elements"
-    if not np.iscomplexobj(result) and _Closeness(np.sort(result, None), test.rtol, test.atol).fits(
-        np.sort(yours, None)
-    ):
+    if not dtypes.is_complex(result.dtype) and test._replace(result=np.sort(result, None)).fits(np.sort(yours, None)):
         yield "yours holds the right values in another order"

@@ -10,8 +10,8 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.check.decimals import INFINITY, NAN, ZERO, Complex, from_python, is_finite, is_nan
-from gradcli.check.entries import Numeric, entries_of
-from gradcli.check.entry_sampling import Batch
+from gradcli.check.entry_sampling import Selection
+from gradcli.check.problem import Numeric, entries_of
 from gradcli.results import Digits
 
 # The states of an entry. It starts as RIGHT or DOUBTED.
@@ -37,10 +37,12 @@ def _actual_decimals(result: Numeric, entries: np.ndarray) -> list[Any]:
 class CheckedResult:
     """The engine's `actual` entries, their `true` values and `states`. `accuracy` is the relative error allowed."""
 
-    def __init__(self, name: str, result: Numeric, batches: list[Batch], true: np.ndarray, accuracy: Decimal) -> None:
-        self.name, self.shape, self.batches, self.accuracy = name, result.shape, batches, accuracy
+    def __init__(
+        self, name: str, result: Numeric, selections: list[Selection], true: np.ndarray, accuracy: Decimal
+    ) -> None:
+        self.name, self.shape, self.selections, self.accuracy = name, result.shape, selections, accuracy
         self.in_floats = true.dtype != object
-        self.entries = np.concatenate([batch.entries for batch in batches])
+        self.entries = np.concatenate([selection.entries for selection in selections])
         self.actual, self.true = _actual_decimals(result, self.entries), as_decimals(true)
         self.is_whole, self.ceiling, self.floor = not dtypes.is_inexact(result.dtype), INFINITY, ZERO
         if not self.is_whole and not isinstance(result, Digits):
@@ -93,7 +95,7 @@ class CheckedResult:
         spread = max((abs(x - finite[0]) for x in finite), default=ZERO)
         if is_finite(actual):
             excused = any(self.agree(actual, x, _SPREAD_MARGIN * spread) for x in finite)
-        else:  # at the edge of a domain, or so near a pole that no digit is left
+        else:  # The point may be at the edge of a domain, or so near a pole that no digit is left.
             excused = is_finite(true) and (len(finite) <= len(moved) or 0 < abs(true) <= 2 * spread)
         if excused:
             self.states[place] = SENSITIVE

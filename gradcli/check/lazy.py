@@ -282,7 +282,6 @@ class Gather(Linear):
     """The elements of x at the flat positions `places`."""
 
     __slots__ = ("places",)
-    element_work = COPY_WORK
 
     def __init__(self, x: Array, places: Any) -> None:
         self.places = np.asarray(places)

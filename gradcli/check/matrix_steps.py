@@ -26,9 +26,8 @@ class MatrixProduct(Product):
 
     def __init__(self, a: Array, b: Array) -> None:
         evaluation, kind, length = active(), widest(a.kind, b.kind), a.shape[2]
-        is_large = (
-            _LONG_SUM <= length <= chunked_product.LONGEST_SUM and a.shape[1] * length * b.shape[2] >= _MANY_TERMS
-        )
+        terms = a.shape[1] * length * b.shape[2]
+        is_large = _LONG_SUM <= length <= chunked_product.LONGEST_SUM and terms >= _MANY_TERMS
         self.is_chunked = is_large and kind != "c" and evaluation.price == 1
         Array.__init__(self, (*a.shape[:2], b.shape[2]), kind, a, b)
 
@@ -40,10 +39,8 @@ class MatrixProduct(Product):
         count, height, width = self.shape
         if at is WHOLE:
             return [np.arange(count * height), np.arange(count * width)]
-        return [
-            distinct(at // width, count * height),
-            distinct(at // (height * width) * width + at % width, count * width),
-        ]
+        rows, columns = at // width, at // (height * width) * width + at % width
+        return [distinct(rows, count * height), distinct(columns, count * width)]
 
     def _places(self, side: int, lines: np.ndarray) -> np.ndarray:
         """The flat positions in a factor of some of its rows (side 0) or columns (side 1), one line a row."""
@@ -112,7 +109,7 @@ class MatrixProduct(Product):
         return values
 
     def adjoint(self, cotangent: Array, place: int) -> Array:
-        other = conjugate_transpose(self.args[1 - place])
+        other = adjoint_of(self.args[1 - place])
         return MatrixProduct(other, cotangent) if place else MatrixProduct(cotangent, other)
 
 
@@ -120,24 +117,25 @@ def transposed(x: Array) -> Array:
     return Gather(x, positions(x.shape).swapaxes(-1, -2))
 
 
-def conjugate_transpose(x: Array) -> Array:
+def adjoint_of(x: Array) -> Array:
+    """The conjugate transpose."""
     return transposed(conj(x))
 
 
 class Implicit(Array):
     """A function of a stack of matrices that an algorithm finds: `run(evaluation, matrix, *hints)` for each.
 
-    `slope(result, change)` is its change, to first order, as the matrices change. It costs `cubes` * n**3 a matrix.
+    `rule(result, change)` is its change, to first order, as the matrices change. It costs `cubes` * n**3 a matrix.
     `hints` are constants of the same shape.
     """
 
     __slots__ = ("run", "rule", "cubes")
 
-    def __init__(self, run: Callable[..., Any], slope: Callable[..., Array], cubes: float, x: Array, *hints: Array):
-        self.run, self.rule, self.cubes = run, slope, cubes
+    def __init__(self, run: Callable[..., Any], rule: Callable[..., Array], cubes: float, x: Array, *hints: Array):
+        self.run, self.rule, self.cubes = run, rule, cubes
         super().__init__(x.shape, x.kind, x, *hints)
 
-    def slope(self, change: Array) -> Array:
+    def jvp(self, change: Array) -> Array:
         active().used_perturbation = True
         return self.rule(self, change)
 

@@ -1,13 +1,16 @@
-"""What is to be checked, in plain values."""
+"""What is to be checked, in plain values, and how to read a result's entries by their flat positions."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gradcli.results import Digits, Sparse
 from gradcli.syntax import tree
+
+Numeric: TypeAlias = np.ndarray | Sparse | Digits
 
 
 class Value(NamedTuple):
@@ -41,8 +44,27 @@ class Problem(NamedTuple):
     cotangents: Sequence[Value] = ()
     seed: Any = 0
     batched: bool = False
-    picked: Sequence[range] = ()  # of a Jacobian or Hessian, along each axis
+    picked: Sequence[range] = ()  # The positions that --index keeps, along each axis of a matrix.
     vmap: Mapping[str, int] = {}
     out_axis: int = 0
     takes_limits: bool = False
-    digits: int | None = None  # of the results, if they are decimals; then decimals in the program are exact too
+    digits: int | None = None  # With --digits, the results are decimals, and so are the program's numbers.
+
+
+def stored(result: Numeric) -> tuple[np.ndarray, np.ndarray | None]:
+    """The numbers that are kept, and their positions if those are not all."""
+    if isinstance(result, Sparse):
+        return result.data, result.row.astype(np.int64) * result.shape[1] + result.col
+    return (result.rounded if isinstance(result, Digits) else np.asarray(result)).reshape(-1), None
+
+
+def entries_of(result: Numeric, entries: np.ndarray) -> np.ndarray:
+    numbers, places = stored(result)
+    if places is None:
+        return numbers[entries]
+    found = np.searchsorted(places, entries)
+    return np.append(numbers, numbers.dtype.type(0))[np.where(np.append(places, -1)[found] == entries, found, -1)]
+
+
+def label(name: str, shape: tuple[int, ...], entry: int) -> str:
+    return f"{name}{[int(n) for n in np.unravel_index(entry, shape)]}" if shape else name

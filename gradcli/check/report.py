@@ -8,11 +8,11 @@ from math import prod
 from typing import Any, NamedTuple
 
 from gradcli.check.decimals import Complex, is_finite
-from gradcli.check.entries import label
 from gradcli.check.judging import BREAKS_DOWN, NOISE, RIGHT, SENSITIVE, UNDECIDED, UNDEFINED, WRONG, CheckedResult
+from gradcli.check.problem import label
 
-_LISTED = 12  # results in words, and sampled positions in `_meta`
-_NAMED = 4  # sampled positions in words
+_LISTED = 12  # At most this many results are named in a message, and sampled positions in `_meta`.
+_NAMED = 4  # At most this many sampled positions are named in a message.
 _PERTURBATION = "; inverses and eigenvectors, where SymPy cannot follow, by perturbation theory"
 _EXCUSES = {
     NOISE: "rounding noise around zero",

@@ -19,8 +19,9 @@ U, V = SYMBOLS = sympy.symbols("u v")
 # The formulas of these functions' derivatives go on past the end of the real domain, where we want NaN.
 _BOUNDED = {"log", "log1p", "atanh", "acosh"}
 _SLOWLY_GROWING = {"log", "log1p", "asinh", "acosh", "atan", "atan2"}
-_HUGE = 2500  # bits; mpmath would spend minutes on another function of a larger number
+_HUGE = 2500  # On a number of more bits than this, mpmath would spend minutes in the other functions.
 _SLOWEST = {"polygamma", "erfinv"}
+# These are the functions that mpmath and SciPy name otherwise than SymPy does.
 _MPMATH = {"Pow": mpmath.power, "polygamma": mpmath.psi, "hyper": mpmath.hyp0f1}
 _SCIPY = {"besseli": "iv", "besselj": "jv", "hyper": "hyp0f1"}
 
@@ -43,12 +44,7 @@ class Scalar:
         self.is_division, self.is_root = expression == U / V, expression == sympy.sqrt(U)
         slowness = 1 if hasattr(np, self.name.lower()) else 25 if self.name in _SLOWEST else 8
         self.work = ELEMENT_WORK * 2 if self.is_division else FUNCTION_WORK * slowness
-        self._derivatives: dict[int, Any] = {}
-
-    def derivative(self, place: int) -> Any:
-        if place not in self._derivatives:
-            self._derivatives[place] = sympy.powsimp(sympy.diff(self.expression, SYMBOLS[place]))
-        return self._derivatives[place]
+        self.derivative = cache(lambda place: sympy.powsimp(sympy.diff(expression, SYMBOLS[place])))
 
     def run(self, evaluation: Evaluation, kind: str, args: list[np.ndarray]) -> np.ndarray:
         if self.is_division:

@@ -26,7 +26,7 @@ from gradcli.check.library.control import as_seed, jacobian_row, ones_like, unit
 from gradcli.check.library.elementwise import sqrt, squared_modulus
 from gradcli.check.library.linalg import inv
 from gradcli.check.library.reduce import total
-from gradcli.check.matrix_steps import conjugate_transpose
+from gradcli.check.matrix_steps import adjoint_of
 from gradcli.check.problem import Claim, Problem, Value
 from gradcli.check.scalar import constant
 from gradcli.check.syntax_interpreter import Interpreter
@@ -36,18 +36,18 @@ _MATRICES = ("jacobian", "hessian", "diagonal")
 
 
 class Move(NamedTuple):
-    """How the inputs are moved: each element by `size` times a random number between 1/2 and 1, that `salt` seeds.
+    """How the inputs are moved: each element by `size` times a random number between 1/2 and 1, drawn from `seed`.
 
-    `size` counts units in the last place, and the signs are random. To approach a limit, `aside` is "variables" or
+    `size` counts units in the last place, and the signs are random. To approach a limit, `beside` is "variables" or
     "inputs" instead: only those move, all in the direction of `size`, which is then a relative step.
     """
 
     size: Decimal
-    salt: int = 0
-    aside: str | None = None
+    seed: int = 0
+    beside: str | None = None
 
 
-class Key(NamedTuple):
+class PieceKey(NamedTuple):
     """A piece of a result. For a matrix, `line` is (i, None) for row i, and (None, j) for column j."""
 
     case: int
@@ -67,7 +67,7 @@ class Reference:
         with self.evaluation.running(), room_to_nest():
             yield
 
-    def piece(self, name: str, key: Key) -> Array:
+    def piece(self, name: str, key: PieceKey) -> Array:
         if key.case not in self.cases:
             self.cases[key.case] = _Case(self, key.case)
         return self.cases[key.case].piece(self.problem.claims[name], key.line)
@@ -79,23 +79,23 @@ class Reference:
             if value.typed:
                 source = values_of(array_of(Interpreter(value.typed, self._exact_literal, 0).run({})))
             moves = self.move and kind in "fc" and name not in problem.indices
-            moves = moves and (self.move.aside != "variables" or name in problem.wrt)  # type: ignore[union-attr]
+            moves = moves and (self.move.beside != "variables" or name in problem.wrt)  # type: ignore[union-attr]
             change = self._change(name, value.array) if moves else None
             self.arrays[name] = Leaf(source, kind, change)
         return self.arrays[name]
 
     def _change(self, name: str, array: np.ndarray) -> Callable[..., np.ndarray]:
         assert self.move
-        size, salt, aside = self.move
-        random = np.random.default_rng([salt, crc32(name.encode())])
-        steps = random.uniform(0.5, 1, (2, array.size)) * (1 if aside else random.choice([-1, 1], (2, array.size)))
+        size, seed, beside = self.move
+        random = np.random.default_rng([seed, crc32(name.encode())])
+        steps = random.uniform(0.5, 1, (2, array.size)) * (1 if beside else random.choice([-1, 1], (2, array.size)))
         step = steps[0] + 1j * steps[1] if dtypes.is_complex(array.dtype) else steps[0]
-        if not aside:
+        if not beside:
             size *= Decimal(10) ** -self.problem.digits if self.problem.digits else Decimal(dtypes.eps(array.dtype))
         reach = np.array([float(size) if self.evaluation.in_floats else size])
 
         def change(values: np.ndarray, at: Any) -> np.ndarray:
-            scale = np.where(values == 0, 1, abs(values)) if aside else values
+            scale = np.where(values == 0, 1, abs(values)) if beside else values
             return np.where(abs(values) < np.inf, values + scale * self.evaluation.convert(step[at]) * reach, values)
 
         return change
@@ -106,7 +106,7 @@ class Reference:
             return self._exact_literal(number, exact)
         if number not in self.literals or isinstance(number, complex):
             is_rounded = isinstance(number, float) and (not isinstance(exact, str) or Decimal(exact) != Decimal(number))
-            moves = self.move and not self.move.aside and is_rounded and np.isfinite(number)
+            moves = self.move and not self.move.beside and is_rounded and np.isfinite(number)
             change = self._change(repr(number), np.zeros(1, narrowest(self.problem))) if moves else None
             if not change:
                 return constant(number)
@@ -177,12 +177,12 @@ class _Case:
         count = sum(x.size for x in self.variables)
         columns = joined(np.concatenate, [self._line("jacobian", (None, column)) for column in range(count)])
         height = sum(y.size * (2 if y.kind == "c" else 1) for y in self.outputs)
-        covariance = inv(real(columns @ conjugate_transpose(columns))) * self._whole("squares", 0, 1) / (height - count)
+        covariance = inv(real(columns @ adjoint_of(columns))) * self._whole("squares", 0, 1) / (height - count)
         return sqrt(rearranged(covariance, np.diagonal))
 
     def _seed(self, name: str, value: Value, owner: Array, axis: int) -> Array:
         seed = self.reference.array(name, value)
-        if seed.size != owner.size:  # one for each case
+        if seed.size != owner.size:  # There is one for each case of --vmap.
             shape = np.insert(np.array(owner.shape, int), axis % (owner.ndim + 1), seed.size // owner.size)
             seed = rearranged(reshaped(seed, tuple(shape.tolist())), np.take, self.case, axis)
         return as_seed(seed, owner)
@@ -265,16 +265,16 @@ class PieceLayout:
             self.free = None if claim.form == "diagonal" else 1 + by_rows
         self.inner = tuple(map(len, self.ranges)) or self.case_shape
 
-    def key_of(self, entry: int) -> Key:
+    def key_of(self, entry: int) -> PieceKey:
         place = [int(n) for n in np.unravel_index(entry, self.shape)]
         case = 0 if self.case_axis is None else place.pop(self.case_axis)
         if not self.ranges:
-            return Key(case)
+            return PieceKey(case)
         inner = np.unravel_index(np.ravel_multi_index(place, self.case_shape) if place else 0, self.inner)
         line = [None if axis == self.free else self.ranges[axis][inner[axis]] for axis in range(1, len(inner))]
-        return Key(case, tuple(line))
+        return PieceKey(case, tuple(line))
 
-    def entries(self, key: Key, piece: Array) -> tuple[np.ndarray, np.ndarray]:
+    def entries(self, key: PieceKey, piece: Array) -> tuple[np.ndarray, np.ndarray]:
         """The flat positions in the result that a piece gives, and those in the piece that give them."""
         # The result has the axes (batch, row, column...), and a case axis among them. The piece has (batch, free).
         # `within` counts through one case, until the last line inserts the case axis.

@@ -15,12 +15,11 @@ import numpy as np
 from gradcli import dtypes
 from gradcli.check import judging as states
 from gradcli.check.decimals import context_of, is_finite
-from gradcli.check.entries import Numeric
 from gradcli.check.entry_sampling import WrongShape, recompute, sample
 from gradcli.check.evaluation import Budget, Evaluation, FloatEvaluation, OverBudget, Unsupported
 from gradcli.check.judging import DOUBTED, CheckedResult, as_decimals, limit_of
 from gradcli.check.lazy import positions
-from gradcli.check.problem import Problem
+from gradcli.check.problem import Numeric, Problem
 from gradcli.check.report import Verdict, verdict_of
 from gradcli.check.true_values import Move, Reference, narrowest
 from gradcli.limits import CHECK_WORK, memory_budget
@@ -28,16 +27,17 @@ from gradcli.progress import Report, progress
 from gradcli.results import Digits
 
 DIGITS = 50
-_MORE_DIGITS = 350  # past the whole range of a float, so that no cancellation can hide from it
-_SAMPLING_SHARE = 0.2  # of the budget; the rest is for results whose first entry costs more than their share
-_SMALL_RESULT, _SMALL_SHARE = 10_000, 0.6  # a result of so few entries is worth checking in full
-_PROBED = 4  # entries of each result of a large job, to see whether the digits were enough
-_MOST_SIGNS = 6  # free signs whose every choice is tried
-_BYTES_A_STEP = 40  # at most
+_MORE_DIGITS = 350  # This is past the whole range of a float, so that no cancellation can hide from it.
+_SAMPLING_SHARE = 0.2  # The rest of the budget is for results whose first entry costs more than their share.
+_SMALL_RESULT, _SMALL_SHARE = 10_000, 0.6  # A result of so few entries is worth checking in full.
+_PROBED = 4  # In a large job, this many entries of each result test whether the digits were enough.
+_MOST_SIGNS = 6  # With up to this many free signs, every choice is tried.
+_BYTES_A_STEP = 40  # One step of work stores no more than this.
 _SIDES = ((1, 0), (-1, 0), (1, 1))  # the sign of a step beside the point, and the seed of its direction
 _ULPS = Decimal(4)
 
-Places = dict[CheckedResult, list[int]]
+Places = dict[CheckedResult, list[int]]  # Some of each result's sampled entries, by their places in the sample.
+Values = dict[CheckedResult, list[Any]]  # The values that one run gives for those entries.
 
 
 def verify(problem: Problem, results: Mapping[str, Numeric], work: float = CHECK_WORK) -> Verdict:
@@ -93,7 +93,7 @@ class _Checker:
             share = max(allowed - budget.spent, self.work / 100) / (len(results) - done)
             try:
                 with reference.running():
-                    batches, true = sample(reference, name, result, share)
+                    selections, true = sample(reference, name, result, share)
             except WrongShape as wrong:
                 self.misshapen[name] = wrong.args[0]
             except (OverBudget, MemoryError):
@@ -102,7 +102,7 @@ class _Checker:
                 left[name] = str(error) if isinstance(error, Unsupported) else f"this program ({error!r})"
             else:
                 self.eps = max(self.eps, evaluation.eps)
-                self.checks.append(CheckedResult(name, result, batches, true, self._accuracy(result)))
+                self.checks.append(CheckedResult(name, result, selections, true, self._accuracy(result)))
                 self.out_of_range |= evaluation.out_of_range
         self.used_perturbation |= evaluation.used_perturbation
         self.free_signs = max(self.free_signs, evaluation.signs_chosen)
@@ -123,40 +123,37 @@ class _Checker:
             try:
                 look(checks)
                 outcome = states.WRONG
-            except Exception:  # past the budget, or past what the check can follow
+            except Exception:  # The runs went past the budget, or past what the check can follow.
                 outcome = states.UNDECIDED
             for checked in checks:
                 checked.states[checked.states == DOUBTED] = outcome
                 if self.out_of_range:  # A NaN or an infinity may then be the check's own doing.
                     checked.states[[not is_finite(true) for true in checked.true]] = states.UNDECIDED
 
-    def _recomputed(
-        self, places: Places, evaluation: Evaluation, move: Move | None = None
-    ) -> dict[CheckedResult, list[Any]]:
+    def _recomputed(self, places: Places, evaluation: Evaluation, move: Move | None = None) -> Values:
         reference, values = Reference(self.problem, evaluation, move), {}
         with reference.running():
             for checked, chosen in places.items():
-                if chosen:
-                    mask = np.isin(np.arange(len(checked.true)), chosen)
-                    values[checked] = as_decimals(recompute(reference, checked.name, checked.batches, mask))
+                mask = np.isin(np.arange(len(checked.true)), chosen)
+                values[checked] = as_decimals(recompute(reference, checked.name, checked.selections, mask))
         _release(reference)
         return values
 
     def _doubt_unstable(self, checks: list[CheckedResult]) -> None:
         """Enough cancellation fools 50 digits as it does floats. Perturbing the last digits brings that out."""
-        places = {checked: checked.places(states.RIGHT)[: None if self.is_small else _PROBED] for checked in checks}
+        right = _in_states(checks, states.RIGHT)
+        places = {checked: chosen[: None if self.is_small else _PROBED] for checked, chosen in right.items()}
         perturbed = Evaluation(Budget(self.work / 15), self.digits, Decimal(10) ** (10 - self.digits))
-        for checked, values in self._recomputed(places, perturbed).items():
-            for place, value in zip(places[checked], values):
-                if not checked.agree(checked.actual[place], value):
-                    checked.states[place] = DOUBTED
+        for checked, place, value in _each_entry(places, self._recomputed(places, perturbed)):
+            if not checked.agree(checked.actual[place], value):
+                checked.states[place] = DOUBTED
 
     def _look_precisely(self, checks: list[CheckedResult]) -> None:
         deep = self.digits + (_MORE_DIGITS if self.is_small else DIGITS)
         with suppress(OverBudget, ValueError, IndexError):
             self._doubt_unstable(checks)
         places = _doubted(checks)
-        digits = self.digits  # for the runs that follow, unless it proves too few
+        digits = self.digits  # The runs that follow use this many, unless it proves too few.
         for checked, values in self._recomputed(places, Evaluation(self.budget, deep)).items():
             digits = deep if checked.refine(places[checked], values, deep) else digits
             if self.problem.claims[checked.name].vanishes:
@@ -170,9 +167,8 @@ class _Checker:
         places = _doubted(checks, lambda checked, place: checked.error(place).is_finite())
         needed = any(checked.zeros.intersection(chosen) for checked, chosen in places.items())
         if needed or self.is_small:  # Otherwise the runs could only explain a failure, and not excuse it.
-            runs = [
-                self._recomputed(places, Evaluation(self.budget, digits, Decimal(self.eps), salt)) for salt in range(2)
-            ]
+            noisy = (Evaluation(self.budget, digits, Decimal(self.eps), seed) for seed in range(2))
+            runs = [self._recomputed(places, evaluation) for evaluation in noisy]
             for checked, chosen in places.items():
                 checked.allow_noise(chosen, [run[checked] for run in runs])
 
@@ -183,12 +179,11 @@ class _Checker:
         count, random = self.free_signs, Random(0)
         exhaustive = count <= _MOST_SIGNS and self.is_small
         patterns = range(1, 1 << count) if exhaustive else [random.getrandbits(count) for _ in range(4)]
-        places = {checked: checked.places(states.RIGHT, DOUBTED) for checked in checks}
+        places = _in_states(checks, states.RIGHT, DOUBTED)
         for flips in patterns:
             evaluation = fresh()
             evaluation.flips = flips
-            run = self._recomputed(places, evaluation)
-            entries = [(checked, *pair) for checked in run for pair in zip(places[checked], run[checked])]
+            entries = _each_entry(places, self._recomputed(places, evaluation))
             fits = all(checked.agree(checked.actual[place], value) for checked, place, value in entries)
             for checked, place, value in entries:
                 is_open = not exhaustive and checked.states[place] == DOUBTED
@@ -200,15 +195,14 @@ class _Checker:
                 return
 
     def _try_moves(self, checks: list[CheckedResult], fresh: Callable[[], Evaluation]) -> None:
-        for salt in range(3 if self.is_small else 1):
-            places = _doubted(checks, lambda f, place: is_finite(f.actual[place]) or is_finite(f.true[place]))
+        for seed in range(3 if self.is_small else 1):
+            places = _doubted(checks, lambda each, at: is_finite(each.actual[at]) or is_finite(each.true[at]))
             runs = []
             for size in (_ULPS, -_ULPS):
                 with suppress(ValueError, IndexError):  # The move changed a mask, and with it a shape.
-                    runs.append(self._recomputed(places, fresh(), Move(size, salt)))
-            for checked, chosen in places.items():
-                for place, *moved in zip(chosen, *[run[checked] for run in runs]):
-                    checked.allow_moves(place, moved)
+                    runs.append(self._recomputed(places, fresh(), Move(size, seed)))
+            for checked, place, *moved in _each_entry(places, *runs):
+                checked.allow_moves(place, moved)
 
     def _try_limits(self, checks: list[CheckedResult], deep: int) -> None:
         """Take limits beside the point, where the formula gives no number or a limit was asked for.
@@ -216,7 +210,8 @@ class _Checker:
         A value needs them too if an input has a zero, whose sign chooses the side of a branch cut.
         """
         arrays = [value.array for value in self.problem.inputs.values()]
-        has_zeros = self.is_small and not all(x.real.all() and (np.isrealobj(x) or x.imag.all()) for x in arrays)
+        parts = [x.real for x in arrays] + [x.imag for x in arrays if dtypes.is_complex(x.dtype)]
+        has_zeros = self.is_small and not all(part.all() for part in parts)
 
         def qualifies(checked: CheckedResult, place: int) -> bool:
             is_value = has_zeros and self.problem.claims[checked.name].form == "value"
@@ -224,22 +219,20 @@ class _Checker:
 
         step = Decimal(10) ** -self.digits
         digits = deep + 2 * self.digits * max(claim.order + 1 for claim in self.problem.claims.values())
-        for aside in ("variables", "inputs") if self.problem.wrt else ("inputs",):
+        for beside in ("variables", "inputs") if self.problem.wrt else ("inputs",):
             places = _doubted(checks, qualifies)
-            moves = [Move(sign * size, salt, aside) for sign, salt in _SIDES for size in (step, step**2)]
+            moves = [Move(sign * size, seed, beside) for sign, seed in _SIDES for size in (step, step**2)]
             runs = [self._recomputed(places, Evaluation(self.budget, digits), move) for move in moves]
-            for checked, chosen in places.items():
-                for place, *values in zip(chosen, *[run[checked] for run in runs]):
-                    checked.take_limits(place, list(map(limit_of, values[::2], values[1::2])), aside == "inputs")
+            for checked, place, *values in _each_entry(places, *runs):
+                checked.take_limits(place, list(map(limit_of, values[::2], values[1::2])), beside == "inputs")
 
     def _look_in_floats(self, checks: list[CheckedResult]) -> None:
         """A double-precision value is evidence only if perturbing every step of it leaves it where it was."""
         places = {checked: list(range(len(checked.true))) for checked in checks}
         for checked in checks:
             checked.states[:] = DOUBTED
-        for checked, values in self._recomputed(
-            places, FloatEvaluation(self.budget, 2 * dtypes.eps(dtypes.FLOAT))
-        ).items():
+        perturbed = FloatEvaluation(self.budget, 2 * dtypes.eps(dtypes.FLOAT))
+        for checked, values in self._recomputed(places, perturbed).items():
             checked.judge()
             for place, value in enumerate(values):
                 if not abs(value - checked.true[place]) <= checked.tolerance / 10:
@@ -248,9 +241,16 @@ class _Checker:
         self._try_signs(checks, lambda: FloatEvaluation(self.budget))
 
 
-def _doubted(
-    checks: list[CheckedResult], test: Callable[[CheckedResult, int], bool] = lambda checked, place: True
-) -> Places:
+def _each_entry(places: Places, *runs: Values) -> list[tuple[Any, ...]]:
+    """Each entry's result, its place, and its value in each of the runs."""
+    return [(checked, *row) for checked in places for row in zip(places[checked], *[run[checked] for run in runs])]
+
+
+def _in_states(checks: list[CheckedResult], *wanted: str) -> Places:
+    return {checked: places for checked in checks if (places := checked.places(*wanted))}
+
+
+def _doubted(checks: list[CheckedResult], test: Callable[[CheckedResult, int], bool] = lambda *_: True) -> Places:
     places = {checked: [place for place in checked.places(DOUBTED) if test(checked, place)] for checked in checks}
     return {checked: chosen for checked, chosen in places.items() if chosen}
 

@@ -12,10 +12,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 from gradcli.errors import ComputeError, UsageError
-from gradcli.files.input_file import NPY_MAGIC, ZIP_MAGIC, InputFile
+from gradcli.files.input_file import NPY_MAGIC, ZIP_MAGIC, Contents, InputFile
 
 if TYPE_CHECKING:
-    from gradcli.files.contents import Contents
     from gradcli.files.destination import Sink
     from gradcli.results import Outcome
 
@@ -141,7 +140,7 @@ _TABLE = (
     _image("svg", (".svg",), None, partial(_write_image, "svg")),
 )
 FORMATS = {form.name: form for form in _TABLE}
-FORMAT_CHOICES = tuple(form.name for form in _TABLE if form.write and not form.variety_of)  # of --format
+FORMAT_CHOICES = tuple(form.name for form in _TABLE if form.write and not form.variety_of)  # what --format offers
 INPUT_ENDINGS = tuple(ending for form in _TABLE if form.read for ending in form.endings)
 # The endings that settle an output's format. Those of text do not: they give way to --format.
 FORMAT_OF_ENDING = {ending: form for form in _TABLE if form.write and form is not TEXT for ending in form.endings}

@@ -1,16 +1,21 @@
-"""An open input, as the reader of a format receives it. This module loads without NumPy."""
+"""What the reader of a format takes, an open input, and what it gives back. This module loads without NumPy."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from gradcli import limits
-from gradcli.errors import UsageError
+from gradcli.errors import UsageError, did_you_mean
 
+if TYPE_CHECKING:
+    import numpy as np
+
+Loader: TypeAlias = Callable[[], "np.ndarray"]
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
-START_LENGTH = 8
+_START_LENGTH = 8
 AS_NPY_HINT = "save it as .npy, which takes less memory to read, or raise --max-memory"
 _CHUNK = 1 << 24
 _MEMORY_PER_BYTE = 3  # Reading holds at least the chunks, their join, and what is made of it.
@@ -29,7 +34,7 @@ class InputFile:
         self.stream, self.where, self.options = stream, where, options
         self.stem, ending = os.path.splitext(os.path.basename(path))
         self.ending = ending.lower()
-        self.start = stream.read(START_LENGTH)
+        self.start = stream.read(_START_LENGTH)
 
     def read(self, is_text: bool = False) -> bytes:
         """All its bytes. An endless stream is refused as soon as it is too long, or plainly not text."""
@@ -48,3 +53,40 @@ class InputFile:
     def text(self) -> str:
         text = self.read(is_text=True).decode("utf-8-sig", errors="replace")
         return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+class Named(NamedTuple):
+    arrays: dict[str, np.ndarray]  # in the file's order
+    contents: str  # what the file offers, in words, for when that was not what a program needs
+
+
+class Contents(Protocol):
+    def one(self, key: str | None) -> np.ndarray:
+        """The array that `FILE:KEY` names or, without a key, that the whole file stands for."""
+
+    def named(self, wanted: Collection[str]) -> Named:
+        """Those of the `wanted` names that the file can bind."""
+
+
+class Members:
+    """Arrays by name, each read only if it is asked for. `main` is the one that the file as a whole stands for."""
+
+    def __init__(self, file: InputFile, loaders: Mapping[str, Loader], main: str | None = None) -> None:
+        self.loaders, self.where, self.stem = loaders, file.where, file.stem
+        self.main = next(iter(loaders)) if len(loaders) == 1 else main
+        self.names = ", ".join(list(loaders)[:20]) or "no arrays"
+
+    def one(self, key: str | None) -> np.ndarray:
+        if key is None and self.main is None:
+            hint = f"name one, as {self.where.replace('standard input', '-')}:NAME, or write just one with --only"
+            raise UsageError(f"{self.where} holds {'several arrays: ' * bool(self.loaders)}{self.names}", hint=hint)
+        if key is not None and key not in self.loaders:
+            hint = did_you_mean(key, self.loaders) or f"it holds {self.names}"
+            raise UsageError(f"{self.where} has no array {key!r}", hint=hint)
+        return self.loaders[str(self.main if key is None else key)]()
+
+    def named(self, wanted: Collection[str]) -> Named:
+        arrays = {name: load() for name, load in self.loaders.items() if name in wanted}
+        if not arrays and self.main is not None and self.stem in wanted:
+            arrays[self.stem] = self.loaders[self.main]()
+        return Named(arrays, f"{self.where} binds {self.names}")

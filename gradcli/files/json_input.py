@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,7 @@ import numpy as np
 from gradcli import limits
 from gradcli.dtypes import is_integer
 from gradcli.errors import UsageError
-from gradcli.files.contents import Members
-from gradcli.files.input_file import InputFile
+from gradcli.files.input_file import InputFile, Members
 from gradcli.files.numerals import plain_number
 from gradcli.files.validation import as_declared, declared_dtype, from_coordinates
 
@@ -23,12 +23,9 @@ class _Object(dict[str, Any]):
     """A JSON object that remembers which of its keys were given more than once."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__()
-        self.repeated = set()
-        for key, value in pairs:
-            if key in self:
-                self.repeated.add(key)
-            self[key] = value
+        super().__init__(pairs)
+        counts = Counter(key for key, _ in pairs) if len(self) < len(pairs) else {}
+        self.repeated = {key for key in counts if counts[key] > 1}
 
 
 def _described(value: Any) -> str:

@@ -7,13 +7,12 @@ import numpy as np
 from gradcli import dtypes
 from gradcli.errors import UsageError
 from gradcli.files.destination import Sink
-from gradcli.files.text_output import arrays_of, sole_array, write_columns
+from gradcli.files.text_output import sole_array, write_columns
 from gradcli.results import Digits, Outcome, Sparse
 
 
 def write_mtx(sink: Sink, outcome: Outcome) -> None:
-    name = sole_array(outcome, "mtx holds one array")
-    result = arrays_of(outcome)[name]
+    name, result = sole_array(outcome, "mtx holds one array")
     if len(result.shape) > 2:
         raise UsageError(f"mtx holds a matrix, and {name} has shape {result.shape}", hint="write it as .npy")
     field = {"f": "real", "c": "complex"}.get(dtypes.kind(result.dtype), "integer")

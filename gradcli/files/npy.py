@@ -16,8 +16,7 @@ from numpy.lib import format as npy
 
 from gradcli import dtypes
 from gradcli.errors import Error, UsageError
-from gradcli.files.contents import Members
-from gradcli.files.input_file import NPY_MAGIC, InputFile
+from gradcli.files.input_file import NPY_MAGIC, InputFile, Members
 from gradcli.files.text_output import Array, arrays_of, densely, sole_array
 from gradcli.files.validation import from_coordinates, require_room, supported
 from gradcli.results import Digits, Outcome, Sparse
@@ -83,7 +82,7 @@ def _unzipping(where: str) -> Iterator[None]:
         yield
     except (Error, MemoryError):
         raise
-    except Exception as error:  # zipfile and its decompressors share no base class
+    except Exception as error:  # The errors of zipfile and its decompressors share no base class.
         raise UsageError(f"{where} is a damaged or truncated .npz file ({error})") from None
 
 
@@ -139,8 +138,7 @@ def _note_rounding(outcome: Outcome, form: str) -> None:
 
 
 def write_npy(sink: Any, outcome: Outcome) -> None:
-    name = sole_array(outcome, "npy holds one array")
-    _write_array(sink, name, arrays_of(outcome)[name])
+    _write_array(sink, *sole_array(outcome, "npy holds one array"))
     _note_rounding(outcome, "npy")
 
 
@@ -154,7 +152,7 @@ def _scipy_members(name: str, matrix: Sparse) -> dict[str, np.ndarray]:
         "shape": np.array(matrix.shape),
         "indptr": starts,
         "indices": matrix.col.astype(index, copy=False),
-        "data": matrix.data.astype(np.float32) if dtypes.is_half(matrix.dtype) else matrix.data,  # as SciPy needs
+        "data": matrix.data.astype(np.float32) if dtypes.is_half(matrix.dtype) else matrix.data,  # SciPy needs this.
         "_is_array": np.array(True),
         _NAME_MEMBER: np.array(name),
     }

@@ -12,11 +12,11 @@ from gradcli.results import Digits, Outcome, Sparse, is_derivative
 
 _MOST_PANELS = 6
 _MOST_POINTS = 4000
-_LARGEST = 1e150  # beyond this, the drawing libraries overflow as they lay out an axis
+_LARGEST = 1e150  # Beyond this, the drawing libraries overflow as they lay out an axis.
 
 
 class Curves(NamedTuple):
-    label: str  # of the x axis
+    label: str  # the name of the x axis
     x: np.ndarray
     ys: dict[str, np.ndarray]  # NaN where nothing can be drawn
     logarithmic: bool = False
@@ -26,10 +26,40 @@ class HeatMap(NamedTuple):
     name: str
     values: np.ndarray  # NaN where nothing can be drawn
 
+    def pooled(self, height: int, width: int) -> np.ndarray:
+        """The values shrunk to at most this size. Each block keeps its largest in magnitude, so a thin band shows."""
+        values = self.values
+        for axis, most in enumerate((height, width)):
+            if (size := values.shape[axis]) > most:
+                starts = np.arange(most) * size // most
+                high, low = np.fmax.reduceat(values, starts, axis), np.fmin.reduceat(values, starts, axis)
+                values = np.where(high >= -low, high, low)
+        return values
+
+    def colour_range(self) -> tuple[float, float]:
+        """The ends of the colour scale, which is centred on zero if there are both signs."""
+        finite = self.values[~np.isnan(self.values)]
+        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+        if low < 0 < high:
+            return -max(-low, high), max(-low, high)
+        return (low, high) if low < high else (min(low, 0.0), max(high, 0.0) if high else 1.0)
+
 
 class Pattern(NamedTuple):
     name: str
     matrix: Sparse
+
+    @property
+    def title(self) -> str:
+        height, width = self.matrix.shape
+        return f"{self.name}: {height:,}×{width:,}, {len(self.matrix.data):,} entries"
+
+    def occupancy(self, height: int, width: int) -> np.ndarray:
+        """Which cells of a grid of at most this size hold an entry."""
+        (rows, columns), row, col, _ = self.matrix
+        grid = np.zeros((min(height, rows), min(width, columns)), bool)
+        grid[row.astype(np.int64) * grid.shape[0] // rows, col.astype(np.int64) * grid.shape[1] // columns] = True
+        return grid
 
 
 Panel: TypeAlias = Curves | HeatMap | Pattern
@@ -46,7 +76,7 @@ def _curves(label: str, x: np.ndarray, vectors: dict[str, np.ndarray], logarithm
         parts = {f"Re {name}": y.real, f"Im {name}": y.imag} if is_complex(y.dtype) else {name: y}
         ys |= {key: _drawable(part) for key, part in parts.items()}
     kept = np.argsort(x, kind="stable")
-    if len(x) > _MOST_POINTS:  # keep each stretch's extremes, so that no spike is lost
+    if len(x) > _MOST_POINTS:  # Each stretch keeps its extremes, so that no spike is lost.
         stretches = np.array_split(np.arange(len(x)), _MOST_POINTS // 2)
         filled = [np.nan_to_num(y[kept]) for y in ys.values()]
         extremes = [part[pick(y[part])] for y in filled for part in stretches for pick in (np.argmin, np.argmax)]
@@ -103,35 +133,3 @@ def panels_of(outcome: Outcome) -> list[Panel]:
     if len(panels) > _MOST_PANELS:
         outcome.notes.append(f"the picture shows {_MOST_PANELS} of {len(panels)} panels; choose with --only")
     return panels[:_MOST_PANELS]
-
-
-def pooled(values: np.ndarray, height: int, width: int) -> np.ndarray:
-    """A matrix shrunk to at most this size. Each block keeps its entry of largest magnitude, so a thin band shows."""
-    for axis, most in enumerate((height, width)):
-        if (size := values.shape[axis]) > most:
-            starts = np.arange(most) * size // most
-            high, low = np.fmax.reduceat(values, starts, axis), np.fmin.reduceat(values, starts, axis)
-            values = np.where(high >= -low, high, low)
-    return values
-
-
-def occupancy(matrix: Sparse, height: int, width: int) -> np.ndarray:
-    """Which cells of a grid of at most this size hold an entry."""
-    grid = np.zeros((min(height, matrix.shape[0]), min(width, matrix.shape[1])), bool)
-    row, col = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
-    grid[row * grid.shape[0] // matrix.shape[0], col * grid.shape[1] // matrix.shape[1]] = True
-    return grid
-
-
-def colour_range(values: np.ndarray) -> tuple[float, float]:
-    """The ends of the colour scale, which is centred on zero if there are both signs."""
-    finite = values[~np.isnan(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-    if low < 0 < high:
-        return -max(-low, high), max(-low, high)
-    return (low, high) if low < high else (min(low, 0.0), max(high, 0.0) if high else 1.0)
-
-
-def pattern_title(panel: Pattern) -> str:
-    height, width = panel.matrix.shape
-    return f"{panel.name}: {height:,}×{width:,}, {len(panel.matrix.data):,} entries"

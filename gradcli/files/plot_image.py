@@ -10,19 +10,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gradcli.files.pictures import (
-    Curves,
-    HeatMap,
-    Pattern,
-    colour_range,
-    occupancy,
-    panels_of,
-    pattern_title,
-    pooled,
-)
+from gradcli.files.pictures import Curves, HeatMap, Pattern, panels_of
 from gradcli.results import Outcome
 
-_MOST_CELLS = 400  # along a side: each then covers at least one pixel
+_MOST_CELLS = 400  # With no more along a side, each cell covers at least one pixel.
 _FEW_POINTS = 30
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "gradcli"}
 
@@ -66,16 +57,16 @@ def _matrix(axes: Any, panel: HeatMap | Pattern) -> None:
     aspect = "equal" if 1 / 4 <= height / width <= 4 else "auto"
     frame = {"extent": (-0.5, width - 0.5, height - 0.5, -0.5), "aspect": aspect, "interpolation": "nearest"}
     if isinstance(panel, HeatMap):
-        low, high = colour_range(panel.values)
+        low, high = panel.colour_range()
         colours = matplotlib.colormaps["RdBu_r" if low < 0 < high else "viridis"].with_extremes(bad="0.6")
-        image = axes.imshow(pooled(panel.values, _MOST_CELLS, _MOST_CELLS), colours, vmin=low, vmax=high, **frame)
+        image = axes.imshow(panel.pooled(_MOST_CELLS, _MOST_CELLS), colours, vmin=low, vmax=high, **frame)
         axes.figure.colorbar(image, ax=axes)
         axes.set_title(panel.name)
     else:
         colours = ListedColormap(["white", "tab:blue"])
-        axes.imshow(occupancy(panel.matrix, _MOST_CELLS, _MOST_CELLS), colours, vmin=0, vmax=1, **frame)
-        axes.set_title(pattern_title(panel))
-        axes.spines[:].set_position(("outward", 3))  # or the frame would hide a full first row
+        axes.imshow(panel.occupancy(_MOST_CELLS, _MOST_CELLS), colours, vmin=0, vmax=1, **frame)
+        axes.set_title(panel.title)
+        axes.spines[:].set_position(("outward", 3))  # Otherwise the frame would hide a full first row.
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axis.set_major_formatter("{x:,.0f}")

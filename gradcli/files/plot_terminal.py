@@ -8,21 +8,11 @@ from typing import Any
 import numpy as np
 import plotext
 
-from gradcli.files.pictures import (
-    Curves,
-    HeatMap,
-    Panel,
-    Pattern,
-    colour_range,
-    occupancy,
-    panels_of,
-    pattern_title,
-    pooled,
-)
+from gradcli.files.pictures import Curves, HeatMap, Panel, Pattern, panels_of
 from gradcli.results import Outcome
 
 _COLOURS = ("blue+", "orange+", "green+", "red+", "magenta+", "cyan+")
-_MARKS = "•*+xo#"  # tell curves apart where there is no colour
+_MARKS = "•*+xo#"  # These tell curves apart where there is no colour.
 _SHADES, _SIGNED_SHADES = " ·░▒▓█", "≡=-·+*#"
 _DIVERGING = np.array([(59, 76, 192), (235, 235, 235), (180, 4, 38)])
 _SEQUENTIAL = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
@@ -73,7 +63,7 @@ def _ruler(ruler: Any, values: np.ndarray, most: int, whole: bool = False, power
     if high - low <= 1e-12 * max(abs(low), abs(high), 1e-280):
         low, high = low - (margin := abs(low) / 10 if abs(low) > 1e-280 else 1), high + margin
     ticks = _round_ticks(low, high, most, whole or powers)
-    ruler.lim(low, high)  # else plotext ends the axis at the outer ticks, and drops what lies beyond
+    ruler.lim(low, high)  # Otherwise plotext ends the axis at the outer ticks, and drops what lies beyond.
     ruler.ticks(ticks, [f"1e{tick:.0f}" for tick in ticks] if powers else _labels(ticks))
 
 
@@ -121,7 +111,7 @@ def _stretched(grid: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def _heat_map(figure: Any, panel: HeatMap, width: int, height: int, colour: bool) -> str:
     lines, columns = _canvas(figure, panel.values.shape, width, height)
-    low, high = colour_range(panel.values)
+    low, high = panel.colour_range()
     stops, shades = (_DIVERGING, _SIGNED_SHADES) if low < 0 < high else (_SEQUENTIAL, _SHADES)
 
     def cell(level: float) -> tuple[str, tuple[int, ...] | None]:
@@ -130,7 +120,7 @@ def _heat_map(figure: Any, panel: HeatMap, width: int, height: int, colour: bool
         tint = tuple(int(np.interp(level, np.linspace(0, 1, len(stops)), channel)) for channel in stops.T)
         return "█" if colour else shades[round(level * (len(shades) - 1))], tint
 
-    levels = (_stretched(pooled(panel.values, lines, columns), lines, columns) - low) / (high - low)
+    levels = (_stretched(panel.pooled(lines, columns), lines, columns) - low) / (high - low)
     markers = [plotext.marker(symbol, plotext.pixel(tint)) for symbol, tint in map(cell, levels.flat)]
     y, x = (np.indices(levels.shape).reshape(2, -1) + 0.5).tolist()
     figure.draw(figure.signal(x, y, marker=markers))
@@ -140,8 +130,8 @@ def _heat_map(figure: Any, panel: HeatMap, width: int, height: int, colour: bool
 
 def _pattern(figure: Any, panel: Pattern, width: int, height: int) -> str:
     lines, columns = _canvas(figure, panel.matrix.shape, width, height)
-    dots = _stretched(occupancy(panel.matrix, 2 * lines, 2 * columns), 2 * lines, 2 * columns)
+    dots = _stretched(panel.occupancy(2 * lines, 2 * columns), 2 * lines, 2 * columns)
     y, x = ((places + 0.5) / 2 for places in np.nonzero(dots))
     if len(x):
         figure.draw(figure.signal(x.tolist(), y.tolist(), marker=plotext.marker("hd", plotext.pixel(_COLOURS[0]))))
-    return "  " + pattern_title(panel)
+    return "  " + panel.title

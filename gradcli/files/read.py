@@ -10,9 +10,8 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.files.contents import Contents, Named
 from gradcli.files.formats import contents_of
-from gradcli.files.input_file import InputFile, TableOptions
+from gradcli.files.input_file import Contents, InputFile, Named, TableOptions
 from gradcli.files.locations import STANDARD_STREAM, Location
 
 

@@ -7,15 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from gradcli.errors import UsageError
 from gradcli.files.input_file import TableOptions
 from gradcli.files.numerals import is_number, number_in, stands_for_a_number
 
-SPACES = " "  # as a delimiter: any run of spaces and tabs
-_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # where several explain the lines equally well, the first wins
+SPACES = " "  # As a delimiter, this stands for any run of spaces and tabs.
+_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # Where several explain the lines equally well, the first wins.
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
 _SPACED_CELL = re.compile(r'"([^"]*)"(?![^ \t])|([^ \t]+)')
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|NV\b|#+ *[,;\t|])")
@@ -27,13 +27,18 @@ SKIP_HINT = "if the table starts lower down, drop the lines above it with --skip
 
 
 class Row(NamedTuple):
-    line: int  # from 1
-    cells: list[str]  # less the empty ones at the end
+    line: int  # Lines are counted from 1.
+    cells: list[str]  # Empty cells at the end are left out.
 
 
 def is_comment(line: str) -> bool:
     line = line.lstrip()
     return line.startswith("#") and not _SPREADSHEET_ERROR.match(line)
+
+
+def count_cells(line: str, delimiter: str) -> int:
+    """How many cells the delimiters mark out, empty ones too. Spaces cannot show an empty cell, so they give 0."""
+    return 0 if delimiter == SPACES else line.count(delimiter) + 1
 
 
 def rows_of(lines: Sequence[str], start: int, delimiter: str, where: str) -> Iterator[Row]:
@@ -54,7 +59,7 @@ def rows_of(lines: Sequence[str], start: int, delimiter: str, where: str) -> Ite
             if any(cells):
                 cells[-1] = _REMARK_AFTER_NUMBER.sub("", cells[-1]) if "#" in cells[-1] else cells[-1]
                 yield Row(number, cells)
-            elif len(raw) == 1 and '"' in lines[number - 1]:  # how a missing value is saved in a lone column
+            elif len(raw) == 1 and '"' in lines[number - 1]:  # A lone column saves a missing value as "".
                 yield Row(number, [""])
             number = start + reader.line_num + 1
     except csv.Error as error:
@@ -75,10 +80,10 @@ def _head_of(lines: Sequence[str], start: int) -> Sequence[str]:
 class _Fit(NamedTuple):
     """How well a delimiter explains some lines. The earlier fields count first."""
 
-    only_numbers: bool = False  # in most rows
-    headed: bool = False  # words stand over the numbers, in as many columns
-    rarity: int = 0  # of the delimiter in text and numbers, if it cuts numbers out of most rows
-    digits: int = 0  # in cells that are numbers
+    only_numbers: bool = False  # Most rows hold nothing but numbers.
+    headed: bool = False  # Words stand over the numbers, in as many columns.
+    rarity: int = 0  # How rare the delimiter is in text and numbers, if it cuts numbers out of most rows.
+    digits: int = 0  # How many digits lie in cells that are numbers.
 
 
 def _fit(head: Sequence[str], start: int, delimiter: str) -> _Fit:
@@ -91,9 +96,7 @@ def _fit(head: Sequence[str], start: int, delimiter: str) -> _Fit:
         return _Fit()
 
     def span(row: Row) -> int:
-        return max(
-            len(row.cells), 0 if delimiter == SPACES else _QUOTED.sub("", head[row.line - 1]).count(delimiter) + 1
-        )
+        return max(len(row.cells), count_cells(_QUOTED.sub("", head[row.line - 1]), delimiter))
 
     # The rows that count are the last ones with digits, clear of any titles.
     lower = [pair for pair in zip(rows, numbers) if re.search("[0-9]", head[pair[0].line - 1])] or [(rows[-1], [])]
@@ -121,7 +124,7 @@ def _usual_width(rows: Sequence[Row]) -> int:
 def _likeliest_delimiter(head: Sequence[str], start: int, decimal: str | None) -> str:
     text = "\n".join(line for line in head[start:] if not is_comment(line))
     present = [mark for mark in _DELIMITERS if mark in text or mark == SPACES]
-    if decimal == "," and "," in present and not re.search(r'",|,"', text):  # only quotes let a comma be both
+    if decimal == "," and "," in present and not re.search(r'",|,"', text):  # Only quotes let a comma be both.
         present.remove(",")
     if len(present) == 1:
         return present[0]
@@ -142,16 +145,6 @@ class Layout(NamedTuple):
     start: int  # how many lines come before the first row of numbers
     numeric: set[int]  # the columns that hold numbers
     sample: list[Row]  # the first rows of numbers
-
-
-def _sample(head: Sequence[str], lines: Sequence[str], start: int, delimiter: str, where: str) -> list[Row]:
-    rows = []
-    for row in rows_of(lines, start, delimiter, where):
-        if row.line > len(head):
-            break
-        if not _RULE.fullmatch(lines[row.line - 1]):
-            rows.append(row)
-    return rows
 
 
 def _as_headings(line: str, cells: list[str], delimiter: str, width: int) -> list[str]:
@@ -240,12 +233,12 @@ class _Finder:
             readings = self.commented(body[0])
             by_name = [cells for cells in readings if _matches(cells, names)]
             headings = (by_name or [headings] * bool(headings) or readings or [[]])[-1]
-        elif heading is not None and self.delimiter != SPACES and '"' not in self.lines[heading.line - 1]:
-            cells = min(self.lines[heading.line - 1].count(self.delimiter) + 1, max(len(row.cells) for row in body))
-            headings = headings + [""] * (cells - len(headings))  # a column of remarks often has no heading
+        elif heading is not None and '"' not in (line := self.lines[heading.line - 1]):
+            cells = min(count_cells(line, self.delimiter), max(len(row.cells) for row in body))
+            headings = headings + [""] * (cells - len(headings))  # A column of remarks often has no heading.
         width = len(headings) or len(body[0].cells)
-        if not headings and self.delimiter != SPACES:  # empty cells at the end of the first row count
-            width = max(width, min(self.width, self.lines[body[0].line - 1].count(self.delimiter) + 1))
+        if not headings:  # Empty cells at the end of the first row count too.
+            width = max(width, min(self.width, count_cells(self.lines[body[0].line - 1], self.delimiter)))
         return Layout(self.delimiter, headings, width, body[0].line - 1, self.numeric, body)
 
     def commented(self, first: Row) -> list[list[str]]:
@@ -305,17 +298,17 @@ def _require_commas_to_separate(layout: Layout, lines: Sequence[str], where: str
 
 def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[str], where: str) -> Layout:
     """`names` are the headings that the caller looks for, case-folded."""
-    start, told = min(options.skip_rows, len(lines)), options.delimiter
-    if start < len(lines) and re.fullmatch(r'"?sep=[^"\w]"?', lines[start]):  # a spreadsheet's own declaration
-        start, told = start + 1, told or lines[start].strip('"')[4]
+    start, declared = min(options.skip_rows, len(lines)), options.delimiter
+    if start < len(lines) and re.fullmatch(r'"?sep=[^"\w]"?', lines[start]):  # Spreadsheets may write this.
+        start, declared = start + 1, declared or lines[start].strip('"')[4]
     head = _head_of(lines, start)
-    delimiter = told or _likeliest_delimiter(head, start, options.decimal)
-    if not (rows := _sample(head, lines, start, delimiter, where)):
-        raise UsageError(
-            f"{where} has no rows of numbers" + f" after line {options.skip_rows}" * bool(options.skip_rows)
-        )
+    delimiter = declared or _likeliest_delimiter(head, start, options.decimal)
+    first_rows = takewhile(lambda row: row.line <= len(head), rows_of(lines, start, delimiter, where))
+    if not (rows := [row for row in first_rows if not _RULE.fullmatch(lines[row.line - 1])]):
+        after = f" after line {options.skip_rows}" if options.skip_rows else ""
+        raise UsageError(f"{where} has no rows of numbers{after}")
     layout = _Finder(lines, start, delimiter, rows, where).layout(names)
-    if not told and delimiter in (",", SPACES):
+    if not declared and delimiter in (",", SPACES):
         if _is_one_column(layout, lines):
             return find_layout(lines, options._replace(delimiter=";"), names, where)
         _require_two_columns_meant(layout, lines, rows, where)

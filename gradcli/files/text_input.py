@@ -9,8 +9,7 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.errors import UsageError
-from gradcli.files.contents import Contents, Loader, Members
-from gradcli.files.input_file import InputFile
+from gradcli.files.input_file import Contents, InputFile, Loader, Members
 from gradcli.files.validation import as_declared, declared_dtype, from_coordinates
 
 _DTYPE = "|".join([*dtypes.NAMES, "(?:float|complex|u?int)[0-9]+"])  # An unsupported width is refused by name.

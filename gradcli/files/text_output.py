@@ -9,13 +9,13 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from gradcli import limits
-from gradcli.dtypes import is_bool, is_complex, is_float
+from gradcli.dtypes import FLOAT, holds, is_bool, is_complex, is_float
 from gradcli.errors import UsageError
 from gradcli.files.destination import Sink
 from gradcli.results import Digits, Outcome, Sparse, is_derivative
 
 Array: TypeAlias = np.ndarray | Sparse | Digits
-_CHUNK = 1 << 16  # numbers turned into text at a time
+_CHUNK = 1 << 16  # This many numbers are turned into text at a time.
 
 
 def arrays_of(outcome: Outcome) -> Mapping[str, Array]:
@@ -23,8 +23,8 @@ def arrays_of(outcome: Outcome) -> Mapping[str, Array]:
     return cast("Mapping[str, Array]", outcome.results)
 
 
-def sole_array(outcome: Outcome, rule: str) -> str:
-    """The name of the only derivative (for minimize, the only variable), else of the only result."""
+def sole_array(outcome: Outcome, rule: str) -> tuple[str, Array]:
+    """The only derivative (for minimize, the only variable), else the only result, with its name."""
     names = list(outcome.results)
     if outcome.command == "minimize":
         foremost = [name for name in names if name in outcome.wrt]
@@ -32,7 +32,7 @@ def sole_array(outcome: Outcome, rule: str) -> str:
         foremost = [name for name in names if is_derivative(name)]
     for candidates in (foremost, [name for name in names if not name.startswith("input_")], names):
         if len(candidates) == 1:
-            return candidates[0]
+            return candidates[0], arrays_of(outcome)[candidates[0]]
     hint = f"choose, as with --only {(foremost or names)[-1]}, or write a .npz or .json file"
     raise UsageError(f"{rule}, and the results are {', '.join(names)}", hint=hint)
 
@@ -65,7 +65,7 @@ def numerals(vector: np.ndarray) -> list[str]:
         return vector.tolist()
     if is_complex(vector.dtype):
         return list(map(_complex, numerals(vector.real), numerals(vector.imag)))
-    if is_float(vector.dtype) and vector.itemsize < 8:
+    if is_float(vector.dtype) and not holds(vector.dtype, FLOAT):
         return vector.astype(str).tolist()
     return list(map(repr, (vector.astype(np.uint8) if is_bool(vector.dtype) else vector).tolist()))
 
@@ -118,14 +118,13 @@ def write_csv(sink: Sink, outcome: Outcome, form: str, separator: str) -> None:
     """A column for each result, or else one array. Names are identifiers, so a spreadsheet takes none for a formula."""
     results = arrays_of(outcome)
     if not fit_in_columns(results):
-        name = sole_array(outcome, f"{form} holds scalars, vectors of one length, or one array")
-        results = {name: results[name]}
+        results = dict([sole_array(outcome, f"{form} holds scalars, vectors of one length, or one array")])
     arrays = [printable(densely(name, result)) for name, result in results.items()]
     if fit_in_columns(results):
         sink.write(separator.join(results) + "\n")
         write_columns(sink, [array.reshape(-1) for array in arrays], separator)
         return
     ((name, result),) = results.items()
-    if arrays[0].ndim > 2 or not arrays[0].size:  # rows alone would not tell the shape
+    if arrays[0].ndim > 2 or not arrays[0].size:  # Rows alone would not tell the shape.
         sink.write(_declaration(name, arrays[0] if isinstance(result, Sparse) else result))
     _write_rows(sink, arrays[0], separator)

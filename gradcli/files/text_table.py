@@ -10,17 +10,16 @@ import numpy as np
 
 from gradcli import limits
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.files.contents import Named
-from gradcli.files.input_file import AS_NPY_HINT, InputFile, TableOptions
+from gradcli.files.input_file import AS_NPY_HINT, InputFile, Named, TableOptions
 from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
-from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, find_layout, is_comment, rows_of
+from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, count_cells, find_layout, is_comment, rows_of
 
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 _BYTES_PER_OBJECT = 60  # what Python spends on each line, cell or number that it holds
-_BLOCK = 10_000  # lines
+_BLOCK = 10_000  # A long table that NumPy refuses is searched for its fault in blocks of this many lines.
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -29,9 +28,8 @@ def _loaded(lines: list[str], fields: np.dtype, delimiter: str) -> np.ndarray | 
         rows = np.loadtxt(lines, fields, None, delimiter.strip(SPACES) or None, quotechar='"', ndmin=2)
     except ValueError:
         return None
-    return (
-        rows if len(rows) == len(lines) or len(rows) == len(lines) - lines.count("") else None
-    )  # A quote may join lines.
+    # NumPy skips empty lines. Any other shortfall means that a quote has joined two lines.
+    return rows if len(rows) == len(lines) or len(rows) == len(lines) - lines.count("") else None
 
 
 class Table:
@@ -74,37 +72,35 @@ class Table:
         """Every column: a matrix, or a vector if there is one row or column. A lone number is a scalar."""
         filled = {at for row in self.layout.sample for at, cell in enumerate(row.cells) if cell}
         positions = [at for at in range(self.layout.width) if at in filled or self._heading(at)]
-        if len(positions) < self.layout.width:  # a margin of empty columns must be empty all the way down
+        if len(positions) < self.layout.width:  # A margin of empty columns must be empty all the way down.
             filled = {at for row in self._rows() for at, cell in enumerate(row.cells) if cell}
             positions = sorted(filled.union(positions).intersection(range(self.layout.width))) or [0]
-            if self.layout.delimiter != "\t":  # tabs may only align; any other gap is a column with its cells missing
+            if self.layout.delimiter != "\t":  # Tabs may only align, but any other gap is a column of missing cells.
                 first = positions[0] if len(self.layout.sample) > 1 else 0
                 positions = list(range(first, positions[-1] + 1))
         if self.headings and not self._heading(positions[0]):
             hint = f"if it only numbers the rows, save the table without it, or name a column, as {self.where}:NAME"
             raise UsageError(f"{self.where}: column {positions[0] + 1} has no heading, and the others do", hint=hint)
-        matrix = self._tidy(positions)
+        matrix = self._in_one_pass(positions)
         matrix = np.column_stack(self._cell_by_cell(positions, True)) if matrix is None else matrix
         if matrix.size == 1 and (not self.headings or is_comment(self.lines[self.layout.start - 1])):
             return matrix.reshape(())
         return matrix.reshape(-1) if 1 in matrix.shape else matrix
 
     def columns(self, positions: Sequence[int]) -> list[np.ndarray]:
-        matrix = self._tidy(positions)
+        matrix = self._in_one_pass(positions)
         return self._cell_by_cell(positions, False) if matrix is None else [column.copy() for column in matrix.T]
 
     def _heading(self, position: int) -> str:
         return self.headings[position] if position < len(self.headings) else ""
 
-    def _tidy(self, positions: Sequence[int]) -> np.ndarray | None:
+    def _in_one_pass(self, positions: Sequence[int]) -> np.ndarray | None:
         """These columns, if every line is a full row of plain numbers in them. Never differs from `_cell_by_cell`."""
         delimiter, width = self.layout.delimiter, self.layout.width
         decimal = self.options.decimal or self._proven_mark(self.layout.sample, positions)
         if decimal is None and delimiter == ";" and "." in self.text:
             return None
-        if delimiter == SPACES and any(mark in self.text for mark in '"' + _ODD_SPACES):
-            return None
-        if decimal == delimiter:
+        if decimal == delimiter or (delimiter == SPACES and any(mark in self.text for mark in '"' + _ODD_SPACES)):
             return None
         # With decimal commas a point must not pass for a decimal mark, so it becomes something unreadable.
         lines = self.text.replace(".", "!").replace(",", ".").split("\n") if decimal == "," else self.lines
@@ -120,8 +116,8 @@ class Table:
             body = [line for line in body if "#" not in line or not is_comment(line)]
         elif self._has_labels_first() and self.layout.start and is_comment(self.lines[self.layout.start - 1]):
             self._require_no_hidden_row()
-        if delimiter != SPACES and '"' not in body[0]:  # rows may all end in empty cells
-            width = max(width, body[0].count(delimiter) + 1)
+        if '"' not in body[0]:  # The rows may all end in empty cells.
+            width = max(width, count_cells(body[0], delimiter))
         every = list(positions) == list(range(width))
         fields = np.dtype(float if every else [(str(at), float if at in positions else "U1") for at in range(width)])
         rows = _loaded(body, fields, delimiter)
@@ -194,7 +190,7 @@ class Table:
         return rows
 
     def _count_cells(self, line: int) -> int:
-        return 0 if self.layout.delimiter == SPACES else self.lines[line - 1].count(self.layout.delimiter) + 1
+        return count_cells(self.lines[line - 1], self.layout.delimiter)
 
     def _is_footnote(self, row: Row, rows: list[Row]) -> bool:
         """Words alone at the end, set off from the numbers by an empty line or by being too few to be a row."""
@@ -219,11 +215,11 @@ class Table:
 
     def _cell_by_cell(self, positions: Sequence[int], whole: bool) -> list[np.ndarray]:
         rows = self._checked_rows()
-        told = self.options.decimal
-        decimal = told or self._proven_mark(rows, positions)
+        declared = self.options.decimal
+        decimal = declared or self._proven_mark(rows, positions)
         # 1,234 is read only where its mark is known to be the decimal one, or to group thousands in other cells.
         doubtful = {".", ","} - {decimal or ("" if self.layout.delimiter == ";" else ".")}
-        if told or (decimal and self._groups_thousands(rows, positions, decimal)):
+        if declared or (decimal and self._groups_thousands(rows, positions, decimal)):
             doubtful = set()
         columns: list[list[Number]] = [[] for _ in positions]
         for line, cells in rows:
@@ -269,7 +265,7 @@ class Columns:
     def one(self, key: str | None) -> np.ndarray:
         if key is None:
             return self.table_with([]).whole()
-        is_position = key.lstrip("-").isdecimal() and len(key) < 4  # a longer number is a heading, such as a year
+        is_position = key.lstrip("-").isdecimal() and len(key) < 4  # A longer number is a heading, like a year.
         return self.table_with([] if is_position else [key]).column(key)
 
     def named(self, wanted: Collection[str]) -> Named:

@@ -15,9 +15,8 @@ from gradcli.errors import UsageError
 def supported(dtype: np.dtype, where: str) -> np.dtype:
     """The dtype in this machine's byte order."""
     if dtype.hasobject:
-        raise UsageError(
-            f"{where} holds pickled Python objects, which are never loaded", hint="save an array of numbers"
-        )
+        hint = "save an array of numbers"
+        raise UsageError(f"{where} holds pickled Python objects, which are never loaded", hint=hint)
     if not dtypes.is_supported(dtype):
         hint = "save it as float16/32/64, complex64/128, integers or bool"
         raise UsageError(f"{where} has the dtype {dtype}, which is not supported", hint=hint)

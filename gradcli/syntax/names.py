@@ -15,14 +15,14 @@ class Names(NamedTuple):
     reads: dict[str, Span]  # names that the program uses as values and does not define, in order
     maybe_functions: set[str]  # those of them that are only handed on, and so may mean a built-in function
     variables: set[str]  # names that a derivative inside the program is taken with respect to
-    expanded_size: int  # expressions, once every call is written out
+    expanded_size: int  # the number of expressions, once every call is written out
 
 
 def names_of(program: tree.Program) -> Names:
     reads: dict[str, Span] = {}
     computed_with: set[str] = set()
     variables: set[str] = set()
-    defined: dict[str, int] = {}  # name -> the size of a call to it
+    defined: dict[str, int] = {}  # Each name has the size of a call to it.
 
     def visit(root: tree.Expression, parameters: tuple[str, ...] = ()) -> int:
         size = 0

@@ -25,7 +25,7 @@ class Dots(NamedTuple):
 class Name(NamedTuple):
     span: Span
     name: str
-    builtin: bool = False  # written with a prefix such as `np.`, so nothing shadows it
+    builtin: bool = False  # It was written with a prefix such as `np.`, so nothing shadows it.
 
 
 class Group(NamedTuple):

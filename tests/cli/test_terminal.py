@@ -116,9 +116,9 @@ def test_shrinking_keeps_spikes_and_thin_bands():
     spike[54_321] = -7
     (panel,) = pictures.panels_of(outcome_of(grad_x=spike))
     assert len(panel.x) < 5000 and panel.x[panel.ys["grad_x"].argmin()] == 54_321
-    assert_allclose(pictures.pooled(-np.eye(1000), 10, 10), -np.eye(10))
+    assert_allclose(pictures.HeatMap("", -np.eye(1000)).pooled(10, 10), -np.eye(10))
     places = np.arange(1000)
-    assert_allclose(pictures.occupancy(Sparse((1000, 1000), places, places, places), 10, 10), np.eye(10))
+    assert_allclose(pictures.Pattern("", Sparse((1000, 1000), places, places, places)).occupancy(10, 10), np.eye(10))
 
 
 PICTURED = {

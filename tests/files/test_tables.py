@@ -250,7 +250,7 @@ def test_damaged_tables_give_numbers_or_our_errors_and_both_readers_agree(read, 
         words += rng.choice([(), (), (), ("--decimal", ","), ("--delimiter", ","), ("--skip-rows", "1")])
         quick = attempt(text, words)
         with monkeypatch.context() as patch:
-            patch.setattr(Table, "_tidy", lambda self, positions: None)
+            patch.setattr(Table, "_in_one_pass", lambda self, positions: None)
             assert str(quick) == str(attempt(text, words)), (text, words)
         read_some += quick is not None
     assert 120 < read_some < 560

@@ -8,6 +8,11 @@ import numpy as np
 import scipy.linalg
 import scipy.special as special
 
+from gradcli.check.basics import array_of
+from gradcli.check.evaluation import Budget, Evaluation
+from gradcli.check.lazy_plan import floats_of
+from gradcli.check.library.control import tree_map
+from gradcli.check.library.definitions import LIBRARY
 from gradcli.functions.registry import EXAMPLE_INPUTS, FUNCTIONS
 
 
@@ -50,10 +55,21 @@ def _iterate(f, state, n):
     return state
 
 
+def _by_the_check(name):
+    """A function as --check defines it, on NumPy's arrays."""
+
+    def function(*args, **keywords):
+        with Evaluation(Budget(np.inf), 30).running():
+            return tree_map(lambda x: floats_of(array_of(x)), LIBRARY[name](*args, **keywords))
+
+    return function
+
+
 def _namespace():
+    """Each function is found by its name in NumPy or SciPy, or else in the check's library."""
     generator = np.random.default_rng(0)
-    names = {"pi": np.pi, "inf": np.inf, "nan": np.nan}
-    for module in (special, np.linalg, np.fft, np):  # a later module wins
+    names = {"pi": np.pi, "inf": np.inf, "nan": np.nan} | {name: _by_the_check(name) for name in FUNCTIONS}
+    for module in (scipy.linalg, special, np.linalg, np.fft, np):  # a later module wins
         names |= {name: vars(module)[name] for name in FUNCTIONS if callable(vars(module).get(name))}
     return names | {
         "len": len,
@@ -75,8 +91,6 @@ def _namespace():
         "cross_entropy": _cross_entropy,
         "inv_grad": lambda y, dy: -dy * y * y,
         "polygamma": np.vectorize(lambda n, x: type(x)(mpmath.polygamma(n, x))),
-        "solve_triangular": scipy.linalg.solve_triangular,
-        "expm": scipy.linalg.expm,
         **{name: _hermitian(getattr(np.linalg, name)) for name in ("cholesky", "eigh", "eigvalsh")},
         "rand": lambda *shape: generator.random(shape),
         "randn": lambda *shape: generator.standard_normal(shape),

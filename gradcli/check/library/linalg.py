@@ -20,16 +20,15 @@ from gradcli.check.library.definitions import LIBRARY, define, defines
 from gradcli.check.library.elementwise import abs_, log, power, root_of_squares, sign, squared_modulus
 from gradcli.check.library.products import trace
 from gradcli.check.library.reduce import axes_of, largest, prod_, reduced_shape, smallest, sort, total
-from gradcli.check.matrix_steps import Implicit, conjugate_transpose, eigenvectors, inverse, transposed
+from gradcli.check.matrix_steps import Implicit, adjoint_of, eigenvectors, inverse, transposed
 from gradcli.check.scalar import constant, whole_power
 
 Eigh = namedtuple("Eigh", "eigenvalues eigenvectors")
 Qr = namedtuple("Qr", "Q R")
 Slogdet = namedtuple("Slogdet", "sign logabsdet")
 Svd = namedtuple("Svd", "U S Vh")
-adjoint = conjugate_transpose
-_POLYNOMIAL_DETERMINANT = 8  # the largest size
-_NEGLIGIBLE = 1e-5  # an element of a unit vector that is too small to fix its phase
+_POLYNOMIAL_DETERMINANT = 8  # Larger determinants are found by elimination.
+_NEGLIGIBLE = 1e-5  # A smaller element of a unit vector cannot fix its phase.
 
 
 def _identity(like: Array) -> Array:
@@ -46,7 +45,7 @@ def _beside(*blocks: Array, axis: int = -1) -> Array:
 
 def _hermitian(a: Any) -> Array:
     x = at_least("f", a)
-    return (x + adjoint(x)) / 2
+    return (x + adjoint_of(x)) / 2
 
 
 inv = define("inv", lambda a: Implicit(inverse, lambda y, change: -(y @ change @ y), 4, at_least("f", a)))
@@ -57,7 +56,7 @@ define("solve", lambda a, b: inv(a) @ b)
 def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False) -> Array:
     x = LIBRARY["tril" if static(lower) else "triu"](a)
     x = where(_identity(x), 1, x) if static(unit_diagonal) else x
-    return inv(transposed(x) if static(trans) in (1, "T") else adjoint(x) if static(trans) in (2, "C") else x) @ b
+    return inv(transposed(x) if static(trans) in (1, "T") else adjoint_of(x) if static(trans) in (2, "C") else x) @ b
 
 
 @defines()
@@ -76,7 +75,7 @@ def expm(A: Any) -> Array:
     spare = 4 if active().in_floats else 2 * ceil(sqrt(digits))
     squarings = spare + ceil(log2(1 + np.abs(floats_of(x)).sum(-1).max(initial=0)))
     small, result = x / whole_power(constant(2.0), squarings), at_least("f", _identity(x))
-    for k in range(ceil(3.4 * digits / spare) + 10, 0, -1):  # the last ten terms are for derivatives
+    for k in range(ceil(3.4 * digits / spare) + 10, 0, -1):  # The last ten terms are for derivatives.
         result = _identity(x) + small @ result / k
     for _ in range(squarings):
         result = result @ result
@@ -130,20 +129,20 @@ def _cholesky(x: Array) -> Array:
         return elementwise.sqrt(real(x))
     a, b, c, d = _quarters(x)
     top = _cholesky(a)
-    left = c @ adjoint(inv(top))
-    rows = _beside(top, constant(0.0, b.shape)), _beside(left, _cholesky(d - left @ adjoint(left)))
+    left = c @ adjoint_of(inv(top))
+    rows = _beside(top, constant(0.0, b.shape)), _beside(left, _cholesky(d - left @ adjoint_of(left)))
     return _beside(*rows, axis=-2)
 
 
 @defines()
 def cholesky(a: Any, upper: Any = False) -> Array:
     factor = _cholesky(_hermitian(a))
-    return adjoint(factor) if static(upper) else factor
+    return adjoint_of(factor) if static(upper) else factor
 
 
 def _orthonormal(columns: Array) -> Array:
     """What Gram and Schmidt's process gives."""
-    return columns @ adjoint(inv(_cholesky(adjoint(columns) @ columns)))
+    return columns @ adjoint_of(inv(_cholesky(adjoint_of(columns) @ columns)))
 
 
 @defines()
@@ -155,7 +154,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     dependent = abs(pivots) <= 1e-15 * abs(r[..., :k]).max(-2, keepdims=True, initial=0)
     columns = where(dependent, q[..., :k], x[..., :k] * np.sign(pivots)) * active().free_signs(pivots.shape)
     basis = _orthonormal(_beside(columns, Leaf(q[..., k:])))
-    upper = LIBRARY["triu"](adjoint(basis) @ x)
+    upper = LIBRARY["triu"](adjoint_of(basis) @ x)
     return upper if mode == "r" else Qr(basis, upper)
 
 
@@ -167,12 +166,12 @@ def _spectrum(x: Array, start: np.ndarray) -> Eigh:
         gaps = values[..., None, :] - values[..., None]
         tiny = detach(total(abs_(values), -1))[..., None, None] * power(10, 6.0 - active().digits)
         weights = Select(diagonal, None, where(abs_(gaps) > tiny, 1 / gaps, np.nan))
-        return vectors @ (weights * (adjoint(vectors) @ change @ vectors))
+        return vectors @ (weights * (adjoint_of(vectors) @ change @ vectors))
 
     vectors = Implicit(eigenvectors, tangent_of_vectors, 50, x, Leaf(start))
     rotated = Implicit(
         lambda _, matrix, basis: basis.conj().T @ matrix @ basis,
-        lambda _, change: adjoint(vectors) @ change @ vectors,  # This holds on the diagonal, and only that is read.
+        lambda _, change: adjoint_of(vectors) @ change @ vectors,  # This holds on the diagonal, and only that is read.
         2,
         x,
         detach(vectors),
@@ -199,8 +198,8 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x = at_least("f", a)
     u, s, vh = np.linalg.svd(floats_of(x), full_matrices=bool(static(full_matrices) and static(compute_uv)))
     wide, v = x.shape[-2] < x.shape[-1], vh.conj().swapaxes(-1, -2)
-    x, long, short = (adjoint(x), v, u) if wide else (x, u, v)
-    negated, right = _spectrum(-(adjoint(x) @ x), short)
+    x, long, short = (adjoint_of(x), v, u) if wide else (x, u, v)
+    negated, right = _spectrum(-(adjoint_of(x) @ x), short)
     sizes = root_of_squares(where(negated < 0, -negated, 0))
     if not static(compute_uv):
         return sizes
@@ -208,7 +207,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     vanished = s <= s[..., :1] * 1e-15
     if vanished.any() or long.shape[-1] > k:
         left = _orthonormal(_beside(where(vanished[..., None, :], long[..., :k], left), Leaf(long[..., k:])))
-    return Svd(right, sizes, adjoint(left)) if wide else Svd(left, sizes, adjoint(right))
+    return Svd(right, sizes, adjoint_of(left)) if wide else Svd(left, sizes, adjoint_of(right))
 
 
 svdvals = define("svdvals", lambda x: svd(x, compute_uv=False))
@@ -226,7 +225,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) ->
     cut = next((static(given) for given in (rcond, rtol) if given is not None), max(*x.shape, 5) * active().eps)
     rank = int((s > cut * s.max(initial=0)).sum())
     columns, rows = x @ Leaf(vh[:rank].conj().T), Leaf(u[:, :rank].conj().T) @ x
-    return adjoint(rows) @ inv(adjoint(columns) @ x @ adjoint(rows)) @ adjoint(columns)
+    return adjoint_of(rows) @ inv(adjoint_of(columns) @ x @ adjoint_of(rows)) @ adjoint_of(columns)
 
 
 @defines()

@@ -19,7 +19,7 @@ from gradcli.check.library.definitions import define, defines
 from gradcli.check.library.elementwise import converted, isnan, root_of_squares, squared_modulus
 from gradcli.check.scalar import constant
 
-SORTING_WORK = 40  # copies, for each element
+SORTING_WORK = 40  # Sorting costs as much as copying each element this many times.
 
 
 def axes_of(x: Array, axis: Any) -> Shape:
