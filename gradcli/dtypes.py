@@ -110,6 +110,11 @@ def holds(dtype: np.dtype, other: np.dtype) -> bool:
     return promote(dtype, other) == dtype
 
 
+def keeps_kind(dtype: np.dtype, target: np.dtype) -> bool:
+    """Whether converting to `target` may round, but drops no sign, fraction or imaginary part."""
+    return "buifc".index(kind(dtype)) <= "buifc".index(kind(target))
+
+
 def inexact_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype of a function such as `sin` of this dtype."""
     return dtype if is_inexact(dtype) else promote(dtype, named("float16"))

@@ -5,16 +5,15 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gradcli.backends.buffers import Lease
-from gradcli.dtypes import python_dtype
+from gradcli.dtypes import is_supported, python_dtype
 from gradcli.errors import Notice, UsageError, describe
-from gradcli.functions.arguments import DTYPES, NUMBERS
-
-SUPPORTED = frozenset(DTYPES.values())
+from gradcli.functions.arguments import NUMBERS
 
 
 class NumericalWarning(RuntimeWarning):
@@ -35,13 +34,29 @@ def warn(notices: Iterable[Notice]) -> None:
         warnings.warn(warning, stacklevel=level)
 
 
+def require_flags(**flags: Any) -> None:
+    for name, flag in flags.items():
+        if not isinstance(flag, bool | np.bool_):
+            raise UsageError(f"{name} must be True or False, not {flag!r}")
+
+
+def is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, type)  # A type, such as `float`, names a dtype.
+
+
 def is_python_number(value: Any) -> bool:
     return isinstance(value, NUMBERS) and not isinstance(value, np.generic)
 
 
+@cache
+def is_usable(dtype: np.dtype) -> bool:
+    """Whether the engine can take an array of this dtype as it is."""
+    return dtype.isnative and is_supported(dtype)
+
+
 def host_array(value: Any, what: str) -> np.ndarray:
     """`value` as an ndarray of a supported dtype, copied only if it must be."""
-    if type(value) is np.ndarray and value.dtype in SUPPORTED:
+    if type(value) is np.ndarray and is_usable(value.dtype):
         return value
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise UsageError(f"{what} is a masked array, whose mask would be ignored", hint="pass its .filled(...)")
@@ -50,7 +65,7 @@ def host_array(value: Any, what: str) -> np.ndarray:
     except (TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"{what} is not an array: {error}") from None
     dtype = array.dtype.newbyteorder("=")
-    if dtype not in SUPPORTED:
+    if not is_supported(dtype):
         found = f"dtype {array.dtype}" if isinstance(value, np.ndarray | np.generic) else type(value).__name__
         raise UsageError(f"{what} must hold numbers of a supported dtype, not {found}")
     return array.astype(dtype, copy=False)
@@ -64,7 +79,7 @@ def _references(results: list[Any], place: int) -> tuple[int, int]:
 _ALONE, _BASE_ALONE = _references([np.empty(1)[:]], 0)
 
 
-def handed_over(results: list[Any]) -> list[Any]:
+def unshared(results: list[Any]) -> list[Any]:
     """A run's results as writable arrays that share memory with nothing else. The list must be their only holder.
 
     Whatever could alias a result (an input, a constant, a buffer kept for the next run, another result) holds a

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.arrays import warn
-from gradcli.api.capture import as_recorded, by_serial, history, join, same
-from gradcli.api.operation import Flags, Kind, kind_of, watchful
+from gradcli.api.arrays import require_flags, warn
+from gradcli.api.capture import as_recorded, by_serial, history, identity, join
+from gradcli.api.operation import Flags, overflow_trap, spec_of
 from gradcli.api.rows import RowSparse, row_sparse
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
-from gradcli.api.tensor import Tensor, Unknown, apply, as_tensor, call, call_on, known_data, make, zeros_like
+from gradcli.api.tensor import AbstractTensor, Tensor, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.derive.transforms import as_seed
 from gradcli.errors import UsageError
@@ -24,14 +24,7 @@ from gradcli.ops.shapes import voids_like
 _ONLY: Flags = (True,)
 
 
-def _freed() -> UsageError:
-    return UsageError(
-        "the graph was freed by an earlier backward pass, so it cannot be used again",
-        hint="pass retain_graph=True to that pass, or compute the result again",
-    )
-
-
-class Route:
+class BackwardPath:
     """The entries that a gradient passes through, latest first, each with the inputs that it passes to.
 
     With no `targets`, those become the tensors on the way that keep a gradient.
@@ -39,7 +32,7 @@ class Route:
 
     def __init__(self, outputs: Sequence[Tensor], targets: Sequence[Tensor] | None, stops: Collection[int] = ()):
         self.seen: set[int] = set()
-        self.horizon = 0
+        self.cutoff = 0
         self.targets = list(targets or ())
         self.stops = stops
         entries = self._reachable(outputs, targets)
@@ -63,8 +56,8 @@ class Route:
             if entry is None or entry in entries:
                 continue
             if entry.freed or entry.serial <= earliest or serial in stops:
-                self._require_needless(x, entry, targets)
-                self.horizon = max(self.horizon, entry.serial)
+                self._require_unneeded(x, entry, targets)
+                self.cutoff = max(self.cutoff, entry.serial)
             elif entry.needs and True in entry.needs:
                 entries.add(entry)
                 pending += (
@@ -72,11 +65,13 @@ class Route:
                 )
         return sorted(entries, key=by_serial)
 
-    def _require_needless(self, x: Tensor, entry: Entry, targets: Sequence[Tensor] | None) -> None:
+    def _require_unneeded(self, x: Tensor, entry: Entry, targets: Sequence[Tensor] | None) -> None:
+        """Refuse to stop at a freed entry that a target may lie behind."""
         if not entry.freed or x._serial in self.stops:
             return
         if targets is None or any(t._serial < entry.serial and entry.freed.may_hold(t._serial) for t in targets):
-            raise _freed()
+            hint = "pass retain_graph=True to that pass, or compute the result again"
+            raise UsageError("the graph was freed by an earlier backward pass, so it cannot be used again", hint=hint)
 
     def _to_targets(self, entries: list[Entry]) -> list[tuple[Entry, Any]]:
         leads = {x._serial for x in self.targets}
@@ -85,17 +80,17 @@ class Route:
             needs = tuple([flag and x._serial in leads for x, flag in zip(entry.inputs, entry.needs or ())])
             if True in needs:
                 steps.append((entry, needs))
-                leads.update(s for s in range(entry.serial, entry.serial + len(entry.op.kinds)) if s not in self.stops)
+                leads.update(s for s in range(entry.serial, entry.serial + len(entry.op.specs)) if s not in self.stops)
         return steps[::-1]
 
     def cotangents(self, entry: Entry, totals: dict[int, Any]) -> tuple[list[Any], Flags]:
         """The cotangents that have reached an entry's outputs, and which outputs those are."""
-        serials = range(entry.serial, entry.serial + len(entry.op.kinds))
+        serials = range(entry.serial, entry.serial + len(entry.op.specs))
         given = tuple([serial in totals and serial not in self.stops for serial in serials])
         return [totals[serial] for serial, flag in zip(serials, given) if flag], given
 
     def free(self) -> None:
-        ancestry = Ancestry(self.seen, self.horizon)
+        ancestry = Ancestry(self.seen, self.cutoff)
         for entry, _ in self.steps:
             entry.freed, entry.inputs, entry.arrays = ancestry, (), []
 
@@ -107,21 +102,21 @@ def _as_cotangent(given: Node, shape: tuple[int, ...], dtype: str) -> Node:
 def _seed(y: Tensor, given: Any) -> Tensor:
     if given is None:
         ones = np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1)
-        return make(ones, kind_of(ones))
+        return make(ones, spec_of(ones))
     return call("the cotangent", _as_cotangent, as_tensor(given, "a cotangent"), y.shape, y.dtype)
 
 
-def _on_arrays(route: Route, seeds: Sequence[tuple[Tensor, Tensor]]) -> list[Any]:
+def _on_arrays(path: BackwardPath, seeds: Sequence[tuple[Tensor, Tensor]]) -> list[Any]:
     """Each target's gradient as an array or a row-sparse tensor, or None. Nothing is recorded."""
     totals: dict[int, Any] = {}
     for y, seed in seeds:
         totals[y._serial] = totals[y._serial] + seed._data if y._serial in totals else seed._data
-    kept = {x._serial for x in route.targets}
+    kept = {x._serial for x in path.targets}
     lookups: dict[int, RowSparse] = {}
-    for entry, needs in route.steps:
+    for entry, needs in path.steps:
         op, serial, inputs = entry.op, entry.serial, entry.inputs
-        if len(op.kinds) > 1:
-            cotangents, given = route.cotangents(entry, totals)
+        if len(op.specs) > 1:
+            cotangents, given = path.cotangents(entry, totals)
         elif serial in totals:
             cotangents, given = [totals[serial] if serial in kept else totals.pop(serial)], _ONLY
         else:
@@ -136,10 +131,10 @@ def _on_arrays(route: Route, seeds: Sequence[tuple[Tensor, Tensor]]) -> list[Any
                 totals[key] = totals[key] + share if key in totals else share
     for table, rows in lookups.items():
         totals[table] = rows.added_to(totals[table]) if table in totals else rows
-    return [totals.get(x._serial) for x in route.targets]
+    return [totals.get(x._serial) for x in path.targets]
 
 
-def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -> list[Tensor | None]:
+def _on_tensors(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[Any]) -> list[Tensor | None]:
     """Each target's gradient, computed by operations that are themselves recorded."""
     trace = current_mode().trace or Trace("a backward pass", None)
     totals: dict[int, Tensor] = {}
@@ -152,8 +147,8 @@ def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -
         for y, cotangent in zip(outputs, given):
             if y._requires:
                 add(y, _seed(y, cotangent))
-        for entry, needs in route.steps:
-            cotangents, flags = route.cotangents(entry, totals)
+        for entry, needs in path.steps:
+            cotangents, flags = path.cotangents(entry, totals)
             if cotangents:
                 vjp, places = entry.op.vjp(needs, flags)
                 operands = [*map(as_recorded, entry.inputs, entry.arrays), *cotangents]
@@ -161,8 +156,8 @@ def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -
                 degenerate = degenerate or vjp.is_degenerate(list(map(known_data, operands)))
                 for place, share in zip(places, shares):
                     add(entry.inputs[place], share)
-        gradients = [same(totals[x._serial]) if x._serial in totals else None for x in route.targets]
-    known = [g for g in gradients if g is not None and type(g) is not Unknown]
+        gradients = [identity(totals[x._serial]) if x._serial in totals else None for x in path.targets]
+    known = [g for g in gradients if g is not None and type(g) is not AbstractTensor]
     if known and (degenerate or trace.overflowed or not all(all_finite(g._data) for g in known)):
         _compute_again(known)
     return gradients
@@ -171,7 +166,7 @@ def _on_tensors(route: Route, outputs: Sequence[Tensor], given: Sequence[Any]) -
 def _compute_again(gradients: list[Tensor]) -> None:
     """Run the whole history as one graph, which alone can tell a discarded zero from a computed one."""
     op, inputs = join(history(gradients), [], gradients)
-    results, notices = op.run_carefully([x._data for x in inputs], explain=current_mode().trace is None)
+    results, notices = op.run_checked([x._data for x in inputs], explain=current_mode().trace is None)
     for gradient, result in zip(gradients, results):
         gradient._data = result
     warn(notices)
@@ -185,49 +180,43 @@ def _is_finite(gradient: Any) -> bool:
     return gradient is None or all_finite(gradient._values if type(gradient) is RowSparse else gradient)
 
 
-def _strong(kind: Kind) -> Kind:
-    return kind_of(kind) if kind.weak else kind
-
-
-def _gradients(route: Route, outputs: Sequence[Tensor], given: Sequence[Any], create_graph: bool) -> list[Any]:
+def _gradients(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[Any], create_graph: bool) -> list[Any]:
     """A tensor for each target, or None where nothing arrived."""
     traced = current_mode().trace is not None
     if not create_graph and not traced:
         seeds = [(y, _seed(y, cotangent)) for y, cotangent in zip(outputs, given)]
         try:
-            found = watchful().run(_on_arrays, route, [(y, seed) for y, seed in seeds if y._requires])
+            found = overflow_trap().run(_on_arrays, path, [(y, seed) for y, seed in seeds if y._requires])
             if all(map(_is_finite, found)):
-                pairs = zip(found, route.targets)
-                return [g if g is None or type(g) is RowSparse else make(g, _strong(x._kind)) for g, x in pairs]
+                pairs = zip(found, path.targets)
+                return [g if g is None or type(g) is RowSparse else make(g, x._spec.strong()) for g, x in pairs]
         except FloatingPointError:
             pass
-    gradients = _on_tensors(route, outputs, given)
+    gradients = _on_tensors(path, outputs, given)
     return gradients if create_graph else [None if g is None else g.detach() for g in gradients]
 
 
-def _flags(retain_graph: Any, create_graph: Any, allow_unused: Any = False) -> bool:
-    """Whether to free the graph."""
+def _frees_graph(retain_graph: Any, create_graph: Any, allow_unused: Any = False) -> bool:
     retain_graph = create_graph if retain_graph is None else retain_graph
-    for name, flag in (("create_graph", create_graph), ("retain_graph", retain_graph), ("allow_unused", allow_unused)):
-        if not isinstance(flag, bool | np.bool_):
-            raise UsageError(f"{name} must be True or False, not {flag!r}")
+    require_flags(create_graph=create_graph, retain_graph=retain_graph, allow_unused=allow_unused)
     return not retain_graph
 
 
-def backward(y: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
+def backward(y: Tensor, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+    """Add to the `.grad` of all that this was computed from. `gradient` is its cotangent; ones by default."""
     refuse_in_trace("backward", "use gradcli.grad, which returns the gradients")
-    free = _flags(retain_graph, create_graph)
+    free = _frees_graph(retain_graph, create_graph)
     if not y._requires:
         hint = "make the variables with requires_grad=True, and compute outside no_grad"
         raise UsageError("this tensor was not computed from one that requires a gradient", hint=hint)
-    route = Route([y], None)
-    gradients = _gradients(route, [y], [gradient], create_graph)
-    for x, new in zip(route.targets, gradients):
+    path = BackwardPath([y], None)
+    gradients = _gradients(path, [y], [gradient], create_graph)
+    for x, new in zip(path.targets, gradients):
         if new is not None:
             x._grad = new if x._grad is None else _sum(x._grad, new, create_graph)
             x._grad._requires |= create_graph
     if free:
-        route.free()
+        path.free()
 
 
 def _sum(old: Tensor, new: Tensor, recording: bool) -> Tensor:
@@ -287,16 +276,16 @@ def grad(
         raise UsageError("grad needs at least one output and one input")
     given = _cotangents_for(ys, grad_outputs)
     stops = [] if no_grad_vars is None else tensors_of(no_grad_vars, "no_grad_vars", list | tuple | set | frozenset)
-    free = _flags(retain_graph, create_graph, allow_unused)
+    free = _frees_graph(retain_graph, create_graph, allow_unused)
     require_variables(xs)
-    route = Route(ys, xs, {x._serial for x in stops})
+    path = BackwardPath(ys, xs, {x._serial for x in stops})
     results: list[Tensor | None] = []
-    for x, gradient in zip(xs, _gradients(route, ys, given, create_graph)):
-        if gradient is None and (x._serial in route.seen or not allow_unused):
+    for x, gradient in zip(xs, _gradients(path, ys, given, create_graph)):
+        if gradient is None and (x._serial in path.seen or not allow_unused):
             gradient = call_on("grad", _void_like, x) if current_mode().trace else zeros_like(x)
         if gradient is not None:
             gradient._requires = bool(create_graph)
         results.append(gradient)
     if free and not current_mode().trace:
-        route.free()
+        path.free()
     return tuple(results)

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.api.caches import remember
-from gradcli.api.operation import ONCE, Kind, Operation
-from gradcli.api.signatures import Traced, plain
+from gradcli.api.operation import ONCE, Operation, Spec, remember
+from gradcli.api.signatures import Traced, static
 from gradcli.api.tape import Entry, Trace, current_mode, in_mode
 from gradcli.api.tensor import Tensor, as_tensor, call_on, known_data, make
 from gradcli.api.trees import flatten
 from gradcli.backends.interface import Settings
+from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace
 from gradcli.ops.markers import STOP_GRADIENT
 
 by_serial = attrgetter("serial")
-_LONGEST_KEPT = 5_000  # entries
+_LONGEST_KEPT = 5_000  # An operation joined from more entries than this is not cached.
 _joined: dict[Any, list[Operation]] = {}
 
 
@@ -28,7 +28,7 @@ def _itself(x: Any) -> Any:
     return x
 
 
-def same(x: Tensor) -> Tensor:
+def identity(x: Tensor) -> Tensor:
     """A tensor of its own with the value of `x`, through which a gradient passes."""
     return call_on("identity", _itself, x)
 
@@ -37,7 +37,7 @@ def as_recorded(x: Tensor, array: Any) -> Tensor:
     """`x` with the value that it had, if an optimiser has changed it since."""
     if known_data(x) is array:
         return x
-    earlier = same(x)
+    earlier = identity(x)
     earlier._data = array
     if earlier._entry:
         earlier._entry.arrays = [array, array]
@@ -81,34 +81,28 @@ def join(
     steps = []
     for entry in entries:
         steps.append((entry.op, entry.needs is None, *map(slot, entry.inputs, entry.arrays)))
-        for serial in range(entry.serial, entry.serial + len(entry.op.kinds)):
+        for serial in range(entry.serial, entry.serial + len(entry.op.specs)):
             if serial not in fixed:
                 slots[serial] = count
             count += 1
     results = [slot(y, known_data(y)) for y in outputs]
     guards = [(slot(x, value), value) for x, value in reads]
-    kinds = [x._kind for x in params], [x._kind for x in others]
+    specs = tuple([x._spec for x in params]), tuple([x._spec for x in others])
     if len(steps) > _LONGEST_KEPT or any(value.size > 64 for _, value in guards):
-        return _operation(*kinds, steps, results, guards, settings), others
-    key = (
-        *map(tuple, kinds),
-        tuple(steps),
-        tuple(results),
-        settings,
-        *[(place, value.tobytes()) for place, value in guards],
-    )
+        return _operation(*specs, steps, results, guards, settings), others
+    key = (*specs, tuple(steps), tuple(results), settings, *[(place, value.tobytes()) for place, value in guards])
     if found := _joined.get(key):
         return found[0], others
-    op = _operation(*kinds, steps, results, guards, settings)
+    op = _operation(*specs, steps, results, guards, settings)
     remember(_joined, key, op)
     return op, others
 
 
 def _operation(
-    params: list[Kind], others: list[Kind], steps: list[Any], results: list[int], guards: list[Any], settings: Settings
+    params: tuple[Spec, ...], others: tuple[Spec, ...], steps: Any, results: list[int], guards: Any, settings: Settings
 ) -> Operation:
     with Workspace() as space:
-        given = [kind.placeholder() for kind in params + others]
+        given = [spec.placeholder() for spec in params + others]
         nodes = dict(enumerate(given[: len(params)])) | {-1 - place: x for place, x in enumerate(given[len(params) :])}
         for op, constant, *args in steps:
             for y in op.inline([nodes[arg] for arg in args]):
@@ -142,15 +136,15 @@ def require_function(f: Any, name: str) -> None:
 
 
 def capture(
-    name: str, f: Callable[[list[Tensor]], Any], args: Sequence[tuple[Any, Kind]], settings: Settings = ONCE
+    name: str, f: Callable[[list[Tensor]], Any], args: Sequence[tuple[Any, Spec]], settings: Settings = ONCE
 ) -> Captured:
-    """Run `f` on fresh variables of these values (None if unknown) and kinds."""
+    """Run `f` on fresh variables of these values (None if abstract) and specs."""
     trace = Trace(name, current_mode().trace)
-    params = [make(data, kind, None, kind.dtype.kind in "fc") for data, kind in args]
+    params = [make(data, spec, None, is_inexact(spec.dtype)) for data, spec in args]
     with in_mode(True, trace):
-        outline, leaves = flatten(f(params))
+        treedef, leaves = flatten(f(params))
         leaves = [y if y is None or isinstance(y, str) else as_tensor(y, f"a result inside {name}") for y in leaves]
     outputs = [y for y in leaves if isinstance(y, Tensor)]
     op, closure = join(trace.entries, params, outputs, trace.reads, settings)
-    kinds = tuple(y._kind if isinstance(y, Tensor) else plain(y) for y in leaves)
-    return Captured(Traced(op, outline, kinds), closure, trace.outside_variables)
+    specs = tuple(y._spec if isinstance(y, Tensor) else static(y) for y in leaves)
+    return Captured(Traced(op, treedef, specs), closure, trace.outside_variables)

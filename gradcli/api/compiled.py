@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.arrays import SUPPORTED, handed_over, host_array, is_python_number, warn
-from gradcli.api.caches import remember
+from gradcli.api.arrays import host_array, is_python_number, is_usable, unshared, warn
+from gradcli.api.operation import remember
 from gradcli.backends.interface import Settings
-from gradcli.errors import UsageError, did_you_mean
+from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
 from gradcli.lower.program import source_of
@@ -51,7 +51,7 @@ class Compiled:
         self.program = program
         self._source, self._settings, self._seed = source_of(program), settings, seed
         self._cache: dict[Any, list[tuple[Executable, bool]]] = {}
-        self._lock = RLock()  # a runner may reuse its buffers
+        self._lock = RLock()  # A runner may reuse its buffers.
 
     def __repr__(self) -> str:
         return f"gradcli.compile({self.program!r}, backend={self._settings.backend!r})"
@@ -64,7 +64,7 @@ class Compiled:
             raise UsageError(f"give the inputs by name: {', '.join(f'{name}=...' for name in self._source.required)}")
         arrays, types = [], []
         for name, value in inputs.items():
-            array = value if type(value) is np.ndarray and value.dtype in SUPPORTED else self._array(name, value)
+            array = value if type(value) is np.ndarray and is_usable(value.dtype) else self._array(name, value)
             arrays.append(array)
             types.append((name, array.shape, array.dtype, array is not value and is_python_number(value)))
         key = tuple(types)
@@ -77,7 +77,7 @@ class Compiled:
                 remember(self._cache, key, variant)
             executable, several = variant
             results, notices = executable(arrays)
-            results = handed_over(results)
+            results = unshared(results)
         if notices:
             warn(notices)
         return tuple(results) if several else results[0]
@@ -85,20 +85,17 @@ class Compiled:
     def _array(self, name: str, value: Any) -> Any:
         if not hasattr(value, "__cuda_array_interface__"):
             return host_array(value, f"the input {name}")
-        if self._settings.backend != "cuda" or value.dtype not in SUPPORTED:
+        if self._settings.backend != "cuda" or not is_usable(value.dtype):
             raise UsageError(f"the input {name} is on a GPU", hint='pass a CuPy array of numbers, with backend="cuda"')
         return value
 
     def _lowered(self, types: tuple[Any, ...], arrays: list[Any]) -> tuple[Executable, bool]:
-        reads = self._source.names.reads
-        for name, *_ in types:
-            if name not in reads:
-                hint = did_you_mean(name, reads) or f"it reads {', '.join(self._source.required) or 'no input'}"
-                raise UsageError(f"the program does not use the input {name}", hint=hint)
-        if missing := [name for name in self._source.required if all(name != given[0] for given in types)]:
+        given, reads = [name for name, *_ in types], self._source.names.reads
+        self._source.require_used(given)
+        if missing := [name for name in self._source.required if name not in given]:
             raise UsageError(f"no value was given for {', '.join(missing[:8])}", reads[missing[0]])
         with Workspace(self._seed) as space:
-            leaves = {kind[0]: leaf(*kind) for kind in types}
+            leaves = {spec[0]: leaf(*spec) for spec in types}
             space.values = _HostValues(zip(leaves.values(), arrays))
             tree, outputs = self._source.lower_tree(leaves)
             several = isinstance(tree, tuple)

@@ -1,45 +1,79 @@
-"""`vmap`, `scan` and `iterate` for Python functions, which run once, on tensors that stand for every case."""
+"""Library functions that take Python functions, which run once, on abstract tensors that stand for every case.
+
+`call_with_functions` serves any of them. `vmap`, `scan` and `iterate` add only that dicts, lists and None are trees.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
-from gradcli.api.capture import Captured, capture, require_function
-from gradcli.api.operation import ONCE, Operation, kind_of
-from gradcli.api.signatures import Plain, rebuilt
-from gradcli.api.tensor import Tensor, apply, as_tensor
-from gradcli.api.trees import flatten, spread, unflatten
+from gradcli.api.arrays import is_function
+from gradcli.api.capture import capture, require_function
+from gradcli.api.operation import ONCE, Operation, Spec
+from gradcli.api.signatures import Static, Traced, describe_leaves, rebuilt, static
+from gradcli.api.tensor import Tensor, apply, as_tensor, known_data, signature_of
+from gradcli.api.trees import broadcast_prefix, flatten, unflatten
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node, Workspace
 
 
-class _Body:
-    """A Python function of tensors, for the engine to call on nodes. Use it inside one workspace."""
+class _Call:
+    """One call of a library function that takes Python functions. Use it inside one workspace."""
 
-    def __init__(self, name: str, f: Callable[[list[Tensor]], Any], args: Sequence[Tensor]) -> None:
-        self.name, self.f, self.args = name, f, list(args)
-        self.params = [x._kind.placeholder() for x in args]
+    def __init__(self, name: str, args: Sequence[Tensor]) -> None:
+        self.name, self.args = name, list(args)
+        self.params = [x._spec.placeholder() for x in args]
         self.closure: dict[int, tuple[Tensor, Node]] = {}
-        self.captured: Captured
+        self.latest: Traced  # It tells how the function that was traced last arranges its results.
 
-    def __call__(self, *nodes: Node) -> tuple[Node, ...]:
-        self.captured = capture(self.name, self.f, [(None, kind_of(x, x.weak)) for x in nodes])
-        self.captured.require_local_derivatives(self.args, self.name)
-        outer = [self.closure.setdefault(x._serial, (x, x._kind.placeholder()))[1] for x in self.captured.closure]
-        return tuple(self.captured.traced.op.inline([*nodes, *outer]))
+    def trace(self, f: Callable[..., Any], *args: Any, **keywords: Any) -> tuple[Node, ...]:
+        """The results of a function of tensors, for arguments that hold nodes in their place."""
+        treedef, leaves = flatten((args, keywords))
+        signature = describe_leaves(leaves)
+
+        def run(tensors: list[Tensor]) -> Any:
+            args, keywords = rebuilt(treedef, signature, tensors)
+            return f(*args, **keywords)
+
+        captured = capture(self.name, run, [(None, x) for x in signature if isinstance(x, Spec)])
+        captured.require_local_derivatives(self.args, self.name)
+        outer = [self.closure.setdefault(x._serial, (x, x._spec.placeholder()))[1] for x in captured.closure]
+        self.latest = captured.traced
+        return tuple(self.latest.op.inline([x for x in leaves if isinstance(x, Node)] + outer))
+
+    def on_nodes(self, f: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        outputs = self.trace(f, *args, **keywords)
+        return self.latest.arranged(outputs)
 
     def applied(self, outputs: Sequence[Node]) -> list[Tensor]:
-        """The value of nodes that were built on `params` by calling this body."""
+        """The values of nodes that were built on `params` and the traced functions."""
         op = Operation(self.params + [node for _, node in self.closure.values()], outputs, ONCE)
         return apply(op, self.args + [x for x, _ in self.closure.values()])
 
 
-def _whole(value: Any) -> Any:
+def call_with_functions(name: str, build: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Any library function whose arguments include Python functions. As in a program, tuples are its only trees."""
+    treedef, leaves = flatten((args, keywords))
+    inputs: list[Tensor] = []
+    signature = [static(x) if is_function(x) else signature_of([x], inputs, name)[0] for x in leaves]
+    with Workspace() as space:
+        call = _Call(name, inputs)
+        signature = [
+            static(partial(call.on_nodes, x)) if is_function(x) else part for x, part in zip(leaves, signature)
+        ]
+        space.values = {param: x._data for param, x in zip(call.params, inputs) if known_data(x) is not None}
+        args, keywords = rebuilt(treedef, signature, call.params)
+        treedef, results = flatten(build(*args, **keywords))
+        space.values = {}
+        return rebuilt(treedef, describe_leaves(results), call.applied([y for y in results if isinstance(y, Node)]))
+
+
+def _as_int(value: Any) -> Any:
     """A count or an axis as a Python number."""
     return value.item() if isinstance(value, Tensor | np.generic) else value
 
@@ -53,63 +87,62 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
     @wraps(f)
     def mapped(*args: Any, **keywords: Any) -> Any:
-        outline, leaves = flatten(args, whole_arrays=True)
-        axes = spread(in_axes, outline, "in_axes")
+        treedef, leaves = flatten(args, whole_arrays=True)
+        axes = broadcast_prefix(in_axes, treedef, "in_axes")
         places = [place for place, axis in enumerate(axes) if axis is not None]
         whole = [as_tensor(leaf, "an argument") if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
 
-        def run(cases: list[Tensor]) -> Any:
+        def run(*cases: Tensor) -> Any:
             case = dict(zip(places, cases))
-            return f(*unflatten(outline, [case.get(place, leaf) for place, leaf in enumerate(whole)]), **keywords)
+            return f(*unflatten(treedef, [case.get(place, leaf) for place, leaf in enumerate(whole)]), **keywords)
 
         def traced(*cases: Node) -> tuple[Node, ...]:
-            outputs, found = body(*cases), body.captured.traced
-            wanted = zip(spread(out_axes, found.outline, "out_axes"), found.leaves)
-            result_axes.extend(_whole(axis) for axis, leaf in wanted if not isinstance(leaf, Plain))
+            outputs, found = call.trace(run, *cases), call.latest
+            wanted = zip(broadcast_prefix(out_axes, found.treedef, "out_axes"), found.leaves)
+            result_axes.extend(_as_int(axis) for axis, leaf in wanted if not isinstance(leaf, Static))
             return outputs
 
-        result_axes: list[Any] = []  # filled while tracing, which is before the engine reads it
+        result_axes: list[Any] = []  # Tracing fills it, before the engine reads it.
         inputs = [as_tensor(whole[place], "a mapped argument") for place in places]
         with Workspace():
-            body = _Body("vmap", run, inputs)
-            outputs = FUNCTIONS["vmap"](traced, [_whole(axes[place]) for place in places], result_axes)(*body.params)
-            results = body.applied(outputs)
-        return body.captured.traced.arranged(results)
+            call = _Call("vmap", inputs)
+            outputs = FUNCTIONS["vmap"](traced, [_as_int(axes[place]) for place in places], result_axes)(*call.params)
+            results = call.applied(outputs)
+        return call.latest.arranged(results)
 
     return mapped
 
 
 def _loop(name: str, step: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reverse: Any) -> tuple[Any, Any]:
-    carry_outline, carry = flatten(init, whole_arrays=True)
-    rows_outline, rows = flatten(xs, whole_arrays=True)
+    carry_treedef, carry = flatten(init, whole_arrays=True)
+    rows_treedef, rows = flatten(xs, whole_arrays=True)
     carry, rows = ([x if x is None else as_tensor(x, f"an argument of {name}") for x in part] for part in (carry, rows))
     carried, read = ([x for x in part if x is not None] for part in (carry, rows))
     count = len(carried)
 
-    def arranged(outline: Any, like: list[Any], tensors: Sequence[Tensor]) -> Any:
+    def arranged(treedef: Any, like: list[Any], tensors: Sequence[Tensor]) -> Any:
         remaining = iter(tensors)
-        return unflatten(outline, [None if x is None else next(remaining) for x in like])
+        return unflatten(treedef, [None if x is None else next(remaining) for x in like])
 
-    def run(params: list[Tensor]) -> Any:
-        result = step(arranged(carry_outline, carry, params[:count]), arranged(rows_outline, rows, params[count:]))
+    def run(before: Sequence[Tensor], row: Sequence[Tensor]) -> Any:
+        result = step(arranged(carry_treedef, carry, before), arranged(rows_treedef, rows, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise UsageError("the step of a scan must give (carry, y)")
-        outline, after = flatten(result[0], whole_arrays=True)
-        if outline != carry_outline or [x is None for x in after] != [x is None for x in carry]:
+        treedef, after = flatten(result[0], whole_arrays=True)
+        if treedef != carry_treedef or [x is None for x in after] != [x is None for x in carry]:
             raise UsageError(f"the step of {name} must return a carry that is arranged like the first one")
         return [as_tensor(x, "the carry") for x in after if x is not None], result[1]
 
     def traced(before: tuple[Node, ...], row: tuple[Node, ...]) -> Any:
-        outputs = body(*before, *row)
+        outputs = call.trace(run, before, row)
         return outputs[:count], outputs[count:]
 
     with Workspace():
-        body = _Body(name, run, carried + read)
-        start, scanned = tuple(body.params[:count]), tuple(body.params[count:])
-        final, stacks = FUNCTIONS["scan"](traced, start, scanned, _whole(length), _whole(reverse))
-        results = body.applied([*final, *stacks])
-    last, ys = rebuilt(body.captured.traced.outline, body.captured.traced.leaves, results)
-    return arranged(carry_outline, carry, last), ys
+        call = _Call(name, carried + read)
+        start, scanned = tuple(call.params[:count]), tuple(call.params[count:])
+        final, stacks = FUNCTIONS["scan"](traced, start, scanned, _as_int(length), _as_int(reverse))
+        last, ys = call.latest.arranged(call.applied([*final, *stacks]))
+    return arranged(carry_treedef, carry, last), ys
 
 
 def scan(f: Callable[..., Any], init: Any, xs: Any, length: Any = None, reverse: bool = False) -> tuple[Any, Any]:

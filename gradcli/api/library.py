@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.api.control import call_with_functions
 from gradcli.api.tape import current_mode
 from gradcli.api.tensor import Tensor, call, eager
 from gradcli.api.trees import flatten, unflatten
+from gradcli.dtypes import BOOL, is_inexact
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.lower.operators import BINARY
@@ -29,22 +31,22 @@ _NO_GRADIENT_TO_LOSE = ("zeros_like", "ones_like", "empty_like", "full_like")
 @cache
 def function_named(name: str) -> Callable[..., Any]:
     record = FUNCTIONS[name]
-    function: Any = eager(name, record)
+    function: Any = eager(name, record, call_with_functions)
     function.__doc__, function.__module__, function.__signature__ = record.summary, "gradcli", signature(record.build)
     return function
 
 
-def _is_recorded(leaves: list[Any]) -> bool:
+def _is_recorded(leaves: Any) -> bool:
     recording, trace = current_mode()
     return trace is not None or (recording and any(isinstance(x, Tensor) and x._requires for x in leaves))
 
 
 def _by_numpy(function: Any, name: str, args: Any, keywords: Any) -> Any:
     """NumPy's own answer, unless that is numbers which would silently lack their gradient."""
-    outline, leaves = flatten((args, keywords))
-    args, keywords = unflatten(outline, [x.numpy() if isinstance(x, Tensor) else x for x in leaves])
+    treedef, leaves = flatten((args, keywords))
+    args, keywords = unflatten(treedef, [x.numpy() if isinstance(x, Tensor) else x for x in leaves])
     result = function(*args, **keywords)
-    inexact = any(getattr(y, "dtype", np.dtype(bool)).kind in "fc" for y in flatten(result)[1])
+    inexact = any(is_inexact(getattr(y, "dtype", BOOL)) for y in flatten(result)[1])
     needed = current_mode().recording and any(isinstance(x, Tensor) and x._requires for x in leaves)
     if inexact and needed and name not in _NO_GRADIENT_TO_LOSE:
         hint = "use gradcli's functions; or, for the values alone, pass x.numpy()"
@@ -52,7 +54,7 @@ def _by_numpy(function: Any, name: str, args: Any, keywords: Any) -> Any:
     return result
 
 
-def numpy_ufunc(ufunc: np.ufunc, method: str, args: Any, keywords: Any) -> Any:
+def numpy_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
     name = ufunc.__name__
     if any(isinstance(out, Tensor) for out in (*keywords.get("out", ()), *args[: method == "at"])):
         raise UsageError("a tensor cannot be written to")
@@ -64,7 +66,7 @@ def numpy_ufunc(ufunc: np.ufunc, method: str, args: Any, keywords: Any) -> Any:
     return _by_numpy(getattr(ufunc, method), name, args, keywords)
 
 
-def numpy_function(function: Any, args: Any, keywords: Any) -> Any:
+def numpy_function(self: Tensor, function: Any, types: Any, args: Any, keywords: Any) -> Any:
     name = function.__name__
     # np.linalg.trace and np.emath.sqrt are not np.trace and np.sqrt.
     namesake = next((getattr(home, name) for home in (np, np.linalg, np.fft) if callable(getattr(home, name, 0))), None)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.backward import Route, require_variables, tensors_of
+from gradcli.api.arrays import require_flags
+from gradcli.api.backward import BackwardPath, require_variables, tensors_of
 from gradcli.api.capture import as_recorded, join
 from gradcli.api.tensor import Tensor, apply, as_tensor, known_data, record
 from gradcli.api.transforms import as_derivatives, at_point
 from gradcli.derive.transforms import Differentiable
+from gradcli.dtypes import is_bool, is_integer
 from gradcli.errors import UsageError
 from gradcli.functions.indexing import index
 from gradcli.functions.registry import FUNCTIONS
@@ -32,8 +34,7 @@ class Jacobian:
     """
 
     def __init__(self, f: Callable[..., Any], xs: Any, is_batched: bool = False) -> None:
-        if not isinstance(is_batched, bool | np.bool_):
-            raise UsageError(f"is_batched must be True or False, not {is_batched!r}")
+        require_flags(is_batched=is_batched)
         captured, variables, _ = at_point(type(self).__name__, f, xs)
         self._op, self._count, self._batched = captured.traced.op, len(variables), bool(is_batched)
         self._point = [(x, known_data(x)) for x in variables + captured.closure]
@@ -109,7 +110,7 @@ class Jacobian:
                 matrix = require_independent_rows(matrix, function.outputs, variables)
             return [function.finish(require_holomorphic(matrix, function.outputs, variables))]
 
-        op = self._op.derived((type(self), self._count, batched, columns), [x._kind for x in picks], build)
+        op = self._op.derived((type(self), self._count, batched, columns), [x._spec for x in picks], build)
         inputs = [as_recorded(x, array) for x, array in self._point] + picks
         key = (None if rows is None else rows.tobytes(), columns)
         if key in self._blocks:
@@ -128,9 +129,9 @@ def _checked(part: Any, size: int) -> Any:
         positions = np.asarray(part)
     except (TypeError, ValueError) as error:
         raise UsageError(f"a wrong index: {error}") from None
-    if positions.dtype == bool and positions.shape == (size,):
+    if is_bool(positions.dtype) and positions.shape == (size,):
         return np.flatnonzero(positions)
-    if positions.dtype.kind not in "iu" and positions.size:
+    if not is_integer(positions.dtype) and positions.size:
         raise UsageError(f"a matrix is indexed by integers, slices, index arrays and masks, not by {part!r}")
     if positions.size and not -size <= positions.min() <= positions.max() < size:
         raise UsageError(f"index {part} is out of range for an axis of size {size}")
@@ -151,7 +152,7 @@ class Hessian(Jacobian):
 def _from_tape(name: str, y: Tensor, x: Tensor) -> Tensor:
     tensors_of([y, x], f"each argument of {name}")
     require_variables([x])
-    op, others = join([entry for entry, _ in reversed(Route([y], [x]).steps)], [x], [y])
+    op, others = join([entry for entry, _ in reversed(BackwardPath([y], [x]).steps)], [x], [y])
     whole = op.derived(name, [], lambda params, outputs, _: [FUNCTIONS[name](outputs[0], params[0])])
     return as_derivatives(apply(whole, [x, *others]), [x])[0]
 

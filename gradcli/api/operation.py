@@ -6,16 +6,15 @@ from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cached_property, reduce
 from operator import or_
-from threading import RLock
+from threading import Lock, RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from gradcli import limits
-from gradcli.api.arrays import handed_over
-from gradcli.api.caches import remember
-from gradcli.api.direct import Getter, all_outputs, one_output
+from gradcli.api.arrays import unshared
+from gradcli.api.closures import Getter, all_outputs, one_output
 from gradcli.backends.interface import Settings
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.reverse import pull_back
@@ -30,11 +29,22 @@ from gradcli.simplify.pipeline import simplify
 
 Flags = tuple[bool, ...]
 ONCE = Settings(exact=False)
+KEPT_SIGNATURES, KEPT_VARIANTS = 64, 8
+_caches_lock = Lock()
 
-# NumPy keeps its error state in a context variable, and entering a context is far quicker than `np.errstate`.
-_watchful = Context()
-_watchful.run(np.seterr, all="ignore", over="raise")
-watchful = _watchful.copy
+# Code that runs in this context raises on overflow. NumPy keeps its error state in a context variable,
+# and entering a context is far quicker than `np.errstate`.
+_overflow_trap = Context()
+_overflow_trap.run(np.seterr, all="ignore", over="raise")
+overflow_trap = _overflow_trap.copy
+
+
+def remember(cache: dict[Any, list[Any]], key: Any, variant: Any, signatures: int = KEPT_SIGNATURES) -> None:
+    """Cache a graph. Those of one signature differ in their guards. The oldest make room for new ones."""
+    with _caches_lock:
+        cache[key] = [variant, *cache.pop(key, [])][:KEPT_VARIANTS]
+        if len(cache) > signatures:
+            del cache[next(iter(cache))]
 
 
 class _Unnamed:
@@ -44,24 +54,27 @@ class _Unnamed:
         return "tensor"
 
 
-class Kind:
-    """An array's type. Equal kinds are one object, so they hash quickly."""
+class Spec:
+    """An array's shape and dtype. Equal specs are one object, so they hash quickly."""
 
     __slots__ = ("shape", "dtype", "weak", "__weakref__")
 
     def __init__(self, shape: Shape, dtype: np.dtype, weak: bool) -> None:
         self.shape, self.dtype, self.weak = shape, dtype, weak
 
+    def strong(self) -> Spec:
+        return spec_of(self) if self.weak else self
+
     def placeholder(self) -> Node:
         return leaf(_Unnamed(), self.shape, self.dtype, self.weak)
 
 
-_kinds: WeakValueDictionary[Any, Kind] = WeakValueDictionary()
+_specs: WeakValueDictionary[Any, Spec] = WeakValueDictionary()
 
 
-def kind_of(array: Any, weak: bool = False) -> Kind:
+def spec_of(array: Any, weak: bool = False) -> Spec:
     key = (array.shape, array.dtype, weak)
-    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key))
+    return _specs.get(key) or _specs.setdefault(key, Spec(*key))
 
 
 class Operation:
@@ -74,21 +87,21 @@ class Operation:
         self.space = workspace()
         self.params, self.outputs, self.settings = list(params), list(outputs), settings
         self.guards = dict(self.space.guards)
-        self.kinds = [kind_of(y, y.weak) for y in outputs]
+        self.specs = [spec_of(y, y.weak) for y in outputs]
         given = set(params)
         self.nodes = [node for node in ordered([*outputs, *self.guards], given) if node not in given]
         self.sources = self._sources()  # for each output, a bit for each parameter that its derivative can reach
         reached = reduce(or_, self.sources, 0)
         self.flows = tuple(bool(reached >> place & 1) for place in range(len(params)))
         self.pullbacks: dict[Any, tuple[Callable[..., Any], list[int]]] = {}
-        self.looks_up_rows = False  # an embedding whose table takes a row-sparse gradient
+        self.looks_up_rows = False  # It is true of an embedding whose table takes a row-sparse gradient.
         self._derived: dict[Any, list[Any]] = {}
         self._lock = RLock()
 
     def _sources(self) -> list[int]:
         bits = {x: 1 << place if x.is_inexact else 0 for place, x in enumerate(self.params)}
         for node in self.nodes:
-            passes = node.dtype.kind in "fcO" and node.op is not STOP_GRADIENT
+            passes = (node.parts is not None or node.is_inexact) and node.op is not STOP_GRADIENT
             args = node.args[:1] if node.op is WATCHING else node.args
             bits[node] = reduce(or_, [bits[arg] for arg in args], 0) if passes else 0
         return [bits[y] for y in self.outputs]
@@ -153,13 +166,13 @@ class Operation:
         with self.space:
             return Executable(self.params, named, self.settings or Settings("numpy"))
 
-    def run_carefully(self, arrays: Sequence[Any], explain: bool) -> tuple[list[Any], list[Notice]]:
-        """The outputs with what was discarded kept out of them, and (if `explain`) the warnings."""
+    def run_checked(self, arrays: Sequence[Any], explain: bool) -> tuple[list[Any], list[Notice]]:
+        """The outputs, free of any NaN from a discarded element, and the warnings if `explain` is set."""
         with self._lock:
             results, notices = self._executable(arrays, explain)
-            return handed_over(results), notices
+            return unshared(results), notices
 
-    def derived(self, key: Any, extra: Sequence[Kind], build: Callable[..., Sequence[Node]]) -> Operation:
+    def derived(self, key: Any, extra: Sequence[Spec], build: Callable[..., Sequence[Node]]) -> Operation:
         """The operation `build(params, outputs, extra params)`, on this one's parameters and then the extra ones."""
         key = (key, *extra)
         if found := self._derived.get(key):
@@ -167,14 +180,14 @@ class Operation:
         remember(self._derived, key, made := self._derive(extra, build))
         return made
 
-    def _derive(self, extra: Sequence[Kind], build: Callable[..., Sequence[Node]]) -> Operation:
+    def _derive(self, extra: Sequence[Spec], build: Callable[..., Sequence[Node]]) -> Operation:
         with Workspace():
-            params = [kind_of(x, x.weak).placeholder() for x in self.params]
-            more = [kind.placeholder() for kind in extra]
+            params = [spec_of(x, x.weak).placeholder() for x in self.params]
+            more = [spec.placeholder() for spec in extra]
             return Operation(params + more, build(params, self.inline(params), more), self.settings)
 
     def vjp(self, needs: Flags, given: Flags) -> tuple[Operation, list[int]]:
-        """From the parameters and the `given` outputs' cotangents to shares for the parameters at the listed places."""
+        """The VJP, on the parameters and the `given` outputs' cotangents, and which parameters its results are for."""
         if found := self._derived.get((needs, given)):
             return found[0]
         places: list[int] = []
@@ -186,8 +199,8 @@ class Operation:
             places.extend(place for place in wanted if shares[place])
             return [share for share in shares.values() if share]
 
-        kinds = [kind_of(kind) for kind, flag in zip(self.kinds, given) if flag]
-        made = self._derive(kinds, build), places
+        specs = [spec_of(spec) for spec, flag in zip(self.specs, given) if flag]
+        made = self._derive(specs, build), places
         remember(self._derived, (needs, given), made)
         return made
 
@@ -195,27 +208,27 @@ class Operation:
         """`vjp` as a function of one list of arrays: the arguments, the results, then the given cotangents."""
         if (needs, given) not in self.pullbacks:
             vjp, places = self.vjp(needs, given)
-            self.pullbacks[needs, given] = self._watched(vjp, self._on_saved_results(vjp)), places
+            self.pullbacks[needs, given] = self._raising_if_degenerate(vjp, self._on_saved_results(vjp)), places
         return self.pullbacks[needs, given]
 
-    def _watched(self, vjp: Operation, run: Callable[..., Any]) -> Callable[..., Any]:
-        """A degenerate point leaves the quick pass as an overflow does, for the pass that can warn."""
+    def _raising_if_degenerate(self, vjp: Operation, run: Callable[..., Any]) -> Callable[..., Any]:
+        """`run`, raising at a degenerate point as it does on overflow, so that the slower pass runs and warns."""
         count, saved = len(self.params), len(self.params) + len(self.outputs)
 
-        def watched(arrays: list[Any]) -> Any:
+        def checked(arrays: list[Any]) -> Any:
             if vjp.is_degenerate(arrays[:count] + arrays[saved:]):
                 raise FloatingPointError
             return run(arrays)
 
-        return watched if vjp._alarm else run
+        return checked if vjp._alarm else run
 
     def _on_saved_results(self, vjp: Operation) -> Callable[..., Any]:
         count, saved = len(self.params), len(self.params) + len(self.outputs)
         if self.settings:
-            return lambda arrays: vjp.run_carefully(arrays[:count] + arrays[saved:], explain=False)[0]
+            return lambda arrays: vjp.run_checked(arrays[:count] + arrays[saved:], explain=False)[0]
         with Workspace():
-            params = [kind_of(x, x.weak).placeholder() for x in vjp.params]
-            stand_ins = [kind.placeholder() for kind in self.kinds]
+            params = [spec_of(x, x.weak).placeholder() for x in vjp.params]
+            stand_ins = [spec.placeholder() for spec in self.specs]
             nodes = strip_markers(self.inline(params[:count]) + vjp.inline(params))[0]
             known = {y: stand_in for y, stand_in in zip(nodes, stand_ins) if y.args}
             shares = simplify(substitute(nodes[len(stand_ins) :], known), rounding=False)

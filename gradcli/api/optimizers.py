@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.arrays import handed_over
+from gradcli.api.arrays import unshared
 from gradcli.api.backward import tensors_of
 from gradcli.api.rows import RowSparse
 from gradcli.api.tape import refuse_in_trace
@@ -65,7 +65,7 @@ class SGD(Optimizer):
             return
         held, x._data = [x._data], None
         try:
-            table = handed_over(held)[0]  # a copy only if something else still sees the old values
+            table = unshared(held)[0]  # It is copied only if something else still sees the old values.
             table[gradient._rows] = sgd_step(table[gradient._rows], gradient._values, rate)
         finally:
             x._data = held[0]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.operation import kind_of
+from gradcli.api.arrays import require_flags
+from gradcli.api.operation import spec_of
 from gradcli.api.tensor import Tensor, as_tensor, call, make
-from gradcli.errors import UsageError
 from gradcli.fitting.updates import summed_rows
 from gradcli.functions.registry import FUNCTIONS
 
@@ -62,7 +62,7 @@ class RowSparse(Tensor):
 
 def row_sparse(table: Tensor, ids: Any, updates: Any) -> RowSparse:
     """A gradient for the table: the updates, added up in order at their ids."""
-    made = make(updates, kind_of(table), cls=RowSparse)
+    made = make(updates, spec_of(table), cls=RowSparse)
     ids = np.ravel(ids).astype(np.int64)
     made._rows, made._values = summed_rows(ids, np.reshape(updates, (len(ids), *table.shape[1:])))
     return made
@@ -75,8 +75,7 @@ def _looked_up(table: Any, ids: Any) -> Any:
 
 def embedding(table: Any, ids: Any, sparse: bool = False) -> Tensor:
     """The rows of a table that the ids name. With `sparse`, the table's `.grad` costs only those rows."""
-    if not isinstance(sparse, bool | np.bool_):
-        raise UsageError(f"sparse must be True or False, not {sparse!r}")
+    require_flags(sparse=sparse)
     build = _looked_up if sparse else FUNCTIONS["embedding"]
     rows = call("embedding", build, as_tensor(table, "the table"), as_tensor(ids, "the ids"))
     if sparse and rows._entry:

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from gradcli.api.operation import Flags, Operation
 from gradcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gradcli.api.operation import Flags, Operation
-    from gradcli.api.tensor import Tensor
 
 # A tensor's serial is its entry's plus its place among the outputs, so sorting by serial gives program order.
 next_serial = count(step=1 << 20).__next__
@@ -21,26 +18,26 @@ next_serial = count(step=1 << 20).__next__
 class Entry:
     """One use of an operation.
 
-    `arrays` holds the inputs' values as they were then, and the results. No array is ever written to while an entry
-    holds it. `needs` flags the inputs that a gradient passes to; it is None under `no_grad`.
+    `inputs` are tensors, and `arrays` holds their values as they were then, and the results. No array is written to
+    while an entry holds it. `needs` flags the inputs that a gradient passes to; it is None under `no_grad`.
     """
 
     __slots__ = ("op", "inputs", "arrays", "needs", "serial", "freed")
 
-    def __init__(self, op: Operation, inputs: tuple[Tensor, ...], arrays: list[Any], needs: Flags | None) -> None:
+    def __init__(self, op: Operation, inputs: tuple[Any, ...], arrays: list[Any], needs: Flags | None) -> None:
         self.op, self.inputs, self.arrays, self.needs = op, inputs, arrays, needs
         self.serial = next_serial()
         self.freed: Ancestry | None = None
 
 
 class Ancestry(NamedTuple):
-    """What a freed entry may have been computed from: the tensors that its pass saw, and any below `horizon`."""
+    """What a freed entry may have been computed from: the serials that its pass saw, and any that it cut off."""
 
     seen: set[int]
-    horizon: int
+    cutoff: int
 
     def may_hold(self, serial: int) -> bool:
-        return serial in self.seen or serial < self.horizon
+        return serial in self.seen or serial < self.cutoff
 
 
 class Trace:
@@ -50,8 +47,8 @@ class Trace:
         self.name, self.outer = name, outer
         self.start = next_serial()
         self.entries: list[Entry] = []
-        self.reads: list[tuple[Any, Any]] = []  # (a tensor, its value)
-        self.outside_variables: list[Tensor] = []  # what `grad` was asked to differentiate by, from before the trace
+        self.reads: list[tuple[Any, Any]] = []  # Each is a tensor and its value.
+        self.outside_variables: list[Any] = []  # These are variables of a `grad` that are older than the trace.
         self.overflowed = False
 
 
@@ -87,6 +84,6 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
 
 
 def refuse_in_trace(what: str, hint: str) -> None:
-    """For side effects, which a traced graph would not repeat."""
+    """Refuse a side effect, which a traced graph would not repeat."""
     if trace := current_mode().trace:
         raise UsageError(f"{what} cannot be used inside {trace.name}", hint=hint)

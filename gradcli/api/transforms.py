@@ -10,55 +10,55 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.caches import remember
 from gradcli.api.capture import Captured, capture, require_function
 from gradcli.api.compiled import settings_for
-from gradcli.api.signatures import Plain, plain, rebuilt
+from gradcli.api.operation import remember
+from gradcli.api.signatures import Static, rebuilt, static
 from gradcli.api.tape import current_mode
 from gradcli.api.tensor import Tensor, apply, as_tensor, known_data
 from gradcli.api.trees import flatten, is_written_array, unflatten
 from gradcli.derive.transforms import Differentiable, as_seed, ones_like
+from gradcli.dtypes import is_bool, is_inexact
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node
 
 
 def _variable(value: Any) -> Tensor:
     x = as_tensor(value, "each of xs")
-    if x.dtype.kind == "b":
+    if is_bool(x.dtype):
         raise UsageError("a derivative cannot be taken with respect to a boolean")
-    return x if x.dtype.kind in "fc" else x.astype("float64")
+    return x if is_inexact(x.dtype) else x.astype("float64")
 
 
 def at_point(name: str, f: Any, xs: Any) -> tuple[Captured, list[Tensor], Any]:
-    """`f(*xs)` or `f(xs)` as an operation, the variables, and their outline."""
+    """`f(*xs)` or `f(xs)` as an operation, the variables, and their treedef."""
     require_function(f, name)
-    outline, leaves = flatten(xs)
+    treedef, leaves = flatten(xs)
     if not leaves:
         raise UsageError(f"{name} needs at least one input")
     variables = list(map(_variable, leaves))
 
     def run(params: list[Tensor]) -> Any:
-        args = unflatten(outline, params)
+        args = unflatten(treedef, params)
         args = args if isinstance(xs, tuple | list) else [args]
         try:
             return f(*args)
         except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:  # raised inside f, not by calling it
+            if error.__traceback__ and error.__traceback__.tb_next:  # It arose inside f, not in calling it.
                 raise
             raise UsageError(f"{name} passes each of xs as one argument, but {error}") from None
 
-    captured = capture(name, run, [(known_data(x), x._kind) for x in variables])
-    leaves = list(captured.traced.leaves)
-    if not leaves or any(isinstance(leaf, Plain) for leaf in leaves):
+    captured = capture(name, run, [(known_data(x), x._spec) for x in variables])
+    if not captured.traced.leaves or any(isinstance(leaf, Static) for leaf in captured.traced.leaves):
         raise UsageError(f"the function given to {name} must return one or more tensors")
-    return captured, variables, outline
+    return captured, variables, treedef
 
 
 def as_derivatives(results: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
     """A derivative can be differentiated again even if it is constant, as the Hessian of a quadratic is."""
     if current_mode().recording and any(x._requires for x in inputs):
         for y in results:
-            y._requires = y.dtype.kind in "fc"
+            y._requires = is_inexact(y.dtype)
     return results
 
 
@@ -72,7 +72,7 @@ def _seeds(v: Any, count: int, what: str) -> list[Tensor | None]:
 
 
 def _with_product(name: str, f: Any, xs: Any, v: Any) -> tuple[Any, Any]:
-    captured, variables, outline = at_point(name, f, xs)
+    captured, variables, treedef = at_point(name, f, xs)
     op, what = captured.traced.op, "cotangent" if name == "vjp" else "tangent"
     seeds = _seeds(v, len(op.outputs if name == "vjp" else variables), what)
     given = [seed for seed in seeds if seed is not None]
@@ -85,10 +85,10 @@ def _with_product(name: str, f: Any, xs: Any, v: Any) -> tuple[Any, Any]:
 
     key = (name, len(variables), *[seed is None for seed in seeds])
     inputs = variables + captured.closure + given
-    results = apply(op.derived(key, [seed._kind for seed in given], build), inputs)
+    results = apply(op.derived(key, [seed._spec for seed in given], build), inputs)
     values, products = results[: len(op.outputs)], as_derivatives(results[len(op.outputs) :], inputs)
     arrange = captured.traced.arranged
-    return arrange(values), unflatten(outline, products) if name == "vjp" else arrange(products)
+    return arrange(values), unflatten(treedef, products) if name == "vjp" else arrange(products)
 
 
 def vjp(f: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
@@ -113,7 +113,7 @@ def _outer_data(f: Any) -> list[Any]:
         values += map(f.__globals__.get, code.co_names)
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
     for cell in getattr(f, "__closure__", None) or ():
-        with suppress(ValueError):  # not bound yet
+        with suppress(ValueError):  # The cell is not bound yet.
             values.append(cell.cell_contents)
     return [value for value in values if _is_data(value) or isinstance(value, int)]
 
@@ -130,19 +130,19 @@ def jit(f: Callable[..., Any], backend: str = "auto", *, threads: int | None = N
 
     @wraps(f)
     def jitted(*args: Any, **keywords: Any) -> Any:
-        outline, leaves = flatten((args, keywords))
+        treedef, leaves = flatten((args, keywords))
         leaves = [as_tensor(leaf, "an argument") if _is_data(leaf) else leaf for leaf in leaves]
         inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        signature = tuple(leaf._kind if isinstance(leaf, Tensor) else plain(leaf) for leaf in leaves)
+        signature = tuple(leaf._spec if isinstance(leaf, Tensor) else static(leaf) for leaf in leaves)
 
         def run(params: list[Tensor]) -> Any:
-            args, keywords = rebuilt(outline, signature, params)
+            args, keywords = rebuilt(treedef, signature, params)
             return f(*args, **keywords)
 
         if current_mode().trace:
             return run(inputs)
         try:
-            variants = cache.get((outline, signature), ())
+            variants = cache.get((treedef, signature), ())
         except TypeError as error:
             raise UsageError(f"an argument of a jitted function must be an array or hashable: {error}") from None
         outer = _outer_data(f)
@@ -150,8 +150,8 @@ def jit(f: Callable[..., Any], backend: str = "auto", *, threads: int | None = N
             if _same_objects(named, outer) and captured.traced.op.fits([x._data for x in inputs + captured.closure]):
                 break
         else:
-            captured = capture("jit", run, [(x._data, x._kind) for x in inputs], settings)
-            remember(cache, (outline, signature), (captured, _outer_data(f)))
+            captured = capture("jit", run, [(x._data, x._spec) for x in inputs], settings)
+            remember(cache, (treedef, signature), (captured, _outer_data(f)))
         captured.require_local_derivatives(inputs, "jit")
         return captured.traced.arranged(apply(captured.traced.op, inputs + captured.closure))
 

@@ -8,6 +8,9 @@ from numpy.testing import assert_allclose
 
 import gradcli
 from gradcli import Error, Hessian, Jacobian, grad, jit, jvp, sin, tensor, vjp, vmap
+from gradcli.api.library import function_named
+from gradcli.functions import registry
+from gradcli.functions.arguments import as_int
 
 pytestmark = pytest.mark.filterwarnings("error")
 A, B = np.random.default_rng(0).uniform(-1, 1, (2, 3, 4))
@@ -279,3 +282,18 @@ W = leaf(V)
 def test_wrong_arguments_raise_at_once(wrong):
     with pytest.raises(Error):
         wrong()
+
+
+def test_a_new_library_function_takes_python_functions(monkeypatch):
+    def twice(f, g, x, times=1):
+        for _ in range(as_int(times, "times")):
+            x = g(*f(x))
+        return x, x.shape
+
+    monkeypatch.setitem(registry._registered, "twice", registry.Function("twice", "control", twice, "", ()))
+    function = function_named.__wrapped__("twice")
+    x, w = tensor([0.5, 2.0], requires_grad=True), tensor(3.0, requires_grad=True)
+    y, shape = function(lambda a: (a * w, a), lambda a, b: a + b, x, times=np.int64(2))
+    assert (y.tolist(), shape) == ([8.0, 32.0], (2,))
+    assert [g.tolist() for g in grad(y, [x, w])] == [[16.0, 16.0], 20.0]
+    assert jit(lambda a: function(f=lambda b: (b, b), g=gradcli.maximum, x=a)[0])(x).tolist() == [0.5, 2.0]
