@@ -9,10 +9,10 @@ import numpy as np
 
 from gradcli.api.arrays import require_flags, warn
 from gradcli.api.capture import as_recorded, by_serial, history, identity, join
+from gradcli.api.eager import AbstractTensor, Tensor, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.api.operation import Flags, overflow_trap, spec_of
-from gradcli.api.rows import RowSparse, row_sparse
+from gradcli.api.row_sparse import RowSparse, row_sparse
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
-from gradcli.api.tensor import AbstractTensor, Tensor, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.derive.transforms import as_seed
 from gradcli.errors import UsageError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.api.arrays import host_array, is_python_number, is_usable, unshared, warn
-from gradcli.api.operation import remember
+from gradcli.api.caches import remember
 from gradcli.backends.interface import Settings
 from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace

@@ -13,9 +13,10 @@ import numpy as np
 
 from gradcli.api.arrays import is_function
 from gradcli.api.capture import capture, require_function
+from gradcli.api.eager import apply, as_tensor, known_data, signature_of
 from gradcli.api.operation import ONCE, Operation, Spec
 from gradcli.api.signatures import Static, Traced, describe_leaves, rebuilt, static
-from gradcli.api.tensor import Tensor, apply, as_tensor, known_data, signature_of
+from gradcli.api.tensor import Tensor
 from gradcli.api.trees import broadcast_prefix, flatten, unflatten
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
@@ -60,12 +61,10 @@ def call_with_functions(name: str, build: Callable[..., Any], /, *args: Any, **k
     """Any library function whose arguments include Python functions. As in a program, tuples are its only trees."""
     treedef, leaves = flatten((args, keywords))
     inputs: list[Tensor] = []
-    signature = [static(x) if is_function(x) else signature_of([x], inputs, name)[0] for x in leaves]
+    data = iter(signature_of([x for x in leaves if not is_function(x)], inputs, name))
     with Workspace() as space:
         call = _Call(name, inputs)
-        signature = [
-            static(partial(call.on_nodes, x)) if is_function(x) else part for x, part in zip(leaves, signature)
-        ]
+        signature = [static(partial(call.on_nodes, x)) if is_function(x) else next(data) for x in leaves]
         space.values = {param: x._data for param, x in zip(call.params, inputs) if known_data(x) is not None}
         args, keywords = rebuilt(treedef, signature, call.params)
         treedef, results = flatten(build(*args, **keywords))

@@ -1,4 +1,4 @@
-"""The function library on tensors, and NumPy's own functions when they are given a tensor."""
+"""The function library on tensors: what `gradcli.NAME` gives."""
 
 from __future__ import annotations
 
@@ -10,22 +10,10 @@ from typing import Any
 import numpy as np
 
 from gradcli.api.control import call_with_functions
-from gradcli.api.tape import current_mode
-from gradcli.api.tensor import Tensor, call, eager
-from gradcli.api.trees import flatten, unflatten
-from gradcli.dtypes import BOOL, is_inexact
-from gradcli.errors import UsageError
+from gradcli.api.eager import eager
 from gradcli.functions.registry import FUNCTIONS
-from gradcli.lower.operators import BINARY
 
 CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf, "nan": np.nan, "newaxis": None}
-_OPERATORS = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%"},
-    **{"power": "**", "matmul": "@", "bitwise_and": "&", "bitwise_or": "|", "equal": "==", "not_equal": "!="},
-    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-}
-_AXIS_SECOND = {"max": "max", "min": "min", "amax": "max", "amin": "min"}
-_NO_GRADIENT_TO_LOSE = ("zeros_like", "ones_like", "empty_like", "full_like")
 
 
 @cache
@@ -34,44 +22,3 @@ def function_named(name: str) -> Callable[..., Any]:
     function: Any = eager(name, record, call_with_functions)
     function.__doc__, function.__module__, function.__signature__ = record.summary, "gradcli", signature(record.build)
     return function
-
-
-def _is_recorded(leaves: Any) -> bool:
-    recording, trace = current_mode()
-    return trace is not None or (recording and any(isinstance(x, Tensor) and x._requires for x in leaves))
-
-
-def _by_numpy(function: Any, name: str, args: Any, keywords: Any) -> Any:
-    """NumPy's own answer, unless that is numbers which would silently lack their gradient."""
-    treedef, leaves = flatten((args, keywords))
-    args, keywords = unflatten(treedef, [x.numpy() if isinstance(x, Tensor) else x for x in leaves])
-    result = function(*args, **keywords)
-    inexact = any(is_inexact(getattr(y, "dtype", BOOL)) for y in flatten(result)[1])
-    needed = current_mode().recording and any(isinstance(x, Tensor) and x._requires for x in leaves)
-    if inexact and needed and name not in _NO_GRADIENT_TO_LOSE:
-        hint = "use gradcli's functions; or, for the values alone, pass x.numpy()"
-        raise UsageError(f"numpy.{name} would lose the gradient of a tensor", hint=hint)
-    return result
-
-
-def numpy_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-    name = ufunc.__name__
-    if any(isinstance(out, Tensor) for out in (*keywords.get("out", ()), *args[: method == "at"])):
-        raise UsageError("a tensor cannot be written to")
-    if method == "__call__" and not keywords:
-        if name in _OPERATORS:
-            return call(_OPERATORS[name], BINARY[_OPERATORS[name]], *args)
-        if name in FUNCTIONS and _is_recorded(args):
-            return function_named(name)(*args)
-    return _by_numpy(getattr(ufunc, method), name, args, keywords)
-
-
-def numpy_function(self: Tensor, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-    name = function.__name__
-    # np.linalg.trace and np.emath.sqrt are not np.trace and np.sqrt.
-    namesake = next((getattr(home, name) for home in (np, np.linalg, np.fft) if callable(getattr(home, name, 0))), None)
-    if name in _NO_GRADIENT_TO_LOSE or function is not namesake or not _is_recorded(flatten((args, keywords))[1]):
-        return _by_numpy(function, name, args, keywords)
-    if name in _AXIS_SECOND and isinstance(args[0], Tensor):
-        return getattr(args[0], _AXIS_SECOND[name])(*args[1:], **keywords)
-    return function_named(name)(*args, **keywords) if name in FUNCTIONS else _by_numpy(function, name, args, keywords)

@@ -10,7 +10,8 @@ import numpy as np
 from gradcli.api.arrays import require_flags
 from gradcli.api.backward import BackwardPath, require_variables, tensors_of
 from gradcli.api.capture import as_recorded, join
-from gradcli.api.tensor import Tensor, apply, as_tensor, known_data, record
+from gradcli.api.eager import apply, as_tensor, known_data, record
+from gradcli.api.tensor import Tensor
 from gradcli.api.transforms import as_derivatives, at_point
 from gradcli.derive.transforms import Differentiable
 from gradcli.dtypes import is_bool, is_integer

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cached_property, reduce
 from operator import or_
-from threading import Lock, RLock
+from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from gradcli import limits
 from gradcli.api.arrays import unshared
+from gradcli.api.caches import remember
 from gradcli.api.closures import Getter, all_outputs, one_output
 from gradcli.backends.interface import Settings
 from gradcli.derive.kinks import strip_markers
@@ -29,22 +30,12 @@ from gradcli.simplify.pipeline import simplify
 
 Flags = tuple[bool, ...]
 ONCE = Settings(exact=False)
-KEPT_SIGNATURES, KEPT_VARIANTS = 64, 8
-_caches_lock = Lock()
 
 # Code that runs in this context raises on overflow. NumPy keeps its error state in a context variable,
 # and entering a context is far quicker than `np.errstate`.
 _overflow_trap = Context()
 _overflow_trap.run(np.seterr, all="ignore", over="raise")
 overflow_trap = _overflow_trap.copy
-
-
-def remember(cache: dict[Any, list[Any]], key: Any, variant: Any, signatures: int = KEPT_SIGNATURES) -> None:
-    """Cache a graph. Those of one signature differ in their guards. The oldest make room for new ones."""
-    with _caches_lock:
-        cache[key] = [variant, *cache.pop(key, [])][:KEPT_VARIANTS]
-        if len(cache) > signatures:
-            del cache[next(iter(cache))]
 
 
 class _Unnamed:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradcli.api.arrays import unshared
 from gradcli.api.backward import tensors_of
-from gradcli.api.rows import RowSparse
+from gradcli.api.row_sparse import RowSparse
 from gradcli.api.tape import refuse_in_trace
 from gradcli.api.tensor import Tensor
 from gradcli.errors import UsageError

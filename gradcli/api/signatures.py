@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.api.operation import Operation, Spec, remember, spec_of
+from gradcli.api.caches import remember
+from gradcli.api.operation import Operation, Spec, spec_of
 from gradcli.api.tape import refuse_in_trace
 from gradcli.api.trees import flatten, unflatten
 from gradcli.errors import Error, Span, UsageError

@@ -317,3 +317,15 @@ def test_a_transform_refuses_what_would_drop_its_derivative():
         gradcli.vjp(lambda a: a * float(a), 2.0)
     with pytest.raises(gradcli.Error, match="one argument"):
         gradcli.jvp(lambda a: a * a, [1.0, 2.0])
+
+
+def test_each_public_module_completes_the_tensor_class():
+    """A pickle imports only the module that it names."""
+    code = """if True:
+        import importlib, sys
+        for name in "library control transforms matrices rows optimizers".split():
+            sys.modules.pop(f"gradcli.api.{name}", None), sys.modules.pop("gradcli.api.tensor", None)
+            importlib.import_module(f"gradcli.api.{name}")
+            assert "gradcli.api.tensor" in sys.modules, name
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
