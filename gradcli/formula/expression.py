@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from gradcli.formula.interning import table
+# This table makes equal expressions, and equal atoms of the algebra, one object.
+_table: ContextVar[dict[Any, Any]] = ContextVar("formula table")
+table = _table.get
 
 
 class Expr:
-    """What `value` holds depends on `kind`: see the functions below. A `local` one reads a loop step's parameter."""
+    """The functions below show what `value` holds for each `kind`. One `in_loop` reads a loop step's parameter."""
 
-    __slots__ = ("kind", "value", "args", "local")
+    __slots__ = ("kind", "value", "args", "in_loop")
 
     def __init__(self, kind: str, value: Any, args: tuple[Expr, ...]) -> None:
         self.kind, self.value, self.args = kind, value, args
-        self.local: bool = kind == "parameter" or (kind != "step" and any(arg.local for arg in args))
+        self.in_loop: bool = kind == "parameter" or (kind != "step" and any(arg.in_loop for arg in args))
 
 
 _EVERYTHING = Expr("slice", None, (Expr("constant", "None", ()),) * 3)
@@ -133,3 +137,13 @@ def add_at(base: Expr, parts: Sequence[Any], values: Expr) -> Expr:
 def whole(value: Expr) -> Expr:
     """A whole number as an index or a size: NumPy wants it converted."""
     return value if value.kind in ("number", "whole") else make("whole", None, value)
+
+
+@contextmanager
+def fresh_table() -> Iterator[None]:
+    """Terms are ordered by when their atoms were made, so each formula starts with none."""
+    token = _table.set({})
+    try:
+        yield
+    finally:
+        _table.reset(token)

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from gradcli.formula.printers.text import Printer
 
 
 class Notation(NamedTuple):
     name: str  # as --as takes it
     endings: tuple[str, ...]  # of the output files that ask for it
-    printer: Callable[[], ModuleType]
+    printer: Callable[[], type[Printer]]
     is_code: bool = False  # Code for another language always holds the program's value beside its derivatives.
 
 
-def _text() -> ModuleType:
-    from gradcli.formula import text
+def _text() -> type[Printer]:
+    from gradcli.formula.printers import text
 
-    return text
-
-
-def _latex() -> ModuleType:
-    from gradcli.formula import latex
-
-    return latex
+    return text.Printer
 
 
-def _numpy() -> ModuleType:
-    from gradcli.formula import python
+def _latex() -> type[Printer]:
+    from gradcli.formula.printers import latex
 
-    return python
+    return latex.LatexPrinter
+
+
+def _numpy() -> type[Printer]:
+    from gradcli.formula.printers import numpy_module
+
+    return numpy_module.NumpyPrinter
 
 
 TEXT = Notation("text", (".grad",), _text)  # The default, and the only one that gradcli reads back as a program.

@@ -96,6 +96,7 @@ def _times_log(name: str, logarithm: Elementwise, offset: int, summary: str) -> 
 
 # fmt: off
 _BESSEL = {"i": _bessel_family("i", "modified "), "j": _bessel_family("j", "")}
+BESSEL_I, BESSEL_J = _BESSEL["i"][2], _BESSEL["j"][2]  # These take the order, from 2 on, as a parameter.
 POLYGAMMA: Elementwise = Elementwise(
     "polygamma", kernels.polygamma, lambda t, y, x, n: t * _polygamma(x, n + 1), signals=False,
     precise=lambda mp, x, n: mp.polygamma(n, x))

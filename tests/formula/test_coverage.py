@@ -1,0 +1,21 @@
+"""Every primitive has a rule in formulas, or is declared here to go without one."""
+
+from gradcli.formula import search  # noqa: F401
+from gradcli.formula.rules.translator import RULES, is_library_function
+from gradcli.functions.registry import load_all
+from gradcli.graph.node import PRIMITIVES
+from gradcli.ops.markers import Marker
+
+load_all()
+# These are gone before a graph is translated, or only a back end makes them.
+NEVER_MET = {"pack", "require", "cofactors", "copy", "blocked", "fused"}
+# A formula that needs one of these is refused, with the operation's name.
+REFUSED = {"live_contract"}
+
+
+def test_every_primitive_has_a_rule_or_a_declared_refusal():
+    ruled = {name for name, op in PRIMITIVES.items() if op in RULES or is_library_function(op)}
+    # Composites are written out, and markers are stripped.
+    exempt = {name for name, op in PRIMITIVES.items() if op.composite or isinstance(op, Marker)}
+    assert set(PRIMITIVES) - ruled - exempt - NEVER_MET - REFUSED == set(), "give these a rule, or declare them"
+    assert REFUSED <= set(PRIMITIVES) - ruled
