@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcli.graph.interpreter import is_view
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
 
@@ -30,8 +30,9 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
     """What one compiled run saves over NumPy; negative if it is slower."""
     saved, launches = 0.0, 0 if in_loop else 1
     for node in ordered(outputs):
-        if "body" in node.params:
-            saved += node.params["length"] * max(0, seconds_saved(node.params["body"].outputs, in_loop=True))
+        if isinstance(node.op, HigherOrder):
+            each = sum(max(0, seconds_saved(body.outputs, in_loop=True)) for body in node.op.bodies(node))
+            saved += node.op.expected_trips(node) * each
         elif _fuses(node) and node.args:
             largest = max(node, node.args[0], key=lambda array: array.size) if node.op.name != "gather" else node
             saved += _CALL + largest.nbytes * (_BYTE_IN_CHAIN if node.op.elementwise else _BYTE_MOVED)
@@ -39,7 +40,7 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
                 saved += node.size * (_FUNCTION if getattr(node.op, "signals", True) else _SPECIAL_FUNCTION)
         elif node.op.name == "contract" and in_loop and node.args[0].size * node.args[1].size < 1 << 20:
             saved += 3 * _CALL
-        elif node.args and not is_view(node) and any(map(_fuses, node.args)):
+        elif node.args and not node.op.is_view and any(map(_fuses, node.args)):
             launches += 1
     return saved - launches * _LAUNCH
 

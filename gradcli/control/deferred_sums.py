@@ -12,13 +12,13 @@ from functools import reduce
 from gradcli import limits
 from gradcli.graph.node import Node
 from gradcli.graph.walk import substitute
-from gradcli.ops.arithmetic import add
+from gradcli.ops.arithmetic import add, neg
 from gradcli.ops.contraction import CONTRACT, contract
 from gradcli.ops.indexing import SCATTER
-from gradcli.ops.shapes import align_batch, all_batched
+from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, align_batch, all_batched
 
 _MOST_TERMS = 64
-_OUTSIDE = ("reshape", "transpose", "neg", "embed")  # linear operations that may follow the product
+_OUTSIDE = (RESHAPE, TRANSPOSE, neg, EMBED)  # These linear operations may follow the product.
 
 
 def spare_bytes() -> int:
@@ -27,7 +27,7 @@ def spare_bytes() -> int:
 
 
 def _core(term: Node) -> Node:
-    while term.op.name in _OUTSIDE:
+    while term.op in _OUTSIDE:
         term = term.args[0]
     return term
 

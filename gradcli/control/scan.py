@@ -1,9 +1,10 @@
 """The loop primitive.
 
-A scan's arguments are constants, then the initial carry, then arrays read a row at a time. Its body maps these to
-the next carry, then rows to stack. It always stacks each carry as the step received it: that history is all that a
-derivative needs, and `simplify` drops it when unread. A derivative is a further scan over the history, so high
-orders share their loops.
+    node:  [constants | init  | xs       ] -> [last carry | stacked ys]
+    body:  [constants | carry | row of xs] -> [next carry | row of ys ]
+
+It always stacks each carry as the step received it: that history is all that a derivative needs, and `simplify` drops
+it when unread. A derivative is a further scan over the history, so high orders share their loops.
 """
 
 from __future__ import annotations
@@ -19,12 +20,12 @@ import numpy as np
 from gradcli.control.deferred_sums import operands_to_stack, over_all_steps, spare_bytes, split_share
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
+from gradcli.derive.independence import agreed, row_axes
 from gradcli.derive.masks import masked
 from gradcli.derive.reverse import transpose_linear
-from gradcli.graph.higher_order import Body, close
-from gradcli.graph.interpreter import Plan
+from gradcli.graph.higher_order import Body, BodyFunction, HigherOrder, close
 from gradcli.graph.node import Node, Workspace, workspace
-from gradcli.graph.primitive import LEAF, PACK, Kernel, Maybe, Primitive, Type, items, leaf, placeholder
+from gradcli.graph.primitive import LEAF, MIXED, PACK, Kernel, Maybe, Type, items, leaf, placeholder
 from gradcli.graph.walk import dependents, ordered_from, substitute
 from gradcli.ops.shapes import all_batched, full_mask, move_axis, voids_like
 
@@ -74,39 +75,9 @@ def sections(node: Node, values: Sequence[T]) -> tuple[list[T], list[T], list[T]
     return list(values[:constants]), list(values[constants : constants + carry]), list(values[constants + carry :])
 
 
-def rescan(node: Node, rewrite: Callable[[list[Node]], Sequence[Node]]) -> list[Node]:
-    """A scan's results, with `rewrite` applied to its body's outputs. It may add rows to stack."""
-    constants, init, xs = sections(node, node.args)
-
-    def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-        outputs = rewrite(node.params["body"]([*constants, *carry, *rows]))
-        return outputs[: len(init)], outputs[len(init) :]
-
-    final, stacks = scan(step, init, xs, node.params["length"], node.params["reverse"])
-    return final + stacks
-
-
 def with_body(node: Node, outputs: Sequence[Node]) -> Node:
     """The same scan, with its body's outputs rewritten in place."""
     return SCAN(*node.args, **{**node.params, "body": Body(node.params["body"].params, tuple(outputs))})
-
-
-def loop_kernel(node: Node, step: Callable[[Sequence[Any]], Sequence[Any]], empty: Any = np.empty) -> Kernel:
-    """Run a scan in Python, calling `step` on each round's arguments."""
-    count, length = node.params["sizes"][1], node.params["length"]
-    rounds = range(length)[::-1] if node.params["reverse"] else range(length)
-
-    def run(*arrays: Any) -> list[Any]:
-        constants, carry, xs = sections(node, arrays)
-        stacks = [empty(shape, dtype) for shape, dtype in (node.parts or ())[count:]]
-        for index in rounds:
-            results = step([*constants, *carry, *[x[index] for x in xs]])
-            carry = list(results[:count])
-            for stack, row in zip(stacks, results[count:]):
-                stack[index] = row
-        return carry + stacks
-
-    return run
 
 
 def _fill(flags: Sequence[Any], values: Any) -> list[Any]:
@@ -128,6 +99,9 @@ def _spreading(node: Node, flags: Sequence[Any], reaches: Callable[[list[bool]],
 
 def _tangent_loop(node: Node, known: Sequence[Node], tangents: Maybe) -> list[Node | None]:
     """The tangents of a scan's results. `known` holds its arguments, with each carry's history for its first value."""
+    # The tangent loop is laid out so. Only the tangents that can be nonzero have a place.
+    #     arguments: [constants, d_constants | d_init | history, xs, d_xs]
+    #     results:   [d_carry | d_ys]
     body, count = node.params["body"], node.params["sizes"][1]
     constants, history, xs = sections(node, known)
     d_constants, d_init, d_xs = sections(node, tangents)
@@ -153,13 +127,55 @@ def _tangent_loop(node: Node, known: Sequence[Node], tangents: Maybe) -> list[No
     return _fill(active, iter(final)) + _fill(found[count:], iter(stacks))
 
 
-class Scan(Primitive):
+class Scan(HigherOrder):
     def infer(self, *args: Node, body: Body, sizes: tuple[int, int], length: int, reverse: bool) -> list[Type]:
         carry, rows = body.outputs[: sizes[1]], body.outputs[sizes[1] :]
         return [(x.shape, x.dtype) for x in carry] + [((length, *y.shape), y.dtype) for y in rows]
 
-    def kernel(self, node: Node) -> Kernel:
-        return loop_kernel(node, Plan(*node.params["body"]))
+    def trip_count(self, node: Node) -> int:
+        return node.params["length"]
+
+    def carried(self, node: Node) -> list[tuple[Node, Node]]:
+        return list(zip(sections(node, node.params["body"].params)[1], node.params["body"].outputs))
+
+    def interpret(self, node: Node, functions: Sequence[BodyFunction], empty: Any = np.empty) -> Kernel:
+        (step,), count, length = functions, node.params["sizes"][1], node.params["length"]
+        rounds = range(length)[::-1] if node.params["reverse"] else range(length)
+
+        def run(*arrays: Any) -> list[Any]:
+            constants, carry, xs = sections(node, arrays)
+            stacks = [empty(shape, dtype) for shape, dtype in (node.parts or ())[count:]]
+            for index in rounds:
+                results = step([*constants, *carry, *[x[index] for x in xs]])
+                carry = list(results[:count])
+                for stack, row in zip(stacks, results[count:]):
+                    stack[index] = row
+            return carry + stacks
+
+        return run
+
+    def reporting(self, node: Node, flags: Maybe) -> tuple[list[Node], Node]:
+        constants, init, xs = sections(node, node.args)
+        flagged = Body(node.params["body"].params, (*node.params["body"].outputs, *_given(flags)))
+
+        def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            outputs = flagged([*constants, *carry, *rows])
+            return outputs[: len(init)], outputs[len(init) :]
+
+        final, stacks = scan(step, init, xs, node.params["length"], node.params["reverse"])
+        return final + stacks[:-1], stacks[-1]
+
+    def axes_after(self, node: Node, axes: Sequence[int | None]) -> list[int | None] | int:
+        body = node.params["body"]
+        constants, carry, xs = sections(node, axes)
+        if 0 in xs:
+            return MIXED
+        rows = [axis and axis - 1 for axis in xs]
+        while True:
+            found = row_axes(body.outputs, dict(zip(body.params, constants + carry + rows)))
+            if (settled := list(map(agreed, carry, found))) == carry:
+                return carry + [axis if axis in (None, MIXED) else axis + 1 for axis in found[len(carry) :]]
+            carry = settled
 
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
         body, count, results = node.params["body"], node.params["sizes"][1], items(node)
@@ -176,6 +192,12 @@ class Scan(Primitive):
         return _fill(rules[key], iter(substitute(_given(rules[key]), dict(zip(stand_ins.values(), distinct)))))
 
     def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
+        # A tangent loop is linear in its whole carry, and in some of its constants and rows. Its transpose runs the
+        # other way. Below, `ct` marks a cotangent.
+        #     given:  [known, d_constants | d_init          | known_xs, d_xs ] -> [d_carry         | d_ys          ]
+        #     result: [known              | zeros, ct_carry | known_xs, ct_ys] -> [totals, ct_init | waiting, ct_xs]
+        # Each step has a share of a constant's cotangent. Part of it is added to `totals` at once. For the rest the
+        # loop stacks the `waiting` operands, and the sum is taken afterwards (see `deferred_sums`).
         body, count = node.params["body"], node.params["sizes"][1]
         constants, init, xs = sections(node, node.args)
         linear_constants, _, linear_xs = sections(node, linear)
@@ -190,6 +212,7 @@ class Scan(Primitive):
         found = transpose_linear(body(args), inputs, [*carry, *_fill(cotangent[count:], remaining)])
         shares = [share or voids_like(x) for share, x in zip(found, inputs)]
 
+        # Decide which part of each constant's share can wait, and build the loop.
         stepping = [*carry, *rows.values()]
         varying = dependents(ordered_from(stepping, shares), stepping)
         room = max(spare_bytes() // max(length, 1), 4 * sum(x.nbytes for x in stepping))
@@ -231,7 +254,9 @@ class Scan(Primitive):
         final, stacks = scan(step, start, xs, node.params["length"], node.params["reverse"])
         return PACK(*final, *[move_axis(stack, 1, 0) for stack in stacks])
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Any]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Any]:
+        # The masks travel beside the values. Each carry has one, and a row has one only if it needs it.
+        #     [constants | init, init_masks | xs, xs_masks] -> [carry, carry_masks | ys, ys_masks]
         body, count = node.params["body"], node.params["sizes"][1]
         constants, init, xs = sections(node, node.args)
         constant_masks, init_masks, xs_masks = sections(node, masks)

@@ -8,10 +8,11 @@ from gradcli.control.deferred_sums import spare_bytes
 from gradcli.control.scan import close_scan, sections
 from gradcli.control.scan_pruning import replacing_loops
 from gradcli.derive.batching import batch
-from gradcli.graph.interpreter import is_view
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, placeholder
 from gradcli.graph.walk import dependents, ordered_from, substitute
+from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.reductions import ALL, ANY, SUM
 
 _SHORTEST_LOOP = 4
 # Elementwise work on all steps at once saves only calls, and costs memory traffic. It moves for narrow rows in an
@@ -21,7 +22,11 @@ _NARROW_ROW, _WIDE_ROW = 64, 1024
 
 def hoist(outputs: Sequence[Node], rounding: bool, compiled: bool) -> list[Node]:
     """Sums and contractions move only with `rounding`: for all steps at once they add in another order."""
-    return replacing_loops(outputs, lambda loop, args: _Loop(loop.with_args(args), rounding, compiled).shortened())
+    return replacing_loops(
+        outputs,
+        lambda loop, args: _Loop(loop.with_args(args), rounding, compiled).shortened(),
+        lambda body: hoist(body, rounding, compiled),
+    )
 
 
 class _Loop:
@@ -34,7 +39,7 @@ class _Loop:
         body = loop.params["body"]
         body = body._replace(outputs=tuple(hoist(body.outputs, rounding, compiled)))
         self.outputs = body([*constants, *self.carry, *map(self.rows.get, xs)])
-        multiplies = rounding and any(node.op.name == "contract" for node in self.varying(self.outputs))
+        multiplies = rounding and any(node.op is CONTRACT for node in self.varying(self.outputs))
         self.widest = _WIDE_ROW if multiplies else 0 if compiled else _NARROW_ROW
 
     def varying(self, outputs: Sequence[Node]) -> list[Node]:
@@ -45,15 +50,15 @@ class _Loop:
         return [node for node in nodes if node in reached]
 
     def can_move(self, node: Node) -> bool:
-        if node.op.name == "contract":
+        if node.op is CONTRACT:
             return self.rounding
-        reductions = ("any", "all", "sum") if self.rounding else ("any", "all")
-        simple = node.op.elementwise or node.op.moves_data or node.op.name in reductions
-        return simple and (node.size <= self.widest or is_view(node))
+        reductions = (ANY, ALL, SUM) if self.rounding else (ANY, ALL)
+        simple = node.op.elementwise or node.op.moves_data or node.op in reductions
+        return simple and (node.size <= self.widest or node.op.is_view)
 
     def reserve(self, nodes: Iterable[Node]) -> bool:
         """Whether there is room for all steps' values of these nodes; if so, it is taken."""
-        size = self.length * sum(node.nbytes for node in nodes if not is_view(node))
+        size = self.length * sum(node.nbytes for node in nodes if not node.op.is_view)
         if fits := size <= self.room:
             self.room -= size
         return fits

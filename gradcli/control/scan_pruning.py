@@ -6,17 +6,19 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from gradcli.control.scan import SCAN, sections, with_body
-from gradcli.graph.higher_order import close
+from gradcli.graph.higher_order import HigherOrder, bodies_of, close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, PACK, items
 from gradcli.graph.walk import keeping_origin, ordered
 from gradcli.ops.shapes import filled
 
 
-def replacing_loops(outputs: Sequence[Node], replace: Callable[[Node, list[Node]], Node]) -> list[Node]:
-    """The graph with `replace(loop, new arguments)` for each loop."""
+def replacing_loops(
+    outputs: Sequence[Node], replace: Callable[[Node, list[Node]], Node], inside: Callable[[Sequence[Node]], list[Node]]
+) -> list[Node]:
+    """The graph with `replace(loop, new arguments)` for each scan. Other operations' bodies go through `inside`."""
     nodes = ordered(outputs)
-    if all(node.op is not SCAN for node in nodes):
+    if not any(map(bodies_of, nodes)):
         return list(outputs)
     new: dict[Node, Node] = {}
     with keeping_origin() as space:
@@ -24,6 +26,8 @@ def replacing_loops(outputs: Sequence[Node], replace: Callable[[Node, list[Node]
             space.span, space.derived = node.span, node.derived
             args = [new[arg] for arg in node.args]
             new[node] = replace(node, args) if node.op is SCAN else node.with_args(args)
+            if node.op is not SCAN and isinstance(node.op, HigherOrder):
+                new[node] = node.op.map_bodies(new[node], inside)
     return [new[output] for output in outputs]
 
 
@@ -45,7 +49,7 @@ def merge_loops(outputs: Sequence[Node]) -> list[Node]:
         results = items(with_body(loop, [*own[:count], *rows]).with_args(args))
         return PACK(*results[:count], *[results[count + rows.index(row)] for row in own[count:]])
 
-    return replacing_loops(outputs, merged) if len(stacked) < len(loops) else list(outputs)
+    return replacing_loops(outputs, merged, merge_loops) if len(stacked) < len(loops) else list(outputs)
 
 
 def _demand(outputs: Sequence[Node]) -> tuple[set[Node], dict[Node, list[int]]]:
@@ -92,4 +96,4 @@ def prune_loops(outputs: Sequence[Node]) -> list[Node]:
         # What stands in for a dropped result has its type, as the dropped nodes that read it are still rebuilt.
         return PACK(*[new.get(index) or filled(0, *part) for index, part in enumerate(loop.parts or ())])
 
-    return replacing_loops(outputs, pruned) if read else list(outputs)
+    return replacing_loops(outputs, pruned, prune_loops)

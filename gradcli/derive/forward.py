@@ -33,7 +33,7 @@ class Tangents:
         """A node's tangent, once those of its arguments are known."""
         tangents = [self.known[arg] for arg in node.args]
         tangent = None
-        if any(tangents) and node.dtype.kind in "fcO":
+        if any(tangents) and node.is_differentiable:
             tangent = node.op.jvp(node, tangents)
             if node.parts is None and tangent:
                 tangent = broadcast(cast(tangent, node.dtype), node.shape)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from gradcli.control.scan import SCAN, rescan, sections, with_body
-from gradcli.graph.higher_order import everything_under
+from gradcli.graph.higher_order import Body, HigherOrder, everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK
 from gradcli.graph.walk import keeping_origin, ordered, rebuild
@@ -40,21 +39,21 @@ def _activate(
                 reached.add(node)
                 if node.op is KINK:
                     copy = KINK(*copy.args, **{**node.params, "active": True})
-                elif node.op is SCAN:
-                    copy = _activate_loop(copy, [arg in reached for arg in node.args])
+                elif isinstance(node.op, HigherOrder):
+                    copy = _activate_bodies(node.op, copy, [arg in reached for arg in node.args])
             new[node] = PROBE(copy) if probe and node in sources else copy
     return [new[node] for node in outputs], [new[node] for node in variables], reached
 
 
-def _activate_loop(node: Node, flags: list[bool]) -> Node:
-    body = node.params["body"]
-    sources = [param for param, flag in zip(body.params, flags) if flag]
+def _activate_bodies(op: HigherOrder, node: Node, flags: list[bool]) -> Node:
+    bodies = op.bodies(node)
+    sources = [param for body in bodies for param, flag in zip(body.params, flags) if flag]
     while True:
-        outputs, _, reached = _activate(body.outputs, sources, probe=False)
-        carry = zip(sections(node, body.params)[1], body.outputs)
-        more = [param for param, output in carry if output in reached and param not in sources]
+        found = [_activate(body.outputs, sources, probe=False) for body in bodies]
+        reached = set[Node]().union(*(nodes for _, _, nodes in found))
+        more = [param for param, value in op.carried(node) if value in reached and param not in sources]
         if not more:
-            return with_body(node, outputs)
+            return op.with_bodies(node, [Body(body.params, tuple(new[0])) for body, new in zip(bodies, found)])
         sources += more
 
 
@@ -68,18 +67,19 @@ def strip_markers(outputs: Sequence[Node]) -> tuple[list[Node], Node | None]:
     alarms: list[Node] = []
 
     def strip(node: Node) -> Node:
-        if node.op is SCAN:
-            return strip_loop(node)
+        if isinstance(node.op, HigherOrder):
+            return strip_bodies(node.op, node)
         if node.op is KINK and node.params["active"]:
             alarms.append(node.args[1])
         return node.args[0] if isinstance(node.op, Marker) else node
 
-    def strip_loop(node: Node) -> Node:
-        values, alarm = strip_markers(node.params["body"].outputs)
-        if alarm is None:
-            return with_body(node, values)
-        *results, per_step = rescan(with_body(node, [*values, alarm]), lambda outputs: outputs)
-        alarms.append(per_step)
+    def strip_bodies(op: HigherOrder, node: Node) -> Node:
+        values, flags = zip(*[strip_markers(body.outputs) for body in op.bodies(node)])
+        node = op.with_bodies(node, [Body(body.params, tuple(new)) for body, new in zip(op.bodies(node), values)])
+        if not any(flags):
+            return node
+        results, alarm = op.reporting(node, flags)
+        alarms.append(alarm)
         return PACK(*results)
 
     stripped = rebuild(outputs, strip)

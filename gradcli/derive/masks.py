@@ -26,6 +26,6 @@ def masked(outputs: Sequence[Node], given: Mapping[Node, Node] | None = None) ->
             new[node] = node.with_args([new[arg] for arg in node.args])
             if node.op is ITEM:
                 masks[node] = masks.get(node.args[0]) and masks[node.args[0]][node.params["index"]]
-            elif node not in masks and node.dtype.kind in "fcO":
-                new[node], masks[node] = node.op.liveness(new[node], [masks.get(arg) for arg in node.args])
+            elif node not in masks and node.is_differentiable:
+                new[node], masks[node] = node.op.masked(new[node], [masks.get(arg) for arg in node.args])
     return [new[output] for output in outputs], [masks.get(output) for output in outputs]

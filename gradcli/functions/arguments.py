@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
-from gradcli.dtypes import FLOAT, inexact_dtype, python_dtype
+from gradcli.dtypes import FLOAT, NAMES, SINGLE, inexact_dtype, is_half, named, promote, python_dtype
 from gradcli.errors import UsageError
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape, workspace
@@ -21,13 +21,8 @@ from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.shapes import concatenate, reshape
 
 NUMBERS = (bool, int, float, complex)
-DTYPES = {
-    name: np.dtype(name)
-    for kind, widths in [("float", (16, 32, 64)), ("complex", (64, 128)), ("int", (8, 16, 32, 64))]
-    + [("uint", (8, 16, 32, 64)), ("bool", ())]
-    for name in [*(f"{kind}{bits}" for bits in widths), kind]
-}
-HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_ALIASES = {"float": "float64", "complex": "complex128", "int": "int64", "uint": "uint64"}
+DTYPE_NAMES = (*NAMES, *_ALIASES)
 
 
 def describe_value(value: Any) -> str:
@@ -52,7 +47,7 @@ def as_array(value: Any) -> Node:
         raise UsageError(f"expected a number or an array, not {describe_value(value)}")
     if (typed := _typed_out(value)) is not None:
         shape, numbers = typed
-        dtype = np.result_type(*set(map(python_dtype, numbers))) if numbers else FLOAT
+        dtype = promote(*set(map(python_dtype, numbers))) if numbers else FLOAT
         return constant(np.array(numbers, dtype).reshape(shape), numbers)
     rows = promoted(*map(as_operand, value))
     if len({row.shape for row in rows}) > 1:
@@ -187,9 +182,9 @@ def as_axes(value: Any, ndim: int) -> Shape:
 
 def as_dtype(value: Any) -> np.dtype:
     name = value.name if isinstance(value, np.dtype) else value
-    if not isinstance(name, str) or name not in DTYPES:
-        raise UsageError(f"{describe_value(value)} is not a supported dtype", hint=f"use one of {', '.join(DTYPES)}")
-    return DTYPES[name]
+    if not isinstance(name, str) or name not in DTYPE_NAMES:
+        raise UsageError(f"{describe_value(value)} is not a supported dtype", hint=f"use one of {', '.join(NAMES)}")
+    return named(_ALIASES.get(name, name))
 
 
 def with_dtype(x: Node, dtype: Any) -> Node:
@@ -205,16 +200,16 @@ def as_positions(value: Any, size: int, negative: bool = True) -> Node:
 
 
 def widened(build: Callable[..., Any]) -> Callable[..., Any]:
-    """Compute a function of float16 arrays in float32, so that it rounds once and no step overflows before it does."""
+    """Compute a function of half-precision arrays in float32, so that it rounds once and no step overflows early."""
 
     @wraps(build)
     def wide(*args: Any, **keywords: Any) -> Any:
         kinds = {arg.dtype for arg in args if isinstance(arg, Node) and arg.is_inexact and not arg.weak}
-        if HALF not in kinds or keywords.get("dtype") is not None:
+        if not any(map(is_half, kinds)) or keywords.get("dtype") is not None:
             return build(*args, **keywords)
-        args = tuple(cast(arg, SINGLE) if isinstance(arg, Node) and arg.dtype == HALF else arg for arg in args)
+        args = tuple(cast(arg, SINGLE) if isinstance(arg, Node) and is_half(arg.dtype) else arg for arg in args)
         result = build(*args, **keywords)
-        return result if len(kinds) > 1 else map_tree(lambda y: cast(y, HALF) if y.dtype == SINGLE else y, result)
+        return result if len(kinds) > 1 else map_tree(lambda y: cast(y, *kinds) if y.dtype == SINGLE else y, result)
 
     return wide
 

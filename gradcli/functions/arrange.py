@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
-from gradcli.dtypes import INT
+from gradcli.dtypes import INT, kind
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -136,7 +136,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     if mode != "constant" and constant_values is not None:
         raise UsageError(f"pad does not support the argument constant_values in mode '{mode}'")
     values = _for_each_end(0 if constant_values is None else constant_values, x.ndim, "constant_values")
-    if values.dtype.kind in "fc" and common_dtype([x, values]).kind != x.dtype.kind:
+    if values.is_inexact and kind(common_dtype([x, values])) != kind(x.dtype):
         x = cast(x, common_dtype([x, values]))  # as with `.at`, a fraction or an imaginary part is not dropped
     for axis, pair in enumerate(known_value(_for_each_end(pad_width, x.ndim, "pad_width"), "pad_width")):
         widths = as_ints(pair, "pad_width", least=0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
-from gradcli.dtypes import INT
+from gradcli.dtypes import INT, is_integer
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -116,7 +116,7 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtyp
     if closed and count > 1:
         values = where(equal(steps, count - 1), last, values)
     values = move_axis(values, 0, as_axis(axis, values.ndim))
-    return with_dtype(floor(values) if dtype is not None and as_dtype(dtype).kind in "iu" else values, dtype)
+    return with_dtype(floor(values) if dtype is not None and is_integer(as_dtype(dtype)) else values, dtype)
 
 
 @function("create", "logspace(0, a, 4)*x")

@@ -16,14 +16,12 @@ from gradcli.ops import arithmetic
 from gradcli.ops.arithmetic import absolute, discard, equal, nonzero_or_one, times_i
 from gradcli.ops.constants import PI
 from gradcli.ops.elementwise import Elementwise, cast, promoted
-from gradcli.ops.markers import kink
+from gradcli.ops.markers import AT_JUMP, AT_KINK, AT_TIE, KinkKind, kink
 from gradcli.ops.shapes import broadcast, filled
 
-AT_KINK, AT_JUMP, AT_TIE = "is at a kink", "is at a jump", "is at a tie"
 
-
-def unsmooth(value: Node, at: Node, what: str) -> Node:
-    return kink(value, broadcast(at, value.shape), what)
+def unsmooth(value: Node, at: Node, kind: KinkKind) -> Node:
+    return kink(value, broadcast(at, value.shape), kind)
 
 
 def _step_function(name: str, run: Any, precise: Any) -> Elementwise:
@@ -34,7 +32,15 @@ FLOOR, CEIL = _step_function("floor", np.floor, "floor"), _step_function("ceil",
 RINT = _step_function("rint", np.rint, "nint")
 TRUNC = _step_function("trunc", np.trunc, lambda mp, x: mp.sign(x) * mp.floor(abs(x)))
 FLOOR_DIVIDE = Elementwise(
-    "floor_divide", np.floor_divide, None, None, takes="iuf", precise=lambda mp, a, b: mp.floor(a / b), hides=(1,)
+    "floor_divide",
+    np.floor_divide,
+    None,
+    None,
+    takes="iuf",
+    precise=lambda mp, a, b: mp.floor(a / b),
+    hides=(1,),
+    poles=lambda a, b: b == 0,
+    wraps=True,
 )
 MOD = Elementwise(
     "mod",
@@ -44,6 +50,7 @@ MOD = Elementwise(
     takes="iuf",
     precise=lambda mp, a, b: a - b * mp.floor(a / b),
     hides=(1,),
+    wraps=True,
 )
 ANGLE = Elementwise(
     "angle",

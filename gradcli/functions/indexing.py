@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcli.derive.reverse import transpose_linear
-from gradcli.dtypes import BOOL, INT
+from gradcli.dtypes import BOOL, INT, kind
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_int, as_operand, as_positions, evaluate_now
 from gradcli.graph.node import Node, Shape
@@ -156,7 +156,7 @@ def _spread(values: Node, shape: Shape, key: Key) -> Node:
 def _update_operands(x: Node, key: Key, values: Any) -> tuple[Node, Node]:
     values = as_operand(values)
     # As in NumPy the array keeps its dtype, but not at the price of a fraction or an imaginary part.
-    if common_dtype([x, values]).kind != x.dtype.kind:
+    if kind(common_dtype([x, values])) != kind(x.dtype):
         x, values = promoted(x, values)
     values, target = cast(values, x.dtype), _read(x, key).shape
     while values.ndim > len(target) and values.shape[0] == 1:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from gradcli.dtypes import real_dtype
-from gradcli.functions.elementwise import AT_KINK, abs_
+from gradcli.dtypes import finfo, real_dtype
+from gradcli.functions.elementwise import abs_
 from gradcli.functions.powers import power
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Type
 from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, isinf, nonzero_or_one, real, sign, where
 from gradcli.ops.elementwise import Elementwise, cast
-from gradcli.ops.markers import held, kink, met_kink
+from gradcli.ops.markers import AT_KINK, held, kink, met_kink
 from gradcli.ops.reductions import MAX, MIN, SUM, Reduction, keepdims
 from gradcli.ops.shapes import filled
 
@@ -30,7 +28,7 @@ class Euclidean(Reduction):
         if not size.size:
             return SUM(size, axes=axes)
         # Scaling by a power of two is exact, so ordinary values get the plain formula's bits.
-        reach = np.finfo(node.dtype).maxexp
+        reach = finfo(node.dtype).maxexp
         edge, step = 2.0 ** (reach // 3), cast(2.0 ** (reach * 2 // 3), node.dtype)
         largest = MAX(size, axes=axes)
         scale = where(largest > edge, 1 / step, where(largest < 1 / edge, step, 1))

@@ -19,7 +19,7 @@ from gradcli.functions.arguments import (
     as_real_float,
     widened,
 )
-from gradcli.functions.elementwise import AT_KINK, unsmooth
+from gradcli.functions.elementwise import unsmooth
 from gradcli.functions.reduce import count_of, kept
 from gradcli.functions.registry import function, pointwise
 from gradcli.functions.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, weighted_logsumexp
@@ -30,7 +30,7 @@ from gradcli.ops.arithmetic import absolute, discard, equal, isinf, maximum, min
 from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import Elementwise, cast, promoted
 from gradcli.ops.indexing import GATHER, gather_along
-from gradcli.ops.markers import kinked_by_rule, met_kink
+from gradcli.ops.markers import AT_KINK, kinked_by_rule, met_kink
 from gradcli.ops.reductions import SUM
 from gradcli.ops.shapes import broadcast, broadcast_shapes, filled, reshape
 

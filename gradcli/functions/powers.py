@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import is_bool, is_half, is_integer
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_inexact, as_operand
 from gradcli.functions.registry import across_cut, function
@@ -26,7 +27,7 @@ def _whole_power(x: Node, n: int) -> Node:
 
 
 def _repeated_product(x: Node, n: int) -> Node:
-    if abs(n) > _LONGEST_PRODUCT or (x.dtype == np.float16 and n != 2) or (n < -1 and x.weak):
+    if abs(n) > _LONGEST_PRODUCT or (is_half(x.dtype) and n != 2) or (n < -1 and x.weak):
         return POW(x, n)
     if n < 0:
         x, n = 1 / x, -n
@@ -56,7 +57,7 @@ def _is_whole(k: Node) -> Node:
 
 
 def _numpy_power(x: Any, k: Any) -> Any:
-    if x.dtype.kind == "i" and (k < 0).any():
+    if is_integer(x.dtype) and (k < 0).any():
         raise UsageError("an integer cannot be raised to a negative integer power", hint="make one of them a float")
     return np.power(x, k)
 
@@ -72,6 +73,9 @@ POW = Elementwise(
     takes="iufc",
     precise="power",
     hides=(0,),
+    poles=lambda x, k: x == 0,
+    wraps=True,
+    numpy_name="np.power",
 )
 # x**k * log(x)**logs, which is 0 at x = 0 for k > 0
 POWER_LOG = Elementwise(
@@ -90,7 +94,7 @@ def power(x1: Any, x2: Any) -> Node:
     k = exponent if not isinstance(exponent, Node) else uniform_value(exponent) if exponent.weak else None
     if isinstance(k, int | float) and abs(k) < 1 << 31 and (k % 1 == 0 or k == 0.5) and is_as_typed(k):
         dtype = common_dtype([base, exponent])
-        x = cast(base, np.dtype(np.int8) if dtype.kind == "b" else dtype)
+        x = cast(base, np.dtype(np.int8) if is_bool(dtype) else dtype)
         if k == 0.5:
             return across_cut(sqrt(x), x, left_of(0))
         return _whole_power(as_inexact(x) if k < 0 else x, int(k))

@@ -10,7 +10,6 @@ import numpy as np
 from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_axes, as_choice, as_flag, as_inexact, as_real, widened
-from gradcli.functions.elementwise import AT_TIE
 from gradcli.functions.reduce import along, kept, mean, merged_last, tied_extreme
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
@@ -18,12 +17,12 @@ from gradcli.graph.primitive import Kernel, Type
 from gradcli.ops.arithmetic import equal, isinf, isnan, where
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import gather_along, scatter_along
-from gradcli.ops.markers import kink
-from gradcli.ops.reductions import ANY, CUMSUM, MAX, MIN, AlongAxis, Extreme, all_axes
+from gradcli.ops.markers import AT_TIE, kink
+from gradcli.ops.reductions import ANY, CUMSUM, MAX, MIN, AlongAxis, Extreme, Ranking, all_axes
 from gradcli.ops.shapes import concatenate, filled, reshape, slice_axis
 
 
-class Winner(AlongAxis):
+class Winner(Ranking):
     """The first position of the largest or smallest element."""
 
     def infer(self, x: Node, *others: Node, **params: Any) -> Type:
@@ -37,7 +36,7 @@ class Winner(AlongAxis):
         return lambda x: getattr(x, name)(axis).astype(INT, copy=False)
 
 
-class Argsort(AlongAxis):
+class Argsort(Ranking):
     """Stable, with NaN last."""
 
     def infer(self, x: Node, *others: Node, **params: Any) -> Type:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import BOOL, INT
+from gradcli.dtypes import BOOL, INT, kind
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_axes, as_axis, as_flag, as_inexact, as_real, widened, with_dtype
 from gradcli.functions.registry import function
@@ -15,7 +15,7 @@ from gradcli.graph.node import Node, Shape
 from gradcli.ops import reductions
 from gradcli.ops.arithmetic import isinf, isnan, where
 from gradcli.ops.elementwise import cast
-from gradcli.ops.markers import kink
+from gradcli.ops.markers import AT_TIE, kink
 from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM, Extreme, Reduction
 from gradcli.ops.shapes import reshape, transpose
 
@@ -58,7 +58,7 @@ def accumulated(a: Any, dtype: Any) -> Node:
     x = with_dtype(as_array(a), dtype)
     if dtype is not None or x.is_inexact:
         return x
-    return cast(x, np.dtype(np.uint64) if x.dtype.kind == "u" else INT)
+    return cast(x, np.dtype(np.uint64) if kind(x.dtype) == "u" else INT)
 
 
 @function("reduce", "sum(x*x)", "sum(T*T, axis=(0, 2), keepdims=True)")
@@ -90,7 +90,7 @@ def _extreme(op: Extreme, a: Any, others: tuple[Any, ...], axis: Any, keepdims: 
     axes = as_axes(axis, x.ndim)
     y = op(x, axes=axes)
     if axes and x.is_inexact:
-        y = kink(y, tied_extreme(y), "is at a tie")
+        y = kink(y, tied_extreme(y), AT_TIE)
     return kept(y, x, axes, keepdims)
 
 

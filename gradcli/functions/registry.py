@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, TypeVar
 
-from gradcli.dtypes import FLOAT
+from gradcli.dtypes import FLOAT, is_inexact
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.functions.arguments import as_operand
 from gradcli.graph.node import Node
 from gradcli.ops.arithmetic import imag, real
 from gradcli.ops.elementwise import Elementwise, Partial, cast, common_dtype
-from gradcli.ops.markers import kink
+from gradcli.ops.markers import KinkKind, kink
 from gradcli.ops.shapes import broadcast
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -128,7 +128,7 @@ def across_cut(value: Node, z: Node, cut: Callable[[Node, Node], Node]) -> Node:
     """A function of `z`, marked where that is complex and on the function's branch cut."""
     if not z.is_complex:
         return value
-    return kink(value, broadcast(cut(real(z), imag(z)), value.shape), "is on a branch cut")
+    return kink(value, broadcast(cut(real(z), imag(z)), value.shape), KinkKind("is on a branch cut"))
 
 
 def pointwise(
@@ -150,7 +150,7 @@ def pointwise(
     op = Elementwise(name, run, *partials, **record)
 
     def applied(*operands: Any) -> Node:
-        if family != "elementwise" and common_dtype(operands).kind in "biu":  # NumPy would make small integers float16
+        if family != "elementwise" and not is_inexact(common_dtype(operands)):  # NumPy would give float16 for int8.
             return op(*[cast(operand, FLOAT) for operand in operands])
         return op(*operands)
 

@@ -49,6 +49,8 @@ class Cumprod(Running):
 
 
 class Product(Reduction):
+    wraps = True
+
     def kernel(self, node: Node) -> Kernel:
         axes = node.params["axes"]
         return watching_overflow(node, lambda x: np.prod(x, axes, accumulator(x.dtype)).astype(x.dtype, copy=False))

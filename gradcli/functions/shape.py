@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from gradcli.dtypes import is_float, is_integer
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -176,7 +177,7 @@ def triu(m: Any, k: Any = 0) -> Node:
 def astype(x: Any, dtype: Any) -> Node:
     """Convert to another dtype."""
     x, dtype = as_array(x), as_dtype(dtype)
-    return strong(trunc(x) if x.dtype.kind == "f" and dtype.kind in "iu" else x, dtype)
+    return strong(trunc(x) if is_float(x.dtype) and is_integer(dtype) else x, dtype)
 
 
 @function("shape", "sum(x)/len(x)")

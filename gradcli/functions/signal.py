@@ -21,7 +21,6 @@ from gradcli.functions.arguments import (
     as_real,
     widened,
 )
-from gradcli.functions.elementwise import AT_KINK
 from gradcli.functions.registry import function
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.node import Node
@@ -31,7 +30,7 @@ from gradcli.ops.constants import iota
 from gradcli.ops.contraction import contract
 from gradcli.ops.elementwise import cast, promoted
 from gradcli.ops.indexing import GATHER, SCATTER, axis_positions
-from gradcli.ops.markers import kink, require
+from gradcli.ops.markers import AT_KINK, kink, require
 from gradcli.ops.reductions import ANY, AlongAxis, reduce_keeping
 from gradcli.ops.shapes import Linear, broadcast, embed_axis, filled, full_mask, reshape, slice_axis
 
@@ -112,7 +111,7 @@ class Fourier(AlongAxis, Linear):
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         return [self(cotangent, axis=node.params["axis"], inverse=not node.params["inverse"])]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         if not masks[0]:
             return node, None
         return node, reduce_keeping(ANY, full_mask(masks[0], node), (node.params["axis"],))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import at_least_double
 from gradcli.functions.arguments import as_operand
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
@@ -18,7 +19,7 @@ def _shifted_sine(u: Any, quarter_turns: int) -> Any:
 
 
 def _sinc_derivative(x: Any, order: int) -> Any:
-    u = np.pi * np.atleast_1d(x).astype(np.result_type(x.dtype, np.float64))
+    u = np.pi * np.atleast_1d(x).astype(at_least_double(x.dtype))
     near = abs(u) < order + 1e-8
     # Away from 0, differentiating u*f(u) = sin(u) gives a recurrence that is stable for |u| > order.
     far = np.where(near, 1, u)

@@ -31,7 +31,12 @@ def _scipy_kernel(name: str) -> Kernel:
 
 
 def _from_scipy(name: str, partial: Partial, summary: str, **record: Any) -> Elementwise:
-    return pointwise(name, _scipy_kernel(name), partial, summary=summary, family="special", signals=False, **record)
+    record |= {"summary": summary, "family": "special", "signals": False, "numpy_name": f"scipy.special.{name}"}
+    return pointwise(name, _scipy_kernel(name), partial, **record)
+
+
+def _gamma_poles(x: Any) -> Any:
+    return (x == x.real // 1) & (x.real <= 0)
 
 
 def _root_pi(like: Node, times: int = 1) -> Node:
@@ -91,7 +96,16 @@ def _times_log(name: str, logarithm: Elementwise, offset: int, summary: str) -> 
         return t * (discard(idle, a) / divisor)
 
     rules = (lambda t, y, a, b: t * logarithm(b), through_logarithm)
-    pointwise(name, None, *rules, expand=value, family="special", summary=summary, example="x, p")
+    pointwise(
+        name,
+        None,
+        *rules,
+        expand=value,
+        family="special",
+        summary=summary,
+        example="x, p",
+        numpy_name=f"scipy.special.{name}",
+    )
 
 
 # fmt: off
@@ -99,7 +113,7 @@ _BESSEL = {"i": _bessel_family("i", "modified "), "j": _bessel_family("j", "")}
 BESSEL_I, BESSEL_J = _BESSEL["i"][2], _BESSEL["j"][2]  # These take the order, from 2 on, as a parameter.
 POLYGAMMA: Elementwise = Elementwise(
     "polygamma", kernels.polygamma, lambda t, y, x, n: t * _polygamma(x, n + 1), signals=False,
-    precise=lambda mp, x, n: mp.polygamma(n, x))
+    precise=lambda mp, x, n: mp.polygamma(n, x), poles=_gamma_poles)
 LOG_NDTR_DERIVATIVE: Elementwise = Elementwise(
     "log_ndtr_derivative", kernels.log_ndtr_derivative,
     lambda t, y, x, order: t * LOG_NDTR_DERIVATIVE(x, order=order + 1),
@@ -110,18 +124,21 @@ BERNOULLI_VARIANCE = Elementwise(
 
 _from_scipy("erf", lambda t, y, x: t * _erf_slope(x), "The error function.", saturates=True)
 _from_scipy("erfc", lambda t, y, x: t * -_erf_slope(x), "1 - erf(x), accurate for large x.", saturates=True)
-_from_scipy("erfinv", lambda t, y, x: t * (exp(y * y) * (_root_pi(x) / 2)), "The inverse of erf.", takes="f")
+_from_scipy("erfinv", lambda t, y, x: t * (exp(y * y) * (_root_pi(x) / 2)), "The inverse of erf.", takes="f",
+            poles=lambda x: abs(x) == 1)
 ndtr = _from_scipy("ndtr", lambda t, y, x: t * (exp(-0.5 * (x * x)) / _root_pi(x, 2)),
                    "The standard normal distribution function.", saturates=True,
                    precise=lambda mp, x: mp.erfc(-x / mp.sqrt(2)) / 2)
 _from_scipy("log_ndtr", lambda t, y, x: t * LOG_NDTR_DERIVATIVE(x, order=1), "log(ndtr(x)), accurate in both tails.",
             takes="f", precise=kernels.precise_log_ndtr, example="5*x")
-digamma = _from_scipy("digamma", lambda t, y, x: t * POLYGAMMA(x, n=1), "The derivative of gammaln.", aliases=("psi",))
-_from_scipy("gamma", lambda t, y, x: t * (y * digamma(x)), "The gamma function.")
+digamma = _from_scipy("digamma", lambda t, y, x: t * POLYGAMMA(x, n=1), "The derivative of gammaln.", aliases=("psi",),
+                      poles=_gamma_poles)
+_from_scipy("gamma", lambda t, y, x: t * (y * digamma(x)), "The gamma function.", poles=_gamma_poles)
 _from_scipy("gammaln", lambda t, y, x: t * digamma(x), "log(abs(gamma(x))), without overflow.", takes="f",
-            precise=lambda mp, x: mp.re(mp.loggamma(x)), aliases=("lgamma",))
+            precise=lambda mp, x: mp.re(mp.loggamma(x)), aliases=("lgamma",), poles=_gamma_poles)
 pointwise("logit", None, lambda t, y, p: t / undefined_where((p < 0) | (p > 1), BERNOULLI_VARIANCE(p)), takes="f",
-          expand=_logit, family="special", summary="log(x/(1 - x)), the inverse of sigmoid.", example="p")
+          expand=_logit, family="special", summary="log(x/(1 - x)), the inverse of sigmoid.", example="p",
+          numpy_name="scipy.special.logit")
 _times_log("xlogy", log, 0, "x1*log(x2), and 0 where x1 is 0.")
 _times_log("xlog1py", log1p, 1, "x1*log1p(x2), and 0 where x1 is 0.")
 # fmt: on

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import at_least_double
+
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330)
 _LEFT_TAIL = -2.0
 _FRACTION_DEPTH = 160  # enough for the continued fraction to converge at _LEFT_TAIL
 
 
 def _wide(x: Any) -> Any:
-    return np.atleast_1d(x).astype(np.result_type(x.dtype, np.float64))
+    return np.atleast_1d(x).astype(at_least_double(x.dtype))
 
 
 def _hurwitz_zeta(s: int, x: Any) -> Any:

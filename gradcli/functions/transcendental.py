@@ -30,6 +30,10 @@ def left_of(edge: int) -> Callable[[Node, Node], Node]:
     return lambda re, im: equal(im, 0) & (re < edge)
 
 
+def _at(*points: complex) -> Callable[[Any], Any]:
+    return lambda x: np.isin(x, points)
+
+
 def _real_tails(re: Node, im: Node) -> Node:
     return equal(im, 0) & (absolute(re) > 1)
 
@@ -105,7 +109,11 @@ sigmoid_slope = Elementwise(
     "sigmoid_slope", None, lambda t, y, x: t * -(y * tanh(0.5 * x)), expand=lambda x: 0.25 * sech_squared(0.5 * x)
 )
 lorentzian = Elementwise(
-    "lorentzian", _lorentzian, lambda t, y, x: t * (-2 * (x * y) * y), precise=lambda mp, x: 1 / (1 + x * x)
+    "lorentzian",
+    _lorentzian,
+    lambda t, y, x: t * (-2 * (x * y) * y),
+    precise=lambda mp, x: 1 / (1 + x * x),
+    poles=_at(1j, -1j),
 )
 # a/hypot(a, b) if `first`, else b/hypot(a, b)
 DIRECTION = Elementwise(
@@ -139,16 +147,16 @@ exp2 = pointwise("exp2", np.exp2, lambda t, y, x: t * (y * _ln(2, x)), summary="
                  precise=lambda mp, x: mp.power(2, x), saturates=True)
 expm1 = pointwise("expm1", np.expm1, lambda t, y, x: t * exp(x), summary="exp(x) - 1, accurate near 0.", saturates=True)
 log = pointwise("log", np.log, lambda t, y, x: t / _positive(x), summary="The natural logarithm.", example="p",
-                aliases=("ln",), cut=left_of(0))
+                aliases=("ln",), cut=left_of(0), poles=_at(0))
 log2 = pointwise("log2", np.log2, lambda t, y, x: t / (_positive(x) * _ln(2, x)), summary="The logarithm to base 2.",
-                 example="p", precise=lambda mp, x: mp.log(x, 2), cut=left_of(0))
+                 example="p", precise=lambda mp, x: mp.log(x, 2), cut=left_of(0), poles=_at(0))
 log10 = pointwise("log10", np.log10, lambda t, y, x: t / _ln(10, x) / _positive(x), summary="The logarithm to base 10.",
-                  example="p", cut=left_of(0))
+                  example="p", cut=left_of(0), poles=_at(0))
 log1p = pointwise("log1p", np.log1p, lambda t, y, x: t / _positive(1 + x), summary="log(1 + x), accurate near 0.",
-                  cut=left_of(-1))
+                  cut=left_of(-1), poles=_at(-1))
 logaddexp = pointwise("logaddexp", None, lambda t, y, a, b: _logaddexp_share(t, y, a, b),
                       lambda t, y, a, b: _logaddexp_share(t, y, b, a), expand=_logaddexp,
-                      summary="log(exp(x1) + exp(x2)), without overflow.", example="x, y")
+                      summary="log(exp(x1) + exp(x2)), without overflow.", example="x, y", numpy_name="np.logaddexp")
 sqrt = pointwise("sqrt", np.sqrt, lambda t, y, x: t / (2 * y), summary="The square root.", example="p", cut=left_of(0))
 cbrt = pointwise("cbrt", np.cbrt, lambda t, y, x: t / (3 * (y * y)), takes="f", summary="The real cube root.",
                  precise=lambda mp, x: mp.sign(x) * mp.cbrt(abs(x)))
@@ -161,7 +169,7 @@ arcsin = pointwise("arcsin", np.arcsin, lambda t, y, x: t / sqrt(one_minus_squar
 arccos = pointwise("arccos", np.arccos, lambda t, y, x: -t / sqrt(one_minus_square(x)), summary="The inverse cosine.",
                    aliases=("acos",), precise="acos", cut=_real_tails)
 arctan = pointwise("arctan", np.arctan, lambda t, y, x: t * lorentzian(x), summary="The inverse tangent.",
-                   aliases=("atan",), precise="atan", saturates=True, cut=_imaginary_tails)
+                   aliases=("atan",), precise="atan", saturates=True, cut=_imaginary_tails, poles=_at(1j, -1j))
 sinh = pointwise("sinh", np.sinh, lambda t, y, x: t * cosh(x), summary="The hyperbolic sine.")
 cosh: Elementwise = pointwise("cosh", np.cosh, lambda t, y, x: t * sinh(x), summary="The hyperbolic cosine.")
 tanh: Elementwise = pointwise("tanh", np.tanh, lambda t, y, x: t * sech_squared(x), summary="The hyperbolic tangent.",
@@ -171,7 +179,8 @@ arcsinh = pointwise("arcsinh", np.arcsinh, lambda t, y, x: t / (cosh(y) if x.is_
 arccosh = pointwise("arccosh", np.arccosh, lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)), example="p + 1",
                     summary="The inverse hyperbolic cosine.", aliases=("acosh",), precise="acosh", cut=left_of(1))
 arctanh = pointwise("arctanh", np.arctanh, lambda t, y, x: t / _positive(one_minus_square(x)),
-                    summary="The inverse hyperbolic tangent.", aliases=("atanh",), precise="atanh", cut=_real_tails)
+                    summary="The inverse hyperbolic tangent.", aliases=("atanh",), precise="atanh", cut=_real_tails,
+                    poles=_at(1, -1))
 sigmoid = pointwise("sigmoid", None, lambda t, y, x: t * sigmoid_slope(x), expand=_sigmoid, family="neural",
-                    summary="1/(1 + exp(-x)).", aliases=("expit",), saturates=True)
+                    summary="1/(1 + exp(-x)).", aliases=("expit",), saturates=True, numpy_name="scipy.special.expit")
 # fmt: on

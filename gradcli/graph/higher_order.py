@@ -1,13 +1,18 @@
-"""Closed graphs, as loops hold them."""
+"""Operations with bodies, such as loops: the base class through which every pass enters them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import leaf
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, leaf
 from gradcli.graph.walk import ordered, substitute
+
+BodyFunction: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Body(NamedTuple):
@@ -26,9 +31,58 @@ def close(params: Sequence[Node], outputs: Sequence[Node]) -> Body:
     return Body(named, tuple(substitute(outputs, dict(zip(params, named)))))
 
 
+class HigherOrder(Primitive, ABC):
+    """An operation with several results, which calls the `Body` values among its parameters.
+
+    The parameters of each body are in step with the node's arguments: the i-th stands for the i-th argument, for a row
+    of it, or for a value that starts from it.
+    """
+
+    rules_if_linear = ("masked",)
+
+    def bodies(self, node: Node) -> list[Body]:
+        return [value for value in node.params.values() if isinstance(value, Body)]
+
+    def with_bodies(self, node: Node, bodies: Sequence[Body]) -> Node:
+        new = iter(bodies)
+        return self.make(*node.args, **{k: next(new) if isinstance(v, Body) else v for k, v in node.params.items()})
+
+    def map_bodies(self, node: Node, rewrite: Callable[[Sequence[Node]], Sequence[Node]]) -> Node:
+        """The same operation, with the outputs of each body rewritten."""
+        return self.with_bodies(node, [Body(body.params, tuple(rewrite(body.outputs))) for body in self.bodies(node)])
+
+    @abstractmethod
+    def trip_count(self, node: Node) -> int | None:
+        """How often it calls each body, or None if only a run can tell."""
+
+    def expected_trips(self, node: Node) -> int:
+        """The same, or a guess, for estimates of cost."""
+        return 100 if (count := self.trip_count(node)) is None else count
+
+    @abstractmethod
+    def interpret(self, node: Node, functions: Sequence[BodyFunction], empty: Any = np.empty) -> Kernel:
+        """Its kernel, given a function for each body. `empty(shape, dtype)` makes an array of the caller's kind."""
+
+    @abstractmethod
+    def carried(self, node: Node) -> list[tuple[Node, Node]]:
+        """Pairs of a parameter and a node of a body, where later values of the parameter depend on that node."""
+
+    @abstractmethod
+    def reporting(self, node: Node, flags: Maybe) -> tuple[list[Node], Node]:
+        """The results, and booleans that hold a true one if a flag was raised. Each body has a scalar flag, or None."""
+
+    def axes_after(self, node: Node, axes: Sequence[int | None]) -> list[int | None] | int:
+        """`axis_after` for all the results at once, from an axis or None for each argument."""
+        return MIXED
+
+
+def bodies_of(node: Node) -> list[Body]:
+    return node.op.bodies(node) if node.parts is not None and isinstance(node.op, HigherOrder) else []
+
+
 def everything_under(roots: Sequence[Node]) -> Iterator[Node]:
-    """Every node under `roots`, those inside loop bodies included."""
+    """Every node under `roots`, those inside bodies included."""
     for node in ordered(roots):
         yield node
-        if "body" in node.params:
-            yield from everything_under(node.params["body"].outputs)
+        for body in bodies_of(node):
+            yield from everything_under(body.outputs)

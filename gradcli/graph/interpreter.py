@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from gradcli.errors import Error
+from gradcli.graph.higher_order import HigherOrder, bodies_of
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF, Kernel
 from gradcli.graph.walk import ordered
 
 
 def host_kernel(node: Node) -> Kernel:
-    """A node's NumPy kernel. A composite runs its expansion."""
+    """A node's NumPy kernel. A composite runs its expansion, and an operation with bodies their plans."""
+    if node.parts is not None and isinstance(node.op, HigherOrder):
+        return node.op.interpret(node, [Plan(*body) for body in node.op.bodies(node)])
     if not node.op.composite:
         return node.op.kernel(node)
     plan = Plan(node.args, [node.op.expand(node)])
@@ -76,16 +79,12 @@ def guards_hold(guards: Mapping[Node, Any], plan: Plan, arrays: Sequence[Any]) -
         return all(np.array_equal(*pair, equal_nan=True) for pair in zip(plan(arrays), guards.values()))
 
 
-def is_view(node: Node) -> bool:
-    return node.op.name in ("item", "reshape", "transpose", "broadcast", "slice")
-
-
 def peak_bytes(nodes: Sequence[Node], outputs: Sequence[Node]) -> int:
     """The most that running these ordered nodes holds at once. A view keeps the array that it looks at alive."""
     owners: dict[Node, Node] = {}
     last_read: dict[Node, int] = {}
     for step, node in enumerate(nodes):
-        owners[node] = owners.get(node.args[0], node.args[0]) if is_view(node) else node
+        owners[node] = owners.get(node.args[0], node.args[0]) if node.op.is_view else node
         last_read[owners[node]] = step
         for arg in node.args:
             last_read[owners.get(arg, arg)] = step
@@ -97,8 +96,8 @@ def peak_bytes(nodes: Sequence[Node], outputs: Sequence[Node]) -> int:
             size = node.nbytes
             held += size
             released[last_read[node]] += size
-        body = node.params.get("body")
-        working = peak_bytes([x for x in ordered(body.outputs) if x.op is not LEAF], body.outputs) if body else 0
-        peak = max(peak, held + working)
+        peak = max(peak, held)
+        for body in bodies_of(node):
+            peak = max(peak, held + peak_bytes([x for x in ordered(body.outputs) if x.op is not LEAF], body.outputs))
         held -= released[step]
     return peak

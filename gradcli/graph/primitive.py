@@ -1,10 +1,14 @@
-"""The record that defines an operation: its type, kernel and rules."""
+"""The record that defines an operation: its type, its kernel, its rules, and every other fact about it.
+
+Passes ask the record, and never test an operation's name. A rule that is left out raises an error, or gives the
+cautious answer. The tests compare each stated fact with what the kernel does.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,18 +19,38 @@ from gradcli.graph.node import PRIMITIVES, Node, Shape, serials, workspace
 Kernel: TypeAlias = Callable[..., Any]
 Type: TypeAlias = tuple[Shape, np.dtype]
 Maybe: TypeAlias = Sequence[Node | None]
+T = TypeVar("T")
+MIXED = -1  # What `axis_after` gives when elements at different positions along the axis meet.
 
 
 class Primitive:
     """An operation. Subclasses take their node's arguments and parameters in `infer`, and the node elsewhere."""
 
     elementwise = False
-    moves_data = False  # each result element is a copy of an argument's element, or a discarded zero
-    composite = False  # has rules of its own, but runs as `expand(node)`
+    moves_data = False  # Each result element is a copy of an argument's element, or a discarded zero.
+    is_view = False  # The result shares its first argument's memory, so it costs nothing.
+    repeats = False  # The result is its argument, repeated along some axes.
+    composite = False  # It has rules of its own, but runs as `expand(node)`.
+    wraps = False  # An integer result can wrap around.
+    numpy_name: str | None = None  # This function of NumPy or SciPy computes it from the same arguments.
+    textbook_jvp: Any = None  # Formulas use this rule, where `jvp` goes a long way round to hold at zeros and ties.
+    textbook_caveat: str | None = None  # This says where that rule fails.
+    rules_if_linear: tuple[str, ...] = ("masked", "axis_after")  # A linear operation must state these.
 
     def __init__(self, name: str) -> None:
         self.name = name
         PRIMITIVES[name] = self
+        if self.states("transpose") and not self.composite:
+            for rule in self.rules_if_linear:
+                if not self.states(rule):
+                    raise TypeError(f"{name} is linear, so it must define `{rule}`")
+
+    def states(self, rule: str) -> bool:
+        return getattr(type(self), rule) is not getattr(Primitive, rule)
+
+    def entry_in(self, table: Mapping[Any, T]) -> T | None:
+        """Its entry in a table whose keys are primitives, or classes of them."""
+        return next((table[key] for key in (self, *type(self).__mro__) if key in table), None)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -83,9 +107,21 @@ class Primitive:
         """The result with a new first axis, which the arguments flagged in `mapped` already have."""
         raise NotImplementedError(self.name)
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
-        """The result with discarded elements kept at zero, and its own mask (see `derive.liveness`)."""
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        """The result with discarded elements kept at zero, and its own mask (see `derive.masks`)."""
         return node, None
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        """The result's axis that this axis of the argument at `place` becomes, element for element, or MIXED."""
+        return MIXED
+
+    def cost(self, node: Node) -> int:
+        """Its arithmetic beyond touching each element once, in elements that memory could deliver in that time."""
+        return 0
+
+    def at_pole(self, arrays: Sequence[Any]) -> Any:
+        """Where an infinite result is exact, and so no overflow."""
+        return np.False_
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         """For each result element, the largest mark on an argument element that it depends on (0 is no mark)."""
@@ -94,6 +130,8 @@ class Primitive:
 
 class Item(Primitive):
     """One result of a node that has several."""
+
+    is_view = True
 
     def make(self, *args: Node, **params: Any) -> Node:
         return args[0].args[params["index"]] if args[0].op is PACK else super().make(*args, **params)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
-from operator import mul, truediv
 
 from gradcli.graph.node import Node, Shape
+from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import dependents, keeping_origin, ordered
 from gradcli.jacobians.differences import self_overlap
-from gradcli.jacobians.independence import SOLVES, counted_axis
 from gradcli.jacobians.positions import Position, as_factor, new_run, raveled, read, whole_run, within
 from gradcli.jacobians.terms import Equation, Join, Term, constrained, summed_alike, without
-from gradcli.ops.arithmetic import discard, equal, keep
+from gradcli.ops.arithmetic import CONJ, IMAG, REAL, TIMES_I, add, discard, div, equal, keep, mul, neg, sub, where
 from gradcli.ops.constants import iota
-from gradcli.ops.elementwise import cast
-from gradcli.ops.shapes import broadcast, reshape
+from gradcli.ops.contraction import CONTRACT, InverseProduct
+from gradcli.ops.elementwise import CAST, cast
+from gradcli.ops.indexing import GATHER, SCATTER, counted_axis
+from gradcli.ops.reductions import CUMSUM, SUM
+from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, RESHAPE, SLICE, TRANSPOSE, broadcast, reshape
 from gradcli.simplify.factors import Factor, aligned, labels_of, volume
 
 MOST_TERMS = 128
@@ -46,10 +49,10 @@ class Algebra:
         with keeping_origin() as space:
             for node in nodes:
                 if node in linear and node not in self.terms:
-                    if node.op.name not in _RULES:
+                    if not (rule := node.op.entry_in(_RULES)):
                         raise Unsuited
                     space.span, space.derived = node.span, True
-                    found = _RULES[node.op.name](self, node) if node.size else []
+                    found = rule(self, node) if node.size else []
                     tidy = {id(term) for arg in node.args for term in self.terms.get(arg, ())}
                     terms = _collected(term if id(term) in tidy else term.tidied() for term in found if term)
                     self.terms[node] = self.squeezed(terms, node)
@@ -102,12 +105,12 @@ def _largest(terms: Sequence[Term], also: Sequence[Factor] = ()) -> int:
 
 
 Rule = Callable[[Algebra, Node], Iterable[Term | None]]
-_RULES: dict[str, Rule] = {}
+_RULES: dict[Primitive | type, Rule] = {}
 
 
-def _rule(*names: str) -> Callable[[Rule], Rule]:
+def _rule(*operations: Primitive | type) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, rule))
+        _RULES.update(dict.fromkeys(operations, rule))
         return rule
 
     return register
@@ -117,29 +120,29 @@ def _negated(terms: Iterable[Term]) -> list[Term]:
     return [term._replace(scale=-term.scale) for term in terms]
 
 
-@_rule("neg")
+@_rule(neg)
 def _negate(algebra: Algebra, node: Node) -> list[Term]:
     return _negated(algebra.operand(node))
 
 
-@_rule("add", "sub")
+@_rule(add, sub)
 def _add(algebra: Algebra, node: Node) -> list[Term]:
     second = algebra.widened(node, 1)
-    terms = algebra.widened(node, 0) + (second if node.op.name == "add" else _negated(second))
+    terms = algebra.widened(node, 0) + (second if node.op is add else _negated(second))
     if not (overlap := self_overlap(node, algebra.terms)):
         return terms
     same, weight, element = overlap
-    terms = [term.applying(read(cast(~same, node.dtype), term.rows), mul) for term in terms]
+    terms = [term.applying(read(cast(~same, node.dtype), term.rows), operator.mul) for term in terms]
     return terms + algebra.of(keep(same, weight) * element) if weight else terms
 
 
-@_rule("mul", "div")
+@_rule(mul, div)
 def _scale(algebra: Algebra, node: Node) -> list[Term]:
-    place, operation = int(node.args[0] not in algebra.terms), mul if node.op.name == "mul" else truediv
+    place, operation = int(node.args[0] not in algebra.terms), operator.mul if node.op is mul else operator.truediv
     return [term.applying(read(node.args[1 - place], term.rows), operation) for term in algebra.widened(node, place)]
 
 
-@_rule("where")
+@_rule(where)
 def _choose(algebra: Algebra, node: Node) -> list[Term]:
     taken = [term.only_where(read(node.args[0], term.rows)) for term in algebra.widened(node, 1)]
     return taken + [
@@ -148,9 +151,9 @@ def _choose(algebra: Algebra, node: Node) -> list[Term]:
     ]
 
 
-@_rule("cast", "conj", "real", "imag", "times_i")
+@_rule(CAST, CONJ, REAL, IMAG, TIMES_I)
 def _convert(algebra: Algebra, node: Node) -> Iterable[Term]:
-    each_factor = node.op.name in ("cast", "conj") and node.dtype.itemsize >= node.args[0].dtype.itemsize
+    each_factor = node.op in (CAST, CONJ) and node.dtype.itemsize >= node.args[0].dtype.itemsize
     for term in algebra.operand(node):
         if not each_factor or node.args[0].is_complex > node.is_complex:
             term = term.collapsed()
@@ -158,23 +161,23 @@ def _convert(algebra: Algebra, node: Node) -> Iterable[Term]:
         yield term._replace(factors=factors, dtype=node.dtype)
 
 
-@_rule("broadcast")
+@_rule(BROADCAST)
 def _broadcast(algebra: Algebra, node: Node) -> list[Term]:
     return algebra.widened(node)
 
 
-@_rule("transpose")
+@_rule(TRANSPOSE)
 def _transpose(algebra: Algebra, node: Node) -> list[Term]:
     return [term.at(term.rows[axis] for axis in node.params["order"]) for term in algebra.operand(node)]
 
 
-@_rule("sum")
+@_rule(SUM)
 def _sum(algebra: Algebra, node: Node) -> list[Term]:
     axes = node.params["axes"]
     return [term.at(row for axis, row in enumerate(term.rows) if axis not in axes) for term in algebra.operand(node)]
 
 
-@_rule("cumsum")
+@_rule(CUMSUM)
 def _running_sum(algebra: Algebra, node: Node) -> Iterable[Term]:
     axis = node.params["axis"]
     for term in algebra.operand(node):
@@ -185,7 +188,7 @@ def _running_sum(algebra: Algebra, node: Node) -> Iterable[Term]:
         yield term.at(rows).only_where(Factor(reached, labels))
 
 
-@_rule("contract")
+@_rule(CONTRACT)
 def _contract(algebra: Algebra, node: Node) -> Iterable[Term]:
     place = int(node.args[0] not in algebra.terms)
     labels, fixed = node.params["labels"], node.args[1 - place]
@@ -193,10 +196,10 @@ def _contract(algebra: Algebra, node: Node) -> Iterable[Term]:
         axes: dict[int, Position] = {name: new_run(range(size)) for name, size in zip(labels[1 - place], fixed.shape)}
         axes.update(zip(labels[place], term.rows))
         factor = read(fixed, [axes[name] for name in labels[1 - place]])
-        yield term.at(axes[name] for name in labels[2]).applying(factor, mul)
+        yield term.at(axes[name] for name in labels[2]).applying(factor, operator.mul)
 
 
-@_rule(*SOLVES)
+@_rule(InverseProduct)
 def _solve(algebra: Algebra, node: Node) -> Iterable[Term]:
     matrix, size = node.args[0], node.shape[-2]
     identity = cast(equal(reshape(iota(size), (size, 1)), iota(size)), node.dtype)
@@ -204,15 +207,15 @@ def _solve(algebra: Algebra, node: Node) -> Iterable[Term]:
     for term in algebra.operand(node, 1):
         *stack, inner, column = term.rows
         row = new_run(range(size))
-        yield term.at([*stack, row, column]).applying(read(inverse, [*stack, row, inner]), mul)
+        yield term.at([*stack, row, column]).applying(read(inverse, [*stack, row, inner]), operator.mul)
 
 
-@_rule("embed")
+@_rule(EMBED)
 def _embed(algebra: Algebra, node: Node) -> list[Term]:
     return [term.at(map(within, node.params["ranges"], term.rows)) for term in algebra.operand(node)]
 
 
-@_rule("concatenate")
+@_rule(CONCATENATE)
 def _concatenate(algebra: Algebra, node: Node) -> Iterable[Term]:
     axis, start = node.params["axis"], 0
     for place, part in enumerate(node.args):
@@ -221,7 +224,7 @@ def _concatenate(algebra: Algebra, node: Node) -> Iterable[Term]:
             yield term.at(within(along, row) if i == axis else row for i, row in enumerate(term.rows))
 
 
-@_rule("scatter")
+@_rule(SCATTER)
 def _scatter(algebra: Algebra, node: Node) -> Iterable[Term]:
     updates, *indices = node.args
     count = updates.ndim + len(indices) - node.ndim
@@ -229,7 +232,7 @@ def _scatter(algebra: Algebra, node: Node) -> Iterable[Term]:
         yield term.at([*(_index_at(index, term.rows[:count]) for index in indices), *term.rows[count:]])
 
 
-@_rule("gather")
+@_rule(GATHER)
 def _gather(algebra: Algebra, node: Node) -> Iterable[Term | None]:
     x, *indices = node.args
     for term in algebra.operand(node):
@@ -245,7 +248,7 @@ def _index_at(index: Node, positions: Sequence[Position]) -> Position:
     return read(index, positions)
 
 
-@_rule("slice")
+@_rule(SLICE)
 def _slice(algebra: Algebra, node: Node) -> Iterable[Term | None]:
     for term in algebra.operand(node):
         rows, equations = list(term.rows), []
@@ -256,7 +259,7 @@ def _slice(algebra: Algebra, node: Node) -> Iterable[Term | None]:
         yield constrained(term.at(rows), equations, algebra.join)
 
 
-@_rule("reshape")
+@_rule(RESHAPE)
 def _reshape(algebra: Algebra, node: Node) -> Iterable[Term | None]:
     before, groups = node.args[0].shape, _matching_axes(node.args[0].shape, node.shape)
     for term in algebra.operand(node):

@@ -11,23 +11,21 @@ import numpy as np
 
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
+from gradcli.derive.independence import rows_independent
 from gradcli.derive.reverse import linearize
-from gradcli.dtypes import real_dtype
+from gradcli.dtypes import eps
 from gradcli.errors import UsageError
-from gradcli.graph.higher_order import everything_under
+from gradcli.graph.higher_order import bodies_of, everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.jacobians.columns import chunk_size, in_chunks
-from gradcli.jacobians.independence import rows_independent
-from gradcli.ops.arithmetic import absolute, equal, isnan, keep, times_i
+from gradcli.ops.arithmetic import CONJ, absolute, equal, isnan, keep, times_i
 from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import GATHER
 from gradcli.ops.markers import STOP_GRADIENT, require
 from gradcli.ops.reductions import ALL, MAX, all_axes
 from gradcli.ops.shapes import reshape
-
-_NOT_COMPLEX_LINEAR = ("real", "imag", "conj")
 
 
 def generic_direction(x: Node, salt: int) -> Node:
@@ -88,9 +86,7 @@ def require_independent_rows(result: Node, outputs: Sequence[Node], variables: S
 
 
 def _mixes_parts(node: Node) -> bool:
-    if node.op.name in _NOT_COMPLEX_LINEAR:
-        return True
-    return bool(node.args) and node.args[0].is_complex and node.dtype.kind == "f"
+    return node.op is CONJ or (bool(node.args) and node.args[0].is_complex and node.is_float)
 
 
 def require_holomorphic(result: Node, outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
@@ -100,7 +96,7 @@ def require_holomorphic(result: Node, outputs: Sequence[Node], variables: Sequen
         return result
     seeds, tangents = linearize(outputs, variables)
     linear = dependents(ordered([t for t in tangents if t]), seeds)
-    loops = [node.params["body"].outputs for node in linear if "body" in node.params]
+    loops = [body.outputs for node in linear for body in bodies_of(node)]
     if not any(map(_mixes_parts, [*linear, *(node for body in loops for node in everything_under(body))])):
         return result
     along = {x: generic_direction(x, salt) for salt, x in enumerate(variables)}
@@ -110,7 +106,7 @@ def require_holomorphic(result: Node, outputs: Sequence[Node], variables: Sequen
         if one and other and one.size:
             gap = absolute(times_i(one) - other)
             scale = MAX(absolute(one) + absolute(other), axes=all_axes(one))
-            holds.append(~(gap > scale * float(np.finfo(real_dtype(one.dtype)).eps) ** 0.75))
+            holds.append(~(gap > scale * eps(one.dtype) ** 0.75))
     if not holds:
         return result
     beside = {x: STOP_GRADIENT(x) + cast(1e-2 + 7e-3j, x.dtype) * along[x] for x in variables}

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradcli.derive.forward import push_forward
 from gradcli.derive.reverse import pull_back
-from gradcli.dtypes import FLOAT, complex_dtype
+from gradcli.dtypes import FLOAT, complex_dtype, is_complex, promote
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.jacobians.methods import diagonal_of, flattened, joined, matrix_of
@@ -29,7 +29,7 @@ def width(nodes: Sequence[Node], batched: bool) -> int:
 
 def matrix_dtype(outputs: Sequence[Node], variables: Sequence[Node]) -> np.dtype:
     dtypes = [x.dtype for x in variables if not x.weak] or [y.dtype for y in outputs if y.is_inexact] or [FLOAT]
-    dtype = np.result_type(*dtypes)
+    dtype = promote(*dtypes)
     return complex_dtype(dtype) if any(node.is_complex for node in [*outputs, *variables]) else dtype
 
 
@@ -77,7 +77,7 @@ def jacobian(
     if not height or not across or 0 in front:
         return broadcast(void(dtype), (*front, height, across))
     # A real variable's cotangent has no room for the imaginary part of a complex output's derivative.
-    reverse_loses = dtype.kind == "c" and not all(x.is_complex for x in variables)
+    reverse_loses = is_complex(dtype) and not all(x.is_complex for x in variables)
     reverse = height < across and not reverse_loses
     parts = []
     for node, picks in blocks(outputs, batched, rows) if reverse else blocks(variables, batched, columns):

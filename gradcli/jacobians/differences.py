@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from gradcli.graph.node import Node
 from gradcli.graph.walk import substitute
-from gradcli.ops.arithmetic import equal
+from gradcli.ops.arithmetic import div, equal, mul, neg, sub
 from gradcli.ops.constants import iota
-from gradcli.ops.shapes import broadcast, filled, reshape
+from gradcli.ops.indexing import GATHER
+from gradcli.ops.shapes import BROADCAST, RESHAPE, SLICE, TRANSPOSE, broadcast, filled, reshape
 
-_MOVES = {"reshape", "slice", "broadcast", "transpose", "gather"}
-_SCALINGS = {"neg", "mul", "div"}
+_MOVES = {RESHAPE, SLICE, BROADCAST, TRANSPOSE, GATHER}
+_SCALINGS = {neg, mul, div}
 _LONGEST_TRAIL = 12
 
 
@@ -31,14 +32,14 @@ class Overlap(NamedTuple):
 def _trail(node: Node, linear: Container[Node]) -> list[Node]:
     """A node, the one that it rearranges or scales, and so on."""
     trail = [node]
-    while node.op.name in _MOVES | _SCALINGS and len(trail) < _LONGEST_TRAIL:
+    while node.op in _MOVES | _SCALINGS and len(trail) < _LONGEST_TRAIL:
         trail.append(node := node.args[node.args[0] not in linear])
     return trail
 
 
 def _unscaled(steps: list[Node], start: Node) -> Node:
     for step in reversed(steps):
-        start = step.with_args([start, *step.args[1:]]) if step.op.name in _MOVES else broadcast(start, step.shape)
+        start = step.with_args([start, *step.args[1:]]) if step.op in _MOVES else broadcast(start, step.shape)
     return start
 
 
@@ -51,13 +52,13 @@ def self_overlap(node: Node, linear: Container[Node]) -> Overlap | None:
     if origin is None:
         return None
     steps = [trail[: trail.index(origin)] for trail in trails]
-    names = [step.op.name for step in [node, *steps[0], *steps[1]]]
-    moves = _MOVES.intersection(names)
-    shifted = moves <= {"reshape", "slice"} and node.args[0].shape == node.args[1].shape and node.size <= origin.size
-    if shifted or not moves or (names.count("neg") + names.count("sub")) % 2 == 0:
+    operations = [step.op for step in [node, *steps[0], *steps[1]]]
+    moves = _MOVES.intersection(operations)
+    shifted = moves <= {RESHAPE, SLICE} and node.args[0].shape == node.args[1].shape and node.size <= origin.size
+    if shifted or not moves or (operations.count(neg) + operations.count(sub)) % 2 == 0:
         return None
     numbers = reshape(iota(origin.size), origin.shape)
     same = equal(_unscaled(steps[0], numbers), _unscaled(steps[1], numbers))
-    scaled = "mul" in names or "div" in names
+    scaled = mul in operations or div in operations
     weight = substitute([node], {origin: filled(1, origin.shape, origin.dtype)})[0] if scaled else None
     return Overlap(same, weight, broadcast(_unscaled(steps[0], origin), node.shape))

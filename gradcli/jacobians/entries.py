@@ -19,7 +19,7 @@ from gradcli.jacobians.probing import BYTES_PER_ENTRY
 from gradcli.jacobians.terms import Term, flat_entries, flat_values
 from gradcli.ops.constants import constant, void
 from gradcli.ops.indexing import SCATTER
-from gradcli.ops.shapes import concatenate, reshape
+from gradcli.ops.shapes import BROADCAST, concatenate, reshape
 from gradcli.simplify.factors import Factor, Label, labels_of, new_label, spread, volume
 
 Evaluate = Callable[[Node], np.ndarray]
@@ -133,6 +133,6 @@ def direct_entries(
         return None
     keys, values = np.concatenate([keys for keys, _ in found]), concatenate([values for _, values in found], 0)
     del found
-    if any(node.size > max(most, largest) + 1 for node in ordered([values]) if node.op.name != "broadcast"):
+    if any(node.size > max(most, largest) + 1 for node in ordered([values]) if node.op is not BROADCAST):
         return None
     return coalesced(keys, values)

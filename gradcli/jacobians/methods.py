@@ -9,14 +9,15 @@ from math import prod
 from typing import Literal
 
 from gradcli import limits
+from gradcli.derive.independence import rows_independent
+from gradcli.dtypes import is_half
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.jacobians.columns import CHUNK_BYTES, apply_to_basis
-from gradcli.jacobians.independence import rows_independent
 from gradcli.ops.constants import void
 from gradcli.ops.indexing import gather_along
-from gradcli.ops.shapes import broadcast, concatenate, embed, move_axis, reshape, sliced
+from gradcli.ops.shapes import BROADCAST, broadcast, concatenate, embed, move_axis, reshape, sliced
 from gradcli.simplify.cost import work
 
 _ALGEBRA_PER_NODE = 1 << 13  # below this much work for each node, basis vectors are done before the algebra is
@@ -61,7 +62,7 @@ def _if_cheaper(images: Sequence[Node], source: Node, passes: int, by_algebra: C
     known, preferred = ordered(images), preferred_method()
     linear = dependents(known, [source])
     by_basis = passes * (work(linear, linear) + source.size)
-    too_narrow = any(node.dtype.itemsize < 4 for node in linear)  # reordered float16 products overflow
+    too_narrow = any(is_half(node.dtype) for node in linear)  # Reordered products of these overflow.
     too_small = passes == 1 or by_basis < _ALGEBRA_PER_NODE * len(linear)
     if preferred == "basis" or (not preferred and (too_narrow or too_small)):
         return None
@@ -73,7 +74,7 @@ def _if_cheaper(images: Sequence[Node], source: Node, passes: int, by_algebra: C
         return None
     made = set(ordered([result])).difference(known)
     room = max(CHUNK_BYTES, limits.memory_budget() // 16, result.nbytes, *(node.nbytes for node in known))
-    fits = all(node.nbytes <= room for node in made if node.op.name != "broadcast")
+    fits = all(node.nbytes <= room for node in made if node.op is not BROADCAST)
     return result if preferred or (fits and work(made) <= by_basis + result.size) else None
 
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from gradcli.dtypes import FLOAT, INT, python_dtype
+from gradcli.dtypes import FLOAT, INT, is_inexact, is_integer, python_dtype
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import NUMBERS, as_array, as_operand
 from gradcli.functions.elementwise import floor_divide, mod, unsmooth
@@ -15,6 +15,7 @@ from gradcli.functions.products import matmul
 from gradcli.graph.node import Node
 from gradcli.ops import arithmetic
 from gradcli.ops.elementwise import Elementwise, cast, common_dtype, promoted
+from gradcli.ops.markers import AT_TIE
 
 Binary = Callable[[Any, Any], Any]
 
@@ -25,7 +26,7 @@ def _plain(op: Elementwise) -> Binary:
 
 def _divide(a: Any, b: Any) -> Node:
     operands = [as_operand(a), as_operand(b)]
-    if common_dtype(operands).kind in "biu":
+    if not is_inexact(common_dtype(operands)):
         operands = [cast(operand, FLOAT) for operand in operands]
     return arithmetic.div(*operands)
 
@@ -33,14 +34,14 @@ def _divide(a: Any, b: Any) -> Node:
 def _comparison(op: Elementwise, swapped: bool = False, negated: bool = False) -> Binary:
     def compare(a: Any, b: Any) -> Node:
         operands = [as_operand(a), as_operand(b)]
-        if common_dtype(operands).kind in "iu" and not all(isinstance(x, Node) for x in operands):
+        if is_integer(common_dtype(operands)) and not all(isinstance(x, Node) for x in operands):
             operands = [cast(x, INT) if isinstance(x, Node) and x.dtype.itemsize < 8 else x for x in operands]
         a, b = promoted(*operands)
         holds = op(b, a) if swapped else op(a, b)
         holds = ~holds if negated else holds
         if not a.is_inexact:
             return holds
-        return unsmooth(holds, arithmetic.equal(a, b) & ~arithmetic.isinf(b), "is at a tie")
+        return unsmooth(holds, arithmetic.equal(a, b) & ~arithmetic.isinf(b), AT_TIE)
 
     return compare
 
@@ -48,7 +49,7 @@ def _comparison(op: Elementwise, swapped: bool = False, negated: bool = False) -
 def _logical(op: Elementwise, symbol: str) -> Binary:
     def combine(a: Any, b: Any) -> Node:
         a, b = as_operand(a), as_operand(b)
-        if common_dtype([a, b]).kind in "fc":
+        if is_inexact(common_dtype([a, b])):
             hint = f"it binds more tightly than a comparison: write (x > 0) {symbol} (y > 0)"
             raise UsageError(f"{symbol} needs booleans or integers", hint=hint)
         return op(a, b)

@@ -13,7 +13,7 @@ import numpy as np
 from gradcli import limits
 from gradcli.dtypes import FLOAT
 from gradcli.errors import ComputeError, Error, Span, UsageError, did_you_mean
-from gradcli.functions.arguments import DTYPES, as_array, as_int, describe_value, leaves_of, map_tree
+from gradcli.functions.arguments import DTYPE_NAMES, as_array, as_int, describe_value, leaves_of, map_tree
 from gradcli.functions.indexing import index, slice_range
 from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, workspace
@@ -30,7 +30,7 @@ Scope = Mapping[str, Any]
 CONSTANTS: dict[str, Any] = {
     **{"pi": PI, "π": PI, "e": E, "inf": np.inf, "nan": np.nan},
     **{"newaxis": None, "None": None, "True": True, "False": False},
-    **{name: name for name in DTYPES},
+    **{name: name for name in DTYPE_NAMES},
 }
 
 
@@ -142,7 +142,7 @@ class _Lowering:
             if callable(part) or part is None or isinstance(part, str):
                 return part
             x = as_array(part)
-            return variable(cast(x, FLOAT) if x.dtype.kind in "iu" else x)
+            return variable(cast(x, FLOAT) if x.is_integer else x)
 
         return map_tree(fresh, value) if name in self.variables else value
 

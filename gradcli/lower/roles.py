@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from gradcli.graph.higher_order import bodies_of
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
+from gradcli.ops.indexing import POSITIONS, Positions
+from gradcli.ops.reductions import Ranking
 
-_RANKING = frozenset({"argmax", "argmin", "argsort"})  # their operand is data, though their result is an index
+
+def _used_arguments(node: Node, used: Callable[[Sequence[Node]], set[Node]]) -> list[Node]:
+    """The arguments whose parameters are among the `used` leaves of one of the node's bodies."""
+    found = [(body.params, used(body.outputs)) for body in bodies_of(node)]
+    return [arg for params, leaves in found for arg, param in zip(node.args, params) if param in leaves]
 
 
-def _sources(roots: Iterable[Node], skipped: frozenset[str]) -> set[Node]:
+def _sources(roots: Iterable[Node], skipped: type) -> set[Node]:
     """The leaves whose values flow into `roots`, by way of no comparison or skipped operation."""
     seen, pending = set(roots), list(roots)
     while pending:
         node = pending.pop()
-        if node.op.name in skipped or node.dtype.kind == "b":
+        if isinstance(node.op, skipped) or node.is_bool:
             continue
         args: Sequence[Node] = node.args
-        if (body := node.params.get("body")) is not None:
-            used = _sources(body.outputs, skipped)
-            args = [arg for arg, param in zip(args, body.params) if param in used]
+        if bodies_of(node):
+            args = _used_arguments(node, lambda outputs: _sources(outputs, skipped))
         pending += [arg for arg in args if arg not in seen]
         seen.update(args)
     return {node for node in seen if node.op is LEAF}
@@ -31,12 +37,10 @@ def _indexing(roots: Sequence[Node]) -> set[Node]:
     """The leaves that feed an index, inside loops too."""
     indices = []
     for node in ordered(roots):
-        if node.op.name == "positions":
+        if node.op is POSITIONS:
             indices.append(node.args[0])
-        elif (body := node.params.get("body")) is not None:
-            used = _indexing(body.outputs)
-            indices += [arg for arg, param in zip(node.args, body.params) if param in used]
-    return _sources(indices, _RANKING)
+        indices += _used_arguments(node, _indexing)
+    return _sources(indices, Ranking)
 
 
 def index_only(outputs: Sequence[Node]) -> set[Node]:
@@ -44,5 +48,5 @@ def index_only(outputs: Sequence[Node]) -> set[Node]:
     uses = workspace().index_uses
     if not uses:
         return set()
-    indexing = _indexing(outputs) | _sources(uses, _RANKING)
-    return indexing - _sources(outputs, frozenset({"positions"}))
+    indexing = _indexing(outputs) | _sources(uses, Ranking)
+    return indexing - _sources(outputs, Positions)

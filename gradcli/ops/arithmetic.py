@@ -22,8 +22,8 @@ ANY, ORDERED = "biufc", "biuf"
 class Additive(Elementwise):
     """Linear in all its operands at once. `adjoints` map the cotangent to each operand's."""
 
-    def __init__(self, name: str, run: Any, *adjoints: Any, takes: str = ANY, gives: str = "same") -> None:
-        super().__init__(name, run, takes=takes, gives=gives)
+    def __init__(self, name: str, run: Any, *adjoints: Any, takes: str = ANY, **facts: Any) -> None:
+        super().__init__(name, run, takes=takes, **facts)
         self.adjoints = adjoints
 
     def accepted_dtype(self, dtype: np.dtype) -> np.dtype:
@@ -40,7 +40,7 @@ class Additive(Elementwise):
             for adjoint, arg, wanted in zip(self.adjoints, node.args, linear)
         ]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         first, last = masks[0], masks[-1]
         return node, first and last and (first if first is last else first | last)
 
@@ -65,7 +65,7 @@ class Multiply(Elementwise):
             return [unbroadcast(cotangent * conj(b), a.shape), None]
         return [None, unbroadcast(conj(a) * cotangent, b.shape)]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         a, b = masks
         return _kept_at_zero(node, a & b if a and b else a or b)
 
@@ -84,7 +84,7 @@ class Divide(Elementwise):
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         return [unbroadcast(cotangent / conj(node.args[1]), node.args[0].shape), None]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return _kept_at_zero(node, masks[0])
 
 
@@ -103,7 +103,7 @@ class Where(Elementwise):
             unbroadcast(discard(condition, cotangent), b.shape) if linear[2] else None,
         ]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         _, a, b = masks
         return node, (a or b) and where(node.args[0], a or True, b or True)
 
@@ -122,9 +122,18 @@ class Extremum(Elementwise):
         super().__init__(name, run, share, lambda t, y, a, b: share(t, y, b, a), takes=ORDERED)
         self.loses = loses
 
+    def textbook_jvp(self, node: Node, tangents: Any) -> Node:
+        """A tie goes to one side, and to a constant if there is one."""
+        (a, da), (b, db) = sorted(zip(node.args, tangents), key=lambda pair: pair[1] is None)
+        return where(self.loses(b, a), da, db or void(node.dtype))
+
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         a, b = values
         return np.maximum(np.where(self.loses(a, b), 0, marks[0]), np.where(self.loses(b, a), 0, marks[1]))
+
+
+class Comparison(Elementwise):
+    """It reads its operands' values, and is blind to their slopes."""
 
 
 def _same(x: Node) -> Node:
@@ -137,11 +146,11 @@ def _imaginary(x: Any) -> Any:
     return result
 
 
-add = Additive("add", operator.add, _same, _same)
-sub = Additive("sub", operator.sub, _same, operator.neg, takes="iufc")
-neg = Additive("neg", operator.neg, operator.neg, takes="iufc")
-mul = Multiply("mul", operator.mul, lambda t, y, a, b: t * b, lambda t, y, a, b: a * t, takes=ANY)
-div = Divide("div", operator.truediv, hides=(1,))
+add = Additive("add", operator.add, _same, _same, wraps=True)
+sub = Additive("sub", operator.sub, _same, operator.neg, takes="iufc", wraps=True)
+neg = Additive("neg", operator.neg, operator.neg, takes="iufc", wraps=True)
+mul = Multiply("mul", operator.mul, lambda t, y, a, b: t * b, lambda t, y, a, b: a * t, takes=ANY, wraps=True)
+div = Divide("div", operator.truediv, hides=(1,), poles=lambda a, b: b == 0)
 where = Where("where", np.where)
 maximum = Extremum("maximum", np.maximum, operator.lt)
 minimum = Extremum("minimum", np.minimum, operator.gt)
@@ -152,9 +161,9 @@ IMAG = Additive("imag", np.imag, lambda c: times_i(c), gives="real")
 # Multiplying by 1j would make the real part of an infinite operand NaN.
 TIMES_I = Additive("times_i", lambda z: _imaginary(z.real) - z.imag, lambda c: -times_i(c))
 
-less = Elementwise("less", operator.lt, takes=ORDERED, gives="bool")
-less_equal = Elementwise("less_equal", operator.le, takes=ORDERED, gives="bool")
-equal = Elementwise("equal", operator.eq, takes=ANY, gives="bool")
+less = Comparison("less", operator.lt, takes=ORDERED, gives="bool")
+less_equal = Comparison("less_equal", operator.le, takes=ORDERED, gives="bool")
+equal = Comparison("equal", operator.eq, takes=ANY, gives="bool")
 isnan = Elementwise("isnan", np.isnan, takes=ANY, gives="bool")
 isinf = Elementwise("isinf", np.isinf, takes=ANY, gives="bool")
 logical_and = Elementwise("and", operator.and_, takes="biu")
@@ -168,7 +177,7 @@ def _sign_tangent(t: Node, y: Node, z: Node) -> Node | None:
     return discard(equal(z, 0), times_i(y * (imag(conj(y) * t) / nonzero_or_one(absolute(z)))))
 
 
-absolute = Elementwise("abs", np.abs, lambda t, y, x: real(conj(sign(x)) * t), takes=ANY, gives="real")
+absolute = Elementwise("abs", np.abs, lambda t, y, x: real(conj(sign(x)) * t), takes=ANY, gives="real", wraps=True)
 sign: Elementwise = Elementwise("sign", np.sign, _sign_tangent, takes="iufc", saturates=True)
 
 

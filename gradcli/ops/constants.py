@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import INT, python_dtype
+from gradcli.dtypes import INT, finfo, is_float, python_dtype, real_dtype
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
 
@@ -78,7 +78,7 @@ class Constant(Primitive):
 
 
 class Void(Primitive):
-    """The zero that stands for something discarded. Unlike 0, it annihilates NaN and infinity."""
+    """The zero that stands for something discarded. Unlike 0, it stays zero when multiplied by NaN or infinity."""
 
     def infer(self, dtype: np.dtype) -> Type:
         return (), dtype
@@ -90,7 +90,7 @@ class Void(Primitive):
         zero = node.dtype.type(0)
         return lambda: zero
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return scalar(0, node.dtype), scalar(False)
 
 
@@ -114,7 +114,7 @@ class Epsilon(Primitive):
         return True
 
     def kernel(self, node: Node) -> Kernel:
-        spacing = np.finfo(node.dtype).eps
+        spacing = finfo(node.dtype).eps
         return lambda: spacing
 
 
@@ -124,7 +124,7 @@ CONSTANT, VOID, IOTA, EPSILON = Constant("constant"), Void("void"), Iota("iota")
 def scalar(value: Any, dtype: np.dtype | None = None, weak: bool = True) -> Node:
     """A Python number as a node."""
     dtype = python_dtype(value) if dtype is None else dtype
-    if dtype.kind == "f" and isinstance(value, int) and abs(value) < 1 << 53:
+    if is_float(dtype) and isinstance(value, int) and abs(value) < 1 << 53:
         value = float(value)
     return CONSTANT(literal=Literal(value), dtype=dtype, weak=weak)
 
@@ -142,7 +142,7 @@ def void(dtype: np.dtype) -> Node:
 
 
 def epsilon(dtype: np.dtype) -> Node:
-    return EPSILON(dtype=np.finfo(dtype).dtype)
+    return EPSILON(dtype=real_dtype(dtype))
 
 
 def iota(size: int) -> Node:
@@ -151,7 +151,7 @@ def iota(size: int) -> Node:
 
 def uniform_value(node: Node) -> Any:
     """The Python number that fills this node, or None."""
-    if node.op.name == "broadcast":
+    if node.op.repeats:
         node = node.args[0]
     if node.op is CONSTANT and not node.shape:
         return node.params["literal"].value

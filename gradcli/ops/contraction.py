@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import SINGLE, is_half
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import conj
 from gradcli.ops.elementwise import cast
 from gradcli.ops.integers import watching_overflow
 from gradcli.ops.shapes import full_mask
 
 Labels = tuple[Shape, Shape, Shape]
+PRODUCTS_PER_ELEMENT = 16  # BLAS does this many multiplications while memory delivers one element.
 
 
 def matmul_kernel(a_shape: Shape, b_shape: Shape, labels: Labels) -> Kernel:
@@ -59,14 +61,16 @@ def _largest_onto(array: Any, labels: Shape, target: Shape) -> Any:
 class Contract(Primitive):
     """`labels` name the axes of the two operands and the result. Each is in two or three of them, once."""
 
+    wraps = True
+
     def infer(self, a: Node, b: Node, *masks: Node, labels: Labels) -> Type:
         size = dict(zip(labels[0] + labels[1], a.shape + b.shape))
         return tuple(size[label] for label in labels[2]), a.dtype
 
     def kernel(self, node: Node) -> Kernel:
         run = matmul_kernel(node.args[0].shape, node.args[1].shape, node.params["labels"])
-        if node.dtype == np.float16:
-            return lambda a, b: run(a.astype(np.float32), b.astype(np.float32)).astype(np.float16)
+        if is_half(node.dtype):
+            return lambda a, b: run(a.astype(SINGLE), b.astype(SINGLE)).astype(node.dtype)
         return watching_overflow(node, run)
 
     def jvp(self, node: Node, tangents: Maybe) -> Node | None:
@@ -85,16 +89,30 @@ class Contract(Primitive):
         left, right, out = node.params["labels"]
         return contract(args[0], args[1], (-1,) * mapped[0] + left, (-1,) * mapped[1] + right, (-1, *out))
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         if not any(masks):
             return node, None
         written = list(map(full_mask, masks, node.args))
-        terms = node.with_args(cast(mask, np.dtype(np.float32)) for mask in written)
+        terms = node.with_args(cast(mask, SINGLE) for mask in written)
         return LIVE_CONTRACT(*node.args, *written, **node.params), terms > 0
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         *operands, out = node.params["labels"]
         return np.maximum(*[_largest_onto(mark, labels, out) for mark, labels in zip(marks, operands)])
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        label, out = node.params["labels"][place][axis], node.params["labels"][2]
+        return out.index(label) if label in out else MIXED
+
+    def cost(self, node: Node) -> int:
+        return term_count(node) // PRODUCTS_PER_ELEMENT
+
+
+class InverseProduct(Primitive):
+    """The product of the inverses of a stack of matrices with a stack of right sides, in which it is linear."""
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return MIXED if axis == node.ndim - 2 else axis
 
 
 class LiveContract(Contract):

@@ -8,13 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import BOOL, FLOAT, inexact_dtype, promote, python_dtype, real_dtype
+from gradcli.dtypes import (
+    BOOL,
+    FLOAT,
+    finfo,
+    inexact_dtype,
+    is_bool,
+    is_inexact,
+    is_integer,
+    kind,
+    promote,
+    python_dtype,
+    real_dtype,
+)
 from gradcli.errors import UsageError
 from gradcli.graph.interpreter import raise_alarm
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
 from gradcli.ops.constants import scalar
-from gradcli.ops.integers import watching_overflow
+from gradcli.ops.integers import as_floats, watching_overflow
 from gradcli.ops.shapes import align_batch, broadcast_shapes
 
 Partial = Callable[..., Node | None]
@@ -33,6 +45,8 @@ class Elementwise(Primitive):
     - `hides`: operands whose overflow can vanish into a finite, wrong result.
     - `saturates`: an infinite operand gives the right limit, so an overflow before it does no harm.
     - `signals=False`: the kernel does not report overflow as NumPy's do, so its result is inspected.
+    - `poles(*arrays)`: where an infinite result is exact.
+    - `wraps` and `numpy_name`: see `Primitive`. A function of NumPy's own knows its name.
     """
 
     elementwise = True
@@ -49,22 +63,28 @@ class Elementwise(Primitive):
         hides: tuple[int, ...] = (),
         saturates: bool = False,
         signals: bool = True,
+        poles: Callable[..., Any] | None = None,
+        wraps: bool = False,
+        numpy_name: str | None = None,
     ) -> None:
         super().__init__(name)
         self.run, self.partials, self.takes, self.gives = run, partials, takes, gives
         self.expansion, self.composite, self.precise = expand, expand is not None, precise
         self.hides, self.saturates, self.signals = hides, saturates, signals
+        own_name = getattr(run, "__name__", "")
+        self.numpy_name = f"np.{own_name}" if run and vars(np).get(own_name) is run else numpy_name
+        self.poles, self.wraps = poles, wraps
 
     def __call__(self, *operands: Any, **params: Any) -> Node:
         dtype = common_dtype(operands)
-        if dtype.kind not in self.takes:
+        if kind(dtype) not in self.takes:
             dtype = self.accepted_dtype(dtype)
         return self.make(*[cast(operand, dtype) for operand in operands], **params)
 
     def accepted_dtype(self, dtype: np.dtype) -> np.dtype:
-        if dtype.kind == "b" and "i" in self.takes:
+        if is_bool(dtype) and "i" in self.takes:
             return np.dtype(np.int8)
-        if dtype.kind in "biu" and "f" in self.takes:
+        if not is_inexact(dtype) and "f" in self.takes:
             return inexact_dtype(dtype)
         raise UsageError(f"{self.name} is not defined for {dtype} values")
 
@@ -74,12 +94,12 @@ class Elementwise(Primitive):
         return shape, dtype if self.gives == "same" else BOOL if self.gives == "bool" else real_dtype(dtype)
 
     def is_weak(self, node: Node) -> bool:
-        return all(arg.weak or arg.dtype.kind == "b" for arg in node.args)
+        return all(arg.weak or arg.is_bool for arg in node.args)
 
     def kernel(self, node: Node) -> Kernel:
         assert self.run is not None
         run = partial(self.run, **node.params) if node.params else self.run
-        if node.dtype.kind in "iu":
+        if node.is_integer:
             return watching_overflow(node, run)
         return run if self.signals else partial(_inspected, run, node.dtype)
 
@@ -101,6 +121,12 @@ class Elementwise(Primitive):
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return reduce(np.maximum, marks)
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return axis + node.ndim - node.args[place].ndim
+
+    def at_pole(self, arrays: Sequence[Any]) -> Any:
+        return self.poles(*arrays) if self.poles else np.False_
+
 
 def _inspected(run: Kernel, dtype: np.dtype, *arrays: Any) -> Any:
     result = np.asarray(run(*arrays)).astype(dtype, copy=False)
@@ -120,9 +146,9 @@ class Cast(Elementwise):
 
     def kernel(self, node: Node) -> Kernel:
         dtype = node.dtype
-        if node.args[0].is_complex and dtype.kind not in "cb":
-            return watching_overflow(node, lambda x: x.real.astype(dtype))
-        return watching_overflow(node, lambda x: x.astype(dtype, copy=False))
+        if node.args[0].is_complex and not (node.is_complex or node.is_bool):
+            return watching_overflow(node, lambda x: x.real.astype(dtype), as_floats)
+        return watching_overflow(node, lambda x: x.astype(dtype, copy=False), as_floats)
 
     def jvp(self, node: Node, tangents: Maybe) -> Node | None:
         return cast(tangents[0], node.dtype)
@@ -130,20 +156,20 @@ class Cast(Elementwise):
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         return [cast(cotangent, node.args[0].dtype)]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0]
 
 
-CAST = Cast("cast", None)
+CAST = Cast("cast", None, wraps=True)
 
 
 def cast(x: Any, dtype: np.dtype) -> Node:
     """A node or a Python number in this dtype. From complex to real it keeps the real part."""
     if isinstance(x, Node):
         return x if x.dtype == dtype else CAST.make(x, dtype=dtype, strong=False)
-    if dtype.kind in "iu" and isinstance(x, int) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
+    if is_integer(dtype) and isinstance(x, int) and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
         raise UsageError(f"{x} does not fit in {dtype}", hint="convert the array first, with astype")
-    if dtype.kind in "fc" and dtype.itemsize < 16 and dtype != FLOAT and _largest(dtype) < abs(x) < np.inf:
+    if is_inexact(dtype) and dtype.itemsize < 16 and dtype != FLOAT and _largest(dtype) < abs(x) < np.inf:
         return cast(scalar(x), dtype)  # as an operation, so that the overflow is reported
     return scalar(x, dtype)
 
@@ -156,7 +182,7 @@ def strong(x: Node, dtype: np.dtype | None = None) -> Node:
 
 @cache
 def _largest(dtype: np.dtype) -> float:
-    return float(np.finfo(dtype).max)
+    return float(finfo(dtype).max)
 
 
 def common_dtype(operands: Sequence[Any]) -> np.dtype:
@@ -174,7 +200,7 @@ def common_dtype(operands: Sequence[Any]) -> np.dtype:
 
 @cache
 def _promote(ranked: tuple[tuple[np.dtype, int], ...]) -> np.dtype:
-    strongest = min((rank for dtype, rank in ranked if dtype.kind != "b"), default=0)
+    strongest = min((rank for dtype, rank in ranked if not is_bool(dtype)), default=0)
     weak = tuple(dtype for dtype, rank in ranked if rank > strongest)
     return promote(*[dtype for dtype, rank in ranked if rank <= strongest], weak=weak)
 

@@ -8,20 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import INT, accumulator
+from gradcli.dtypes import INT, SINGLE, accumulator, is_float
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.primitive import Kernel, Maybe, Type
-from gradcli.ops.constants import iota
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Type
+from gradcli.ops.constants import IOTA, iota
 from gradcli.ops.elementwise import Elementwise, cast
-from gradcli.ops.integers import watching_overflow
-from gradcli.ops.shapes import Linear, Move, align_batch, all_batched, broadcast_shapes, full_mask, move_axis, reshape
+from gradcli.ops.integers import as_floats, watching_overflow
+from gradcli.ops.shapes import (
+    RESHAPE,
+    Linear,
+    Move,
+    align_batch,
+    all_batched,
+    broadcast_shapes,
+    full_mask,
+    move_axis,
+    reshape,
+)
 
 
 def _positions(index: Any, size: int, negative: bool) -> Any:
     if index.size == 0:
         return index.astype(INT)
-    if index.dtype.kind == "f" and (broken := index != np.floor(index)).any():
+    if is_float(index.dtype) and (broken := index != np.floor(index)).any():
         raise UsageError(f"an index must be a whole number, not {index[broken].flat[0]}")
     low, high = index.min(), index.max()
     if high >= size or low < (-size if negative else 0):
@@ -49,6 +59,28 @@ def _index_shape(indices: Sequence[Node]) -> Shape:
     return broadcast_shapes(*[index.shape for index in indices])
 
 
+def counted_axis(index: Node) -> int | None:
+    """The axis, counted from the end, along which an index array is just 0, 1, 2..., if it is."""
+    source = index
+    while source.op in (RESHAPE, POSITIONS):
+        source = source.args[0]
+    counts = source.op is IOTA and index.size > 1
+    return index.shape.index(index.size) - index.ndim if counts and index.size in index.shape else None
+
+
+def _axis_after_indexing(node: Node, axis: int, table: Node, picked: Node) -> int:
+    arg, *indices = node.args
+    trailing = table.ndim - len(indices)
+    if axis >= arg.ndim - trailing:
+        return axis + node.ndim - arg.ndim
+    for own, index in enumerate(indices):
+        if (counted := counted_axis(index)) is not None and index.size == table.shape[own]:
+            along = picked.ndim - trailing + counted
+            if axis == (own if arg is table else along):
+                return along if arg is table else own
+    return MIXED
+
+
 class Gather(Move):
     """`x[i, j, ...]`: the index arrays broadcast together, and pick along the leading axes."""
 
@@ -72,9 +104,14 @@ class Gather(Move):
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return np.maximum(marks[0][tuple(values[1:])], max(mark.max(initial=0) for mark in marks[1:]))
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return _axis_after_indexing(node, axis, table=node.args[0], picked=node)
+
 
 class Scatter(Linear):
     """The transpose of a gather: the updates added up at their positions, among void zeros."""
+
+    wraps = True
 
     def infer(self, updates: Node, *indices: Node, shape: Shape) -> Type:
         return shape, updates.dtype
@@ -93,7 +130,7 @@ class Scatter(Linear):
                 np.add.at(result, flat.ravel(), updates.ravel().astype(result.dtype, copy=False))
             return result.astype(updates.dtype, copy=False).reshape(shape)
 
-        return watching_overflow(node, run)
+        return watching_overflow(node, run, lambda updates, *indices: run(as_floats(updates), *indices))
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         return [GATHER(cotangent, *node.args[1:]), *[None] * (len(node.args) - 1)]
@@ -107,14 +144,17 @@ class Scatter(Linear):
         indices = _batch_indices(args[1:], mapped[1:], ndim)
         return self(updates, _batch_position(size, ndim), *indices, shape=(size, *node.shape))
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
-        hits = cast(full_mask(masks[0], node.args[0]), np.dtype(np.float32))
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        hits = cast(full_mask(masks[0], node.args[0]), SINGLE)
         return node, node.with_args([hits, *node.args[1:]]) > 0
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         result = np.full(node.shape, max(mark.max(initial=0) for mark in marks[1:]))
         np.maximum.at(result, tuple(values[1:]), marks[0])
         return result
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return _axis_after_indexing(node, axis, table=node, picked=node.args[0])
 
 
 POSITIONS = Positions("positions", _positions, takes="iuf")

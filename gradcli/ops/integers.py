@@ -2,43 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import holds
 from gradcli.graph.interpreter import raise_alarm
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
 
-_CAN_WRAP = frozenset("add sub mul neg abs pow floor_divide mod cast sum prod cumsum cumprod contract scatter".split())  # noqa: SIM905
-
 
 def can_wrap(node: Node) -> bool:
-    if node.dtype.kind not in "iu" or node.op.name not in _CAN_WRAP:
-        return False
-    return node.op.name != "cast" or not np.can_cast(node.args[0].dtype, node.dtype)
+    """A result that is wider than its argument is a conversion, which is safe."""
+    return node.op.wraps and node.is_integer and not _widens(node.args[0].dtype, node.dtype)
 
 
-def wrapped(node: Node, run: Kernel, arrays: Sequence[Any], result: Any) -> Any:
-    """Where an integer result is far from the same work done in floats."""
-    data = 1 if node.op.name == "scatter" else len(arrays)
-    with np.errstate(all="ignore"):
-        wide = [np.real(array).astype(np.float64) for array in arrays[:data]]
-        estimate = wide[0] if node.op.name == "cast" else run(*wide, *arrays[data:])
-        return ~(np.abs(estimate - result) < 2.0 ** (8 * node.dtype.itemsize - 2))
+def _widens(old: np.dtype, new: np.dtype) -> bool:
+    return old != new and holds(new, old)
 
 
-def watching_overflow(node: Node, run: Kernel) -> Kernel:
-    """A kernel that raises the alarm when its integer result wraps around. `run` must accept floats too."""
-    if not can_wrap(node):
-        return run
+def as_floats(array: Any) -> Any:
+    return np.real(array).astype(np.float64)
 
-    def watched(*arrays: Any) -> Any:
-        result = run(*arrays)
-        if wrapped(node, run, arrays, result).any():
+
+class Watched:
+    """A kernel that raises the alarm when its integer result is far from `estimate`, the same work done in floats."""
+
+    def __init__(self, run: Kernel, estimate: Kernel) -> None:
+        self.run, self.estimate = run, estimate
+
+    def wrapped(self, arrays: Any, result: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return ~(np.abs(self.estimate(*arrays) - result) < 2.0 ** (8 * result.dtype.itemsize - 2))
+
+    def __call__(self, *arrays: Any) -> Any:
+        result = self.run(*arrays)
+        if self.wrapped(arrays, result).any():
             raise_alarm()
         return result
 
-    watched.unwatched = run  # type: ignore[attr-defined]
-    return watched
+
+def watching_overflow(node: Node, run: Kernel, estimate: Kernel | None = None) -> Kernel:
+    """`run`, watched if it can wrap around. Without an `estimate`, it must accept floats too."""
+    return Watched(run, estimate or (lambda *arrays: run(*map(as_floats, arrays)))) if can_wrap(node) else run

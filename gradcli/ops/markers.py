@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.errors import Error
+from gradcli.errors import Code, Error
 from gradcli.graph.node import Node, serials
-from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import scalar
 from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.shapes import all_batched
+
+
+class KinkKind(NamedTuple):
+    """A way in which a function is not smooth."""
+
+    phrase: str  # It completes "<expression> ...".
+    code: Code = Code.KINK
+    continuous: bool = False  # Only the slope is in doubt, not the value.
+
+
+AT_KINK, AT_TIE = KinkKind("is at a kink", continuous=True), KinkKind("is at a tie", continuous=True)
+AT_JUMP = KinkKind("is at a jump")
 
 
 class Marker(Primitive):
@@ -32,7 +44,7 @@ class Marker(Primitive):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return node.with_args(all_batched(args, mapped, size))
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0]
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
@@ -47,12 +59,12 @@ class StopGradient(Marker):
 class Seed(Marker):
     """A tangent or cotangent from the user, whose zeros count as discarded."""
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, ~equal(node.args[0], 0)
 
 
 class Watching(Marker):
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0] and node.with_args([masks[0], *node.args[1:]])
 
 
@@ -61,14 +73,17 @@ class Kink(Marker):
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         harmed = node.params["harm"](cotangent, *node.args[1:])
-        return [met_kink(cotangent, harmed, node.params["what"], node.params["code"]), *[None] * (len(linear) - 1)]
+        return [met_kink(cotangent, harmed, node.params["kind"]), *[None] * (len(linear) - 1)]
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return MIXED if place else axis
 
 
 class Require(Primitive):
     """`require(x, holds)` is `x`, or an error unless the boolean `holds` is true throughout."""
 
     infer, is_weak, jvp = Marker.infer, Marker.is_weak, Marker.jvp
-    batch, liveness, influence = Marker.batch, Marker.liveness, Marker.influence
+    batch, masked, influence = Marker.batch, Marker.masked, Marker.influence
 
     def kernel(self, node: Node) -> Kernel:
         kind, message, hint = node.params["error"]
@@ -100,27 +115,27 @@ def variable(x: Node) -> Node:
     return VARIABLE(x, identity=next(serials))
 
 
-def kink(value: Node, at: Node, what: str, code: str = "kink") -> Node:
+def kink(value: Node, at: Node, kind: KinkKind) -> Node:
     """Mark `value` as not smooth where the boolean `at` holds. It warns only if something differentiates through it.
 
-    `at` has the shape of `value` or of its leading axes. `what` completes "<expression> ...", as in "is at a tie".
+    `at` has the shape of `value` or of its leading axes.
     """
-    return KINK(value, at, what=what, code=code, active=False)
+    return KINK(value, at, kind=kind, active=False)
 
 
-def met_kink(factor: Node, at: Node, what: str, code: str = "kink") -> Node:
+def met_kink(factor: Node, at: Node, kind: KinkKind) -> Node:
     """`kink`, for a factor that a rule puts into a derivative: it warns only at the orders that hold that factor."""
-    return KINK(factor, at, what=what, code=code, active=True)
+    return KINK(factor, at, kind=kind, active=True)
 
 
 def kinked_by_rule(value: Node) -> Node:
-    """For a value whose rules use `met_kink` with the code "kink". Only a marked program is probed for lasting ties."""
-    return kink(value, scalar(False), "")
+    """For a value whose rules use `met_kink` with `Code.KINK`. Only a marked program is probed for lasting ties."""
+    return kink(value, scalar(False), KinkKind(""))
 
 
-def tangent_kink(tangent: Node, at: Node, what: str, code: str, harm: Callable[..., Node], *context: Node) -> Node:
+def tangent_kink(tangent: Node, at: Node, kind: KinkKind, harm: Callable[..., Node], *context: Node) -> Node:
     """`met_kink`, for a tangent. Reverse mode warns only where `harm(cotangent, at, *context)` holds."""
-    return KINK(tangent, at, *context, what=what, code=code, active=True, harm=harm)
+    return KINK(tangent, at, *context, kind=kind, active=True, harm=harm)
 
 
 def held(x: Node) -> Node:

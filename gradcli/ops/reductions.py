@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import INT, accumulator
+from gradcli.dtypes import INT, accumulator, at_least_single
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import discard, isnan
 from gradcli.ops.elementwise import cast
 from gradcli.ops.integers import watching_overflow
@@ -41,8 +41,13 @@ class Reduction(Primitive):
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return marks[0].max(node.params["axes"], initial=0)
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return MIXED if axis in node.params["axes"] else axis - sum(gone < axis for gone in node.params["axes"])
+
 
 class Sum(Reduction, Linear):
+    wraps = True
+
     def kernel(self, node: Node) -> Kernel:
         axes, dtype, wide = node.params["axes"], node.dtype, accumulator(node.dtype)
         if wide == dtype:
@@ -53,7 +58,7 @@ class Sum(Reduction, Linear):
         x = node.args[0]
         return [broadcast(keepdims(cotangent, x, node.params["axes"]) if cotangent.shape else cotangent, x.shape)]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0] and ANY(full_mask(masks[0], node.args[0]), **node.params)
 
 
@@ -66,12 +71,12 @@ class Extreme(Reduction):
         return super().infer(x, axes)
 
     def loses(self, x: Any, best: Any) -> Any:
-        return x < best if self.name == "max" else best < x
+        return x < best if self.ufunc is np.maximum else best < x
 
     def winners(self, node: Node) -> Node:
         """How many elements equal the result."""
         x, axes = node.args[0], node.params["axes"]
-        return SUM(cast(~self.loses(x, keepdims(node, x, axes)), np.result_type(x.dtype, np.float32)), axes=axes)
+        return SUM(cast(~self.loses(x, keepdims(node, x, axes)), at_least_single(x.dtype)), axes=axes)
 
     def jvp(self, node: Node, tangents: Any) -> Node:
         x, axes = node.args[0], node.params["axes"]
@@ -97,9 +102,18 @@ class AlongAxis(Primitive):
         worst = np.maximum.reduce([mark.max(axis, keepdims=True, initial=0) for mark in marks])
         return worst if node.ndim == worst.ndim else worst.squeeze(axis)
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return MIXED if axis == node.params["axis"] or node.ndim != node.args[place].ndim else axis
+
+
+class Ranking(AlongAxis):
+    """Gives positions in its argument. So that argument is data, even where the result serves as an index."""
+
 
 class Running(AlongAxis):
     """Each element combined with all those before it."""
+
+    wraps = True
 
     def __init__(self, name: str, ufunc: Any) -> None:
         super().__init__(name)
@@ -118,7 +132,7 @@ class Cumsum(Running, Linear):
         axis = node.params["axis"]
         return [flip(node.with_args([flip(cotangent, axis)]), axis)]
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0] and node.with_args([cast(full_mask(masks[0], node), INT)]) > 0
 
 

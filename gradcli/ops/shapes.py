@@ -10,7 +10,7 @@ import numpy as np
 
 from gradcli.errors import UsageError
 from gradcli.graph.node import PRIMITIVES, Node, Shape
-from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type
 from gradcli.ops.constants import scalar, void
 
 
@@ -24,7 +24,7 @@ class Linear(Primitive):
 class Move(Linear):
     moves_data = True
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0] and node.with_args([full_mask(masks[0], node.args[0]), *node.args[1:]])
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
@@ -32,6 +32,8 @@ class Move(Linear):
 
 
 class Reshape(Move):
+    is_view = True
+
     def infer(self, x: Node, shape: Shape) -> Type:
         if prod(shape) != x.size:
             raise UsageError(f"cannot reshape {x.shape}, which has {x.size} elements, to {shape}")
@@ -47,8 +49,14 @@ class Reshape(Move):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return reshape(args[0], (size, *node.shape))
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        same = (prod(node.args[0].shape[:axis]), node.args[0].shape[axis])
+        return next((i for i, size in enumerate(node.shape) if (prod(node.shape[:i]), size) == same), MIXED)
+
 
 class Transpose(Move):
+    is_view = True
+
     def infer(self, x: Node, order: Shape) -> Type:
         return tuple(x.shape[axis] for axis in order), x.dtype
 
@@ -63,8 +71,13 @@ class Transpose(Move):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return transpose(args[0], (0, *(axis + 1 for axis in node.params["order"])))
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return node.params["order"].index(axis)
+
 
 class Broadcast(Move):
+    is_view = repeats = True
+
     def infer(self, x: Node, shape: Shape) -> Type:
         if x.ndim > len(shape) or any(have not in (1, want) for have, want in zip(x.shape[::-1], shape[::-1])):
             raise UsageError(f"cannot broadcast shape {x.shape} to {shape}")
@@ -80,6 +93,9 @@ class Broadcast(Move):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return broadcast(align_batch(args[0], node.ndim), (size, *node.shape))
 
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return axis + node.ndim - node.args[0].ndim
+
 
 def _slices(ranges: Sequence[range]) -> tuple[slice, ...]:
     return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0, 0) for r in ranges)
@@ -87,6 +103,8 @@ def _slices(ranges: Sequence[range]) -> tuple[slice, ...]:
 
 class Slice(Move):
     """The elements at one range of positions along each axis."""
+
+    is_view = True
 
     def infer(self, x: Node, ranges: tuple[range, ...]) -> Type:
         return tuple(map(len, ranges)), x.dtype
@@ -100,6 +118,10 @@ class Slice(Move):
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return sliced(args[0], (range(size), *node.params["ranges"]))
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        whole = node.params["ranges"][axis] == range(node.args[0].shape[axis]) == range(node.shape[axis])
+        return axis if whole else MIXED
 
 
 class Embed(Move):
@@ -124,8 +146,10 @@ class Embed(Move):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return embed(args[0], (range(size), *node.params["ranges"]), (size, *node.shape))
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, node.with_args([full_mask(masks[0], node.args[0])])
+
+    axis_after: Any = Slice.axis_after
 
 
 class Concatenate(Primitive):
@@ -155,11 +179,14 @@ class Concatenate(Primitive):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return concatenate(all_batched(args, mapped, size), node.params["axis"] + 1)
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, node.with_args(map(full_mask, masks, node.args)) if any(masks) else None
 
     def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
         return self.kernel(node)(*marks)
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        return MIXED if axis == node.params["axis"] else axis
 
 
 RESHAPE, TRANSPOSE, BROADCAST = Reshape("reshape"), Transpose("transpose"), Broadcast("broadcast")
@@ -235,7 +262,7 @@ def voids_like(x: Node) -> Node:
 
 
 def full_mask(mask: Node | None, x: Node) -> Node:
-    """A liveness mask written out in the shape of `x`."""
+    """A mask of live elements, written out in the shape of `x`."""
     return broadcast(mask or scalar(True), x.shape)
 
 

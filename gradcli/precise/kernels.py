@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from mpmath import mp
 
-from gradcli.control.scan import SCAN, loop_kernel
 from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel
@@ -43,13 +43,13 @@ class Kernels:
         return Plan(inputs, outputs, self._bind)
 
     def _bind(self, node: Node) -> Kernel:
-        if node.op is SCAN:
-            body = self.plan(*node.params["body"])
+        if isinstance(node.op, HigherOrder):
 
-            def step(args: Sequence[Any]) -> list[Any]:
+            def step(body: Plan, args: Sequence[Any]) -> list[Any]:
                 return [row[()] if row.dtype == object and not row.ndim else row for row in body(_as_arrays(args))]
 
-            loop = loop_kernel(node, step, lambda shape, dtype: np.empty(shape, _stored(dtype)))
+            steps = [partial(step, self.plan(*body)) for body in node.op.bodies(node)]
+            loop = node.op.interpret(node, steps, lambda shape, dtype: np.empty(shape, _stored(dtype)))
             return lambda *arrays: _as_arrays(loop(*arrays))
         run = self._kernel(node)
         if node.parts is not None:

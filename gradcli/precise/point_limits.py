@@ -14,6 +14,7 @@ from gradcli.control.scan_pruning import prune_loops
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.masks import masked
 from gradcli.errors import ComputeError, UsageError
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute
@@ -43,8 +44,8 @@ def work_of(outputs: Sequence[Node]) -> int:
     """About how many operations on single numbers a run takes."""
     total = 0
     for node in ordered(outputs):
-        if "body" in node.params:
-            total += node.params["length"] * work_of(node.params["body"].outputs)
+        if isinstance(node.op, HigherOrder):
+            total += node.op.expected_trips(node) * sum(work_of(body.outputs) for body in node.op.bodies(node))
         elif "labels" in node.params:
             total += term_count(node)
         elif node.op.name in MATRIX_KERNELS:

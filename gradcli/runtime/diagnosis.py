@@ -9,9 +9,9 @@ from typing import Any
 from gradcli import limits
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.errors import Cause, Code, Error, Notice
+from gradcli.graph.marks import NONFINITE, OVERFLOW, Kink, Origin
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
-from gradcli.runtime.marks import NONFINITE, OVERFLOW, Kink, Origin
 from gradcli.runtime.tracing import Tracer
 
 _MOST_ORIGINS = 3  # for each result and concern
@@ -66,9 +66,9 @@ def _notice(concern: Any, origin: Origin, reached: list[str]) -> Notice:
     span = None if node.op is LEAF else node.span
     place = f" at element {list(element)}" * bool(element) + f" in step {step}" * (step is not None)
     if concern not in (NONFINITE, OVERFLOW):
-        code, _, what = concern
+        code, _, phrase = concern
         verdict = "rests on a convention" if code == Code.KINK else "may not be defined"
-        return Notice(Code(code), f"{text} {what}{place}, so its derivative {verdict}", span, _PRECISE_HINT)
+        return Notice(code, f"{text} {phrase}{place}, so its derivative {verdict}", span, _PRECISE_HINT)
     subject = text if node.op is LEAF else f"the {'derivative' if node.derived else 'value'} of {text}"
     if concern == OVERFLOW:
         hint = _PRECISE_HINT if node.is_inexact else "use a wider dtype, such as --dtype float64"

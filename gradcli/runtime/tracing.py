@@ -4,22 +4,26 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gradcli.backends.choice import runner_for
+from gradcli.backends.interface import Settings
 from gradcli.control.scan import SCAN
-from gradcli.functions.elementwise import AT_KINK, AT_TIE
+from gradcli.control.scan_tracing import traced_scan
+from gradcli.dtypes import eps, is_inexact
+from gradcli.errors import Code
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
+from gradcli.graph.marks import NONFINITE, OVERFLOW, Kink, Ledger, Traced, carried_value, earliest_marks, marked
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, Kernel
-from gradcli.ops.integers import can_wrap, wrapped
+from gradcli.ops.arithmetic import Comparison
+from gradcli.ops.integers import Watched
 from gradcli.ops.markers import KINK, PROBE, WATCHING
-from gradcli.runtime.marks import NONFINITE, OVERFLOW, Kink, Ledger, Traced
-from gradcli.runtime.traced_loops import traced_loop
 
-_CONTINUOUS = (AT_KINK, AT_TIE)
-_COMPARISONS = ("less", "less_equal", "equal")
 _MOST_KINKS = 8  # each costs an array for each value
 
 
@@ -46,7 +50,9 @@ class Tracer:
 
     def _bind(self, node: Node) -> Kernel:
         if node.op is SCAN:
-            return traced_loop(node, self.plan, self.ledger)
+            return traced_scan(node, self.plan, self.ledger, partial(runner_for, settings=Settings()))
+        if isinstance(node.op, HigherOrder):
+            return self._bind_bodies(node.op, node)
         if node.op is ITEM:
             return host_kernel(node)
         run = host_kernel(node)
@@ -59,17 +65,34 @@ class Tracer:
                 return self._nudged(node, result, arrays)
             if not node.args:
                 return Traced(result, {})
-            overflowed = self.overflowed
+            overflowed = self.overflowed and ~np.asarray(node.op.at_pole(arrays))
             marks = {concern: self._inherited(node, args, concern) for arg in args for concern in arg.marks}
             if node.op is WATCHING:  # a derivative jumps where its function bends
                 marks = {
                     key._replace(continuous=False) if isinstance(key, Kink) else key: m for key, m in marks.items()
                 }
             if node.parts is not None:
-                may_overflow = overflowed and node.op.name != "slogdet"
-                return [self._settled(node, part, _padded(marks, part.ndim), may_overflow) for part in result]
+                return [self._settled(node, part, _padded(marks, part.ndim), overflowed) for part in result]
             self._add_own_marks(node, run, arrays, result, marks)
-            return self._settled(node, result, marks, overflowed and _may_overflow(node, arrays))
+            return self._settled(node, result, marks, overflowed)
+
+        return traced
+
+    def _bind_bodies(self, op: HigherOrder, node: Node) -> Kernel:
+        """Whatever reaches an argument or a body's output reaches every result."""
+        found: dict[Any, int] = {}
+
+        def call(body: Plan, arrays: Sequence[Any]) -> list[Any]:
+            outputs = body([carried_value(np.asarray(array)) for array in arrays])
+            earliest_marks(outputs, found)
+            return [output.array for output in outputs]
+
+        run = op.interpret(node, [partial(call, self.plan(*body)) for body in op.bodies(node)])
+
+        def traced(*args: Traced) -> list[Traced]:
+            found.clear()
+            results = run(*[arg.array for arg in args])
+            return [marked(np.asarray(result), {}, earliest_marks(args, found)) for result in results]
 
         return traced
 
@@ -77,22 +100,22 @@ class Tracer:
         marks = [np.broadcast_to(arg.marks.get(concern, 0), np.shape(arg.array)) for arg in args]
         if isinstance(concern, Kink) and node.op is WATCHING:
             return max(mark.max(initial=0) for mark in marks)
-        if isinstance(concern, Kink) and concern.continuous and node.op.name in _COMPARISONS:
+        if isinstance(concern, Kink) and concern.continuous and isinstance(node.op, Comparison):
             return 0
-        if concern == OVERFLOW and (getattr(node.op, "saturates", False) or node.dtype.kind == "b"):
+        if concern == OVERFLOW and (getattr(node.op, "saturates", False) or node.is_bool):
             marks = [np.where(np.isinf(arg.array), 0, mark) for arg, mark in zip(args, marks)]
         return node.op.influence(node, marks, [arg.array for arg in args])
 
     def _add_own_marks(self, node: Node, run: Any, arrays: list[Any], result: Any, marks: dict[Any, Any]) -> None:
-        if can_wrap(node) and self.overflowed:
-            own = self.ledger.new_marks(node, np.asarray(wrapped(node, run.unwatched, arrays, result)))
+        if isinstance(run, Watched) and self.overflowed:
+            own = self.ledger.new_marks(node, np.asarray(run.wrapped(arrays, result)))
             marks[OVERFLOW] = np.maximum(marks.get(OVERFLOW, 0), own)
         elif node.op is KINK and node.params["active"]:
             self.visits[node] += 1
             # A tie that survives a nudge, like a point's distance to itself, is no kink of the whole program.
             at = np.asarray(arrays[1] & ~self.persistent.get((node, self.visits[node]), np.False_))
-            code, what = node.params["code"], node.params["what"]
-            concern = Kink(code, node.span, what, code == "kink" and node.is_inexact and what in _CONTINUOUS)
+            kind = node.params["kind"]
+            concern = Kink(kind.code, node.span, kind.phrase, kind.continuous and node.is_inexact)
             if at.any() and (concern in self.kinks or len(self.kinks) < _MOST_KINKS):
                 self.kinks.add(concern)
                 own = self.ledger.new_marks(node, at).reshape(at.shape + (1,) * (node.ndim - at.ndim))
@@ -101,7 +124,7 @@ class Tracer:
     def _settled(self, node: Node, result: Any, marks: dict[Any, Any], overflowed: Any) -> Traced:
         """Blame this node for the non-finite elements that it did not inherit, and drop empty marks."""
         inherited = marks.pop(NONFINITE, 0)
-        if result.dtype.kind in "fc" and (broken := ~np.isfinite(result)).any():
+        if is_inexact(result.dtype) and (broken := ~np.isfinite(result)).any():
             inherited = np.where(broken, inherited, 0)
             fresh = np.asarray(broken & (inherited == 0))
             own = self.ledger.new_marks(node, fresh, result) if fresh.any() else 0
@@ -113,10 +136,10 @@ class Tracer:
     def _nudged(self, node: Node, result: Any, arrays: list[Any]) -> Any:
         assert self.nudges is not None
         if node.op is PROBE:
-            size = max(1e-3, 16 * np.finfo(node.dtype).eps) * np.where(result == 0, 1, abs(result))
+            size = max(1e-3, 16 * eps(node.dtype)) * np.where(result == 0, 1, abs(result))
             moved = result + size * self.nudges.uniform(0.5, 1.5, node.shape) * (1 + 0.7j if node.is_complex else 1)
             result = np.where(np.isfinite(result), moved, result).astype(node.dtype)
-        elif node.op is KINK and node.params["active"] and node.params["code"] == "kink":
+        elif node.op is KINK and node.params["active"] and node.params["kind"].code == Code.KINK:
             self.visits[node] += 1
             if arrays[1].any():
                 self.persistent[node, self.visits[node]] = arrays[1]
@@ -126,13 +149,3 @@ class Tracer:
 def _padded(marks: dict[Any, Any], ndim: int) -> dict[Any, Any]:
     """Marks for each matrix of a stack, shaped to broadcast against one of its results."""
     return {key: np.reshape(mark, np.shape(mark) + (1,) * (ndim - np.ndim(mark))) for key, mark in marks.items()}
-
-
-def _may_overflow(node: Node, arrays: Sequence[Any]) -> Any:
-    """Where an infinite result is an overflow and not a pole. Poles lie at whole numbers up to 1."""
-    if not node.op.elementwise or node.op.name in ("add", "sub", "mul", "cast"):
-        return True
-    if node.op.name in ("div", "pow"):
-        return arrays[node.op.name == "div"] != 0
-    x = arrays[-1]
-    return ~((x == np.floor(x.real)) & (x.real <= 1))

@@ -9,10 +9,9 @@ from math import prod
 from typing import NamedTuple
 
 from gradcli.graph.node import Node, serials
-from gradcli.ops.contraction import contract
+from gradcli.ops.contraction import PRODUCTS_PER_ELEMENT, contract
 from gradcli.ops.reductions import SUM
 from gradcli.ops.shapes import broadcast, reshape, transpose
-from gradcli.simplify.cost import PRODUCTS_PER_ELEMENT
 
 _MOST_SEARCHED = 6  # factors whose every order is tried
 

@@ -5,8 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradcli.graph.node import Node
+from gradcli.ops.arithmetic import add
 from gradcli.ops.constants import IOTA, void
-from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, SLICE, embed, reshape, slice_axis, sliced, transpose
+from gradcli.ops.indexing import GATHER, SCATTER
+from gradcli.ops.reductions import SUM
+from gradcli.ops.shapes import (
+    BROADCAST,
+    CONCATENATE,
+    EMBED,
+    SLICE,
+    TRANSPOSE,
+    embed,
+    reshape,
+    slice_axis,
+    sliced,
+    transpose,
+)
 from gradcli.simplify.rewriter import rule
 
 
@@ -18,7 +32,7 @@ def composed(outer: Sequence[range], inner: Sequence[range]) -> list[range]:
     ]
 
 
-@rule("slice", "embed", exact=True)
+@rule(SLICE, EMBED, exact=True)
 def merged_ranges(node: Node) -> Node | None:
     (inner,) = node.args
     if inner.op is not node.op:
@@ -28,7 +42,7 @@ def merged_ranges(node: Node) -> Node | None:
     return embed(inner.args[0], composed(node.params["ranges"], inner.params["ranges"]), node.shape)
 
 
-@rule("slice", exact=True)
+@rule(SLICE, exact=True)
 def slice_of_placed(node: Node) -> Node | None:
     """A slice that lies all inside what was embedded, or all outside it."""
     (inner,) = node.args
@@ -43,7 +57,7 @@ def slice_of_placed(node: Node) -> Node | None:
     return sliced(inner.args[0], [range(b.index(a[0]), b.index(a[-1]) + s, s) for (a, b), s in zip(pairs, steps)])
 
 
-@rule("slice", exact=True)
+@rule(SLICE, exact=True)
 def slice_of_joined(node: Node) -> Node | None:
     """A slice that lies within one of a few joined parts."""
     (inner,) = node.args
@@ -58,7 +72,7 @@ def slice_of_joined(node: Node) -> Node | None:
     return None
 
 
-@rule("slice", "transpose", exact=True)
+@rule(SLICE, TRANSPOSE, exact=True)
 def move_before_broadcast(node: Node) -> Node | None:
     (inner,) = node.args
     if inner.op is not BROADCAST or not node.size or not inner.args[0].shape:
@@ -69,7 +83,7 @@ def move_before_broadcast(node: Node) -> Node | None:
     return sliced(small, [along if size > 1 else range(1) for along, size in zip(node.params["ranges"], small.shape)])
 
 
-@rule("add", exact=True)
+@rule(add, exact=True)
 def embedded_alike(node: Node) -> Node | None:
     a, b = node.args
     if a.op is b.op is EMBED and a.params == b.params:
@@ -77,16 +91,14 @@ def embedded_alike(node: Node) -> Node | None:
     return None
 
 
-@rule("gather", "scatter", exact=True)
+@rule(GATHER, SCATTER, exact=True)
 def counting_index(node: Node) -> Node | None:
     if len(node.args) != 2 or node.args[1].op is not IOTA:
         return None
     x, index = node.args
-    return (
-        slice_axis(x, 0, 0, index.size) if node.op.name == "gather" else embed(x, list(map(range, x.shape)), node.shape)
-    )
+    return slice_axis(x, 0, 0, index.size) if node.op is GATHER else embed(x, list(map(range, x.shape)), node.shape)
 
 
-@rule("sum", exact=True)
+@rule(SUM, exact=True)
 def sum_of_one(node: Node) -> Node | None:
     return reshape(node.args[0], node.shape) if node.size and node.args[0].size == node.size else None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
+from gradcli.graph.higher_order import bodies_of
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
+from gradcli.ops.shapes import EMBED
 from gradcli.simplify import exact, moves  # noqa: F401  (they register their rules)
 from gradcli.simplify.pieces import MANY_PIECES, scatter_pieces
 from gradcli.simplify.rewriter import apply_rules, expand_composites
@@ -20,16 +21,15 @@ def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False, compil
     `compiled` says that loops will run as machine code, where a step costs little.
     """
     nodes = ordered(outputs)
-    operations = Counter(node.op.name for node in nodes)
-    if operations["embed"] >= MANY_PIECES:
+    if sum(node.op is EMBED for node in nodes) >= MANY_PIECES:
         nodes = ordered(outputs := scatter_pieces(nodes, outputs, rounding))
-    long = once and len(nodes) > _LONG_GRAPH and not operations["scan"]
+    long = once and len(nodes) > _LONG_GRAPH and not any(map(bodies_of, nodes))
     if long and sum(node.size for node in nodes) < _TINY_ARRAY * len(nodes):
         return expand_composites(outputs) if any(node.op.composite for node in nodes) else list(outputs)
     if rounding:
         import gradcli.simplify.rounding  # noqa: F401
     outputs = apply_rules(outputs, rounding)
-    if all(node.op.name != "scan" for node in ordered(outputs)):
+    if not any(map(bodies_of, ordered(outputs))):
         return outputs
     from gradcli.control.scan_hoisting import hoist
     from gradcli.control.scan_pruning import merge_loops, prune_loops

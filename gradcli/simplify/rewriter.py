@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gradcli.control.scan import SCAN, with_body
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
+from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import ordered, rebuild
 from gradcli.ops.shapes import broadcast
 
 Rewrite = Callable[[Node], Node | None]
-ELEMENTWISE, MOVES = "<elementwise>", "<moves>"
 
 
 class Rule(NamedTuple):
@@ -19,11 +19,11 @@ class Rule(NamedTuple):
     exact: bool  # keeps every bit; otherwise it may change the rounding
 
 
-RULES: dict[str, list[Rule]] = {}
+RULES: dict[Primitive | type, list[Rule]] = {}
 
 
-def rule(*operations: str, exact: bool) -> Callable[[Rewrite], Rewrite]:
-    """Register a rewrite for these operations, by name or kind. It gives None, or a node that broadcasts to the old."""
+def rule(*operations: Primitive | type, exact: bool) -> Callable[[Rewrite], Rewrite]:
+    """Register a rewrite for these primitives, or classes. It gives None, or a node that broadcasts to the old."""
 
     def register(rewrite: Rewrite) -> Rewrite:
         for operation in operations:
@@ -41,8 +41,8 @@ def _throughout(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
         if node in settled:
             return settled[node]
         settled[node] = node  # should rules ever lead back to it, they stop here
-        if node.op is SCAN:
-            result = with_body(node, rebuild(node.params["body"].outputs, settle))
+        if node.parts is not None and isinstance(node.op, HigherOrder):
+            result = node.op.map_bodies(node, lambda outputs: rebuild(outputs, settle))
         else:
             result = rewrite(node) or node
             if result is not node:
@@ -70,8 +70,8 @@ def apply_rules(outputs: Sequence[Node], rounding: bool) -> list[Node]:
         if op.composite:
             return op.expand(node)
         if op not in chosen:
-            kind = ELEMENTWISE if op.elementwise else MOVES if op.moves_data else ""
-            chosen[op] = [r.rewrite for r in RULES.get(op.name, []) + RULES.get(kind, []) if r.exact or rounding]
+            keys: tuple[Primitive | type, ...] = (op, *type(op).__mro__)
+            chosen[op] = [r.rewrite for key in keys for r in RULES.get(key, []) if r.exact or rounding]
         for rewrite in chosen[op]:
             if (result := rewrite(node)) is not None:
                 return result

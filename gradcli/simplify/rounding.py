@@ -10,10 +10,10 @@ from math import prod
 
 import numpy as np
 
-from gradcli.dtypes import FLOAT
+from gradcli.dtypes import FLOAT, finfo, is_half
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
-from gradcli.ops.arithmetic import absolute, add, mul, neg
+from gradcli.ops.arithmetic import absolute, add, mul, neg, sub
 from gradcli.ops.constants import CONSTANT, scalar
 from gradcli.ops.contraction import CONTRACT, contract
 from gradcli.ops.indexing import SCATTER
@@ -42,12 +42,12 @@ def _multiple(node: Node) -> tuple[float, Node]:
 
 def _scaled(factor: float, node: Node) -> Node | None:
     """`factor*node`, if the factor is an ordinary number of the node's dtype."""
-    if node.dtype.kind != "f" or not np.finfo(node.dtype).tiny <= np.float64(abs(factor)) <= np.finfo(node.dtype).max:
+    if not node.is_float or not finfo(node.dtype).tiny <= np.float64(abs(factor)) <= finfo(node.dtype).max:
         return None
     return mul.make(scalar(factor, node.dtype), node)
 
 
-@rule("mul", "neg", exact=False)
+@rule(mul, neg, exact=False)
 def constant_factors(node: Node) -> Node | None:
     """2*(3*x) is 6*x."""
     outer, rest = _multiple(node)
@@ -55,23 +55,23 @@ def constant_factors(node: Node) -> Node | None:
     return _scaled(outer * inner, core) if rest is not node and core is not rest else None
 
 
-@rule("abs", exact=False)
+@rule(absolute, exact=False)
 def constant_out_of_abs(node: Node) -> Node | None:
     factor, core = _multiple(node.args[0])
-    return _scaled(abs(factor), absolute.make(core)) if core is not node.args[0] and core.dtype.kind == "f" else None
+    return _scaled(abs(factor), absolute.make(core)) if core is not node.args[0] and core.is_float else None
 
 
-@rule("add", "sub", exact=False)
+@rule(add, sub, exact=False)
 def like_terms(node: Node) -> Node | None:
     """2*x + 3*x is 5*x. With opposite signs the terms stay, as an infinite x makes them NaN."""
     (first, a), (second, b) = _multiple(node.args[0]), _multiple(node.args[1])
-    if a is not b or node.dtype.kind != "f":
+    if a is not b or not node.is_float:
         return None
     second = second if node.op is add else -second
     return _scaled(first + second, a) if first * second > 0 else None
 
 
-@rule("add", "sub", exact=False)
+@rule(add, sub, exact=False)
 def scatters_alike(node: Node) -> Node | None:
     a, b = node.args
     if a.op is b.op is SCATTER and a.args[1:] == b.args[1:] and a.shape == b.shape and a.is_inexact:
@@ -79,7 +79,7 @@ def scatters_alike(node: Node) -> Node | None:
     return None
 
 
-@rule("sum", exact=False)
+@rule(SUM, exact=False)
 def total_of_placed(node: Node) -> Node | None:
     (x,) = node.args
     return SUM(x.args[0], axes=all_axes(x.args[0])) if x.op in (EMBED, SCATTER) and not node.shape else None
@@ -114,10 +114,10 @@ def _summed_product(factors: list[Factor], summed: Sequence[Label], out: Sequenc
 
 
 def _may_reorder(node: Node) -> bool:
-    return node.is_inexact and node.dtype.itemsize > 2 and all(arg.size for arg in node.args)
+    return node.is_inexact and not is_half(node.dtype) and all(arg.size for arg in node.args)
 
 
-@rule("sum", "contract", exact=False)
+@rule(SUM, CONTRACT, exact=False)
 def repeated_operand(node: Node) -> Node | None:
     """ones@A is a sum of A's rows, and a sum of copies is a multiple."""
     if all(arg.op is not BROADCAST or arg.size == arg.args[0].size for arg in node.args) or not _may_reorder(node):
@@ -126,7 +126,7 @@ def repeated_operand(node: Node) -> Node | None:
     return _summed_product(*_operands(node, out), out)
 
 
-@rule("sum", "contract", exact=False)
+@rule(SUM, CONTRACT, exact=False)
 def cheaper_order(node: Node) -> Node | None:
     """(A@B)@x is A@(B@x), and a sum over a product of broadcast arrays is a contraction."""
     for inner in node.args:
@@ -147,7 +147,7 @@ def cheaper_order(node: Node) -> Node | None:
     return None
 
 
-@rule("contract", exact=False)
+@rule(CONTRACT, exact=False)
 def symmetric_product(node: Node) -> Node | None:
     """X.T@(d[:, None]*X) is symmetric: strips of its upper triangle are computed, and mirrored."""
     if node.ndim != 2 or any(arg.ndim != 2 or min(arg.shape) < _LARGE_SIDE for arg in node.args):

@@ -14,8 +14,8 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from gradcli.commands.request import BY_FLAG
+from gradcli.dtypes import NAMES
 from gradcli.errors import Error, UsageError
-from gradcli.functions.arguments import DTYPES
 from tests.support.helpers import codes, results, run
 from tests.support.shell import gradcli
 
@@ -53,7 +53,7 @@ def test_npy_in_any_dtype_byte_order_and_layout(dtype):
 
 
 def test_the_dtype_option_offers_every_supported_dtype():
-    assert set(BY_FLAG["--dtype"].choices()) == {dtype.name for dtype in DTYPES.values()}
+    assert set(BY_FLAG["--dtype"].choices()) == set(NAMES)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])

@@ -24,11 +24,11 @@ from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
 from gradcli.backends.numpy_backend import NumpyRunner, reporting
 from gradcli.backends.threads import blas_limited
-from gradcli.control.scan import SCAN, loop_kernel
+from gradcli.control.scan import SCAN
 from gradcli.dtypes import kind
 from gradcli.errors import Error
 from gradcli.graph.higher_order import everything_under
-from gradcli.graph.interpreter import Plan, host_kernel, is_view, peak_bytes
+from gradcli.graph.interpreter import Plan, host_kernel, peak_bytes
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import LEAF, Kernel
 from gradcli.graph.walk import ordered
@@ -92,7 +92,7 @@ class Program:
             return partial(cupy().arange, node.size, dtype=node.dtype)
         if not node.args:
             return cache(_on_host(node))
-        if not is_view(node) and not all(array.size for array in (node, *node.args)):
+        if not node.op.is_view and not all(array.size for array in (node, *node.args)):
             return _on_host(node)
         if node.op in PORTABLE:
             return host_kernel(node)
@@ -133,7 +133,7 @@ class Program:
             step = Plan(
                 body.params, fuse(for_device(body.outputs), can_print, self.separate, check=False).outputs, self._bind
             )
-            return loop_kernel(node, step, cupy().empty)
+            return SCAN.interpret(node, [step], cupy().empty)
         (name, threads), launch, report = loop, self.module.launch, self.report
 
         def run(*arrays: Any) -> list[Any]:

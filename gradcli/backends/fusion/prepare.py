@@ -13,12 +13,11 @@ from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
 from gradcli.dtypes import FLOAT, SINGLE
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
-from gradcli.jacobians.independence import counted_axis
 from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import constant, void
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.indexing import GATHER, SCATTER, axis_positions
+from gradcli.ops.indexing import GATHER, SCATTER, axis_positions, counted_axis
 from gradcli.ops.reductions import SUM
 from gradcli.ops.shapes import EMBED, TRANSPOSE, broadcast, embed, reshape, transpose
 

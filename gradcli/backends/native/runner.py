@@ -17,7 +17,7 @@ from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, small_step
 from gradcli.backends.native.operations import can_compile
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
-from gradcli.control.scan import SCAN, loop_kernel
+from gradcli.control.scan import SCAN
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import Kernel
@@ -60,7 +60,7 @@ class NativeRunner:
         if self.separate or seconds_saved(outputs) > 0:  # A launch from Python costs more than a small NumPy call.
             outputs = self._fused(outputs, False, node.params["length"]).outputs
         step = Plan(body.params, outputs, self._bind)
-        return loop_kernel(node, step, lambda shape, dtype: self.context.empty(shape, dtype))
+        return SCAN.interpret(node, [step], lambda shape, dtype: self.context.empty(shape, dtype))
 
     def seconds_to_compile(self) -> float:
         """An estimate, for what the cache lacks."""

@@ -11,7 +11,7 @@ from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_choice, as_flag, as_number, widened
 from gradcli.functions.linalg import degeneracy
 from gradcli.functions.linalg.degeneracy import (
-    DEGENERATE,
+    degenerate,
     guarded_reciprocal,
     inverse_gaps,
     largest,
@@ -40,12 +40,13 @@ from gradcli.graph.primitive import Type, items
 from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, keep, maximum, real, times_i, where
 from gradcli.ops.constants import epsilon
 from gradcli.ops.elementwise import cast
-from gradcli.ops.markers import kink, kinked_by_rule, met_kink, require, tangent_kink
+from gradcli.ops.markers import KinkKind, kink, kinked_by_rule, met_kink, require, tangent_kink
 from gradcli.ops.reductions import ANY, MAX, SUM, reduce_keeping
 from gradcli.ops.shapes import broadcast, concatenate, embed_axis, filled, slice_axis
 
-REPEATED_EIGENVALUES, REPEATED_SINGULAR_VALUES = "has repeated eigenvalues", "has repeated singular values"
-RANK_DEFICIENT = "is of deficient rank"
+REPEATED_EIGENVALUES = degenerate("has repeated eigenvalues")
+REPEATED_SINGULAR_VALUES = degenerate("has repeated singular values")
+RANK_DEFICIENT = degenerate("is of deficient rank")
 
 
 class EighResult(NamedTuple):
@@ -91,7 +92,7 @@ def _with_complement(basis: Node, tangent: Node) -> Node:
     rest = -matmul(_columns(basis, 0, count), matmul(adjoint(tangent), _columns(basis, count, None)))
     if rest.shape[-1] > 1 or basis.is_complex:
         everywhere = filled(True, rest.shape, np.dtype(bool))
-        rest = tangent_kink(rest, everywhere, "completes its basis in one of many ways", DEGENERATE, degeneracy.used)
+        rest = tangent_kink(rest, everywhere, degenerate("completes its basis in one of many ways"), degeneracy.used)
     return concatenate([tangent, rest], -1)
 
 
@@ -161,7 +162,7 @@ class Svd(Factorisation):
             drift = _phase_drift(v, dv)
             du, dv = du - u * drift, dv - v * drift
         ds = degeneracy.shared_tangent(_column_products(u, moved) * cast(s > 0, s.dtype), s, REPEATED_SINGULAR_VALUES)
-        ds = tangent_kink(ds, s <= rounding(s) / 4 * top, "has a singular value of 0", "kink", degeneracy.weighted)
+        ds = tangent_kink(ds, s <= rounding(s) / 4 * top, KinkKind("has a singular value of 0"), degeneracy.weighted)
         return [_with_complement(left, du), ds, adjoint(dv)]
 
 
@@ -186,7 +187,7 @@ class Qr(Factorisation):
         square = where(on_diagonal(square) & as_row(lost), 1, square)
         moved = adjoint(SOLVE_TRIANGULAR(adjoint(square), adjoint(_columns(change, 0, k)), lower=True))
         doubtful = broadcast(as_row(too_small(pivots, heights)), moved.shape)
-        moved = moved * met_kink(filled(1, moved.shape, moved.dtype), doubtful, RANK_DEFICIENT, DEGENERATE)
+        moved = moved * met_kink(filled(1, moved.shape, moved.dtype), doubtful, RANK_DEFICIENT)
         inner = matmul(adjoint(q), moved)
         lower = keep(below_diagonal(inner), inner)
         turn = lower - adjoint(lower)
@@ -307,5 +308,5 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None)
     result, dropped = PINV(x, cutoff=cutoff), _dropped(x, cutoff)
     if cutoff is not None:
         truncated = _anywhere(dropped & ~_dropped(x, None))
-        result = kink(result, truncated, "drops a singular value that is not 0", DEGENERATE)
-    return kink(result, _anywhere(dropped), RANK_DEFICIENT)
+        result = kink(result, truncated, degenerate("drops a singular value that is not 0"))
+    return kink(result, _anywhere(dropped), KinkKind(RANK_DEFICIENT.phrase))

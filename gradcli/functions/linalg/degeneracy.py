@@ -9,17 +9,20 @@ from __future__ import annotations
 import numpy as np
 
 from gradcli.dtypes import FLOAT
+from gradcli.errors import Code
 from gradcli.functions.linalg.stacks import as_column, as_row, on_diagonal
 from gradcli.functions.ranking import beside, shared_among_ties
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.node import Node
 from gradcli.ops.arithmetic import absolute, discard, equal, maximum, where
 from gradcli.ops.constants import epsilon
-from gradcli.ops.markers import met_kink, tangent_kink
+from gradcli.ops.markers import KinkKind, met_kink, tangent_kink
 from gradcli.ops.reductions import MAX, reduce_keeping
 from gradcli.ops.shapes import broadcast, slice_axis
 
-DEGENERATE = "degenerate"
+
+def degenerate(phrase: str) -> KinkKind:
+    return KinkKind(phrase, Code.DEGENERATE)
 
 
 def rounding(x: Node) -> Node:
@@ -66,26 +69,26 @@ def used(cotangent: Node, at: Node) -> Node:
     return at & ~equal(cotangent, 0)
 
 
-def shared_tangent(tangent: Node, values: Node, what: str) -> Node:
+def shared_tangent(tangent: Node, values: Node, kind: KinkKind) -> Node:
     """The tangent of sorted values, from its diagonal form in one basis."""
     if values.shape[-1] < 2:
         return tangent
     after, before = _neighbours(values)
     close = too_small(after - before, largest(values))
     tangent = shared_among_ties(tangent, _same(after, before), values.ndim - 1)
-    return tangent_kink(tangent, _either_side(close), what, DEGENERATE, _weighted_unequally, close)
+    return tangent_kink(tangent, _either_side(close), kind, _weighted_unequally, close)
 
 
-def guarded_reciprocal(divisors: Node, vanishing: Node, doubtful: Node, what: str) -> Node:
+def guarded_reciprocal(divisors: Node, vanishing: Node, doubtful: Node, kind: KinkKind) -> Node:
     """1/divisors, but 0 where they are `vanishing`, and marked where they are `doubtful`."""
     # A marked zero must not be a discarded one, or its mark would be discarded with it.
     result = discard(vanishing & ~doubtful, 1 / where(vanishing, np.inf, divisors))
-    return met_kink(result, broadcast(doubtful, result.shape), what, DEGENERATE)
+    return met_kink(result, broadcast(doubtful, result.shape), kind)
 
 
-def inverse_gaps(values: Node, what: str) -> Node:
+def inverse_gaps(values: Node, kind: KinkKind) -> Node:
     """1/(values[j] - values[i]) at [i, j], off the diagonal."""
     across, down = as_row(values), as_column(values)
     gaps = across - down
     doubtful = too_small(gaps, as_row(largest(values))) & ~on_diagonal(gaps)
-    return guarded_reciprocal(gaps, _same(across, down), doubtful, what)
+    return guarded_reciprocal(gaps, _same(across, down), doubtful, kind)

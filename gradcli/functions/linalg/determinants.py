@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcli.derive.forward import Tangents
-from gradcli.dtypes import COMPLEX, FLOAT, accumulator, real_dtype
+from gradcli.dtypes import COMPLEX, FLOAT, accumulator, finfo, real_dtype
 from gradcli.functions.arguments import widened
 from gradcli.functions.linalg.decompositions import SVD
 from gradcli.functions.linalg.stacks import (
@@ -59,6 +59,9 @@ class Determinant(OnMatrices):
 
 class LogDeterminant(OnMatrices):
     """The determinant's sign, and the logarithm of its size."""
+
+    def at_pole(self, arrays: Any) -> Any:
+        return np.True_
 
     def infer(self, a: Node) -> list[Type]:
         return [(a.shape[:-2], a.dtype), (a.shape[:-2], real_dtype(a.dtype))]
@@ -164,7 +167,7 @@ class Cofactors(OnMatrices):
         # The two factors' errors cancel, however ill conditioned the matrix is, as both come from one elimination.
         det = np.linalg.det(a)[..., None, None]
         result = (det * solve_or_nan(a, np.eye(n))).swapaxes(-1, -2)
-        failed = ~(np.isfinite(result) & (abs(det) >= np.finfo(det.dtype).tiny)).all((-2, -1))
+        failed = ~(np.isfinite(result) & (abs(det) >= finfo(det.dtype).tiny)).all((-2, -1))
         result[failed] = _cofactors_by_svd(a[failed])
         return result
 

@@ -8,7 +8,7 @@ from typing import Any
 from gradcli.dtypes import real_dtype
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_axes, as_axis_list, as_choice, as_inexact, as_number, widened
-from gradcli.functions.elementwise import AT_JUMP, abs_, unsmooth
+from gradcli.functions.elementwise import abs_, unsmooth
 from gradcli.functions.lengths import euclidean, p_norm
 from gradcli.functions.reduce import count_of, kept, max_, min_
 from gradcli.functions.registry import FUNCTIONS, function
@@ -16,6 +16,7 @@ from gradcli.graph.node import Node, Shape
 from gradcli.ops.arithmetic import absolute, equal
 from gradcli.ops.constants import uniform_value
 from gradcli.ops.elementwise import cast
+from gradcli.ops.markers import AT_JUMP
 from gradcli.ops.reductions import SUM
 from gradcli.ops.shapes import reshape, slice_axis, transpose
 

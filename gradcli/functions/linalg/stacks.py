@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.dtypes import accumulator
+from gradcli.dtypes import accumulator, eps
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.arguments import as_inexact
 from gradcli.functions.create import row_and_column
@@ -38,7 +38,7 @@ class OnMatrices(Primitive):
 
     def kernel(self, node: Node) -> Kernel:
         dtypes = [dtype for _, dtype in node.parts or [(node.shape, node.dtype)]]
-        params = {**node.params, "eps": float(np.finfo(node.args[0].dtype).eps)}
+        params = {**node.params, "eps": eps(node.args[0].dtype)}
 
         def run(a: Any, *others: Any) -> Any:
             # LAPACK may fail or never return on NaN, so such a matrix is swapped for a harmless one.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import FLOAT, eps
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.arguments import as_array, as_choice, as_flag, as_inexact, as_int, widened
 from gradcli.functions.linalg.stacks import (
@@ -28,11 +29,12 @@ from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Maybe, Type
 from gradcli.ops.arithmetic import discard, where
+from gradcli.ops.contraction import InverseProduct
 from gradcli.ops.elementwise import cast, promoted
 from gradcli.ops.reductions import ANY, reduce_keeping
 from gradcli.ops.shapes import broadcast, broadcast_shapes, full_mask, reshape, transpose
 
-_EPS = np.finfo(np.float64).eps  # the kernels work in double precision, whatever the dtype
+_EPS = eps(FLOAT)  # the kernels work in double precision, whatever the dtype
 _WORST_CONDITION = 0.02 / _EPS  # past this, not two digits of a solution are right
 _TRIANGLE_BLOCK = 48
 
@@ -61,7 +63,7 @@ def _back_substitute(a: Any, b: Any) -> Any:
     return np.concatenate([above, below], -2)
 
 
-class Solve(OnMatrices):
+class Solve(OnMatrices, InverseProduct):
     """`solve(a, b)` for a matrix `b`. A singular matrix is an error if `strict`, and otherwise gives NaN."""
 
     def __call__(self, *args: Any, **params: Any) -> Node:
@@ -109,7 +111,7 @@ class Solve(OnMatrices):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return self(*args, **node.params)
 
-    def liveness(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         if not masks[1]:
             return node, None
         live = reduce_keeping(ANY, full_mask(masks[1], node), (node.ndim - 2,))

@@ -7,6 +7,7 @@ and otherwise identifies an event and an element of it. Earlier events have larg
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ from gradcli.graph.node import Node, Shape
 
 NONFINITE, OVERFLOW = Code.NONFINITE, Code.OVERFLOW  # concerns, as is each `Kink`
 _TOP = 1 << 62
+_CARRIED = 1  # The least mark means "not finite since an earlier step".
 
 
 class Kink(NamedTuple):
-    code: str
+    code: Code
     span: Span | None
-    what: str
+    phrase: str
     continuous: bool  # only the slope is in doubt, so a comparison that does not tie is untouched
 
 
@@ -73,3 +75,24 @@ class Ledger:
             firsts.append(mark)
             marks = marks[marks <= _TOP - self._starts[bisect_right(self._starts, _TOP - mark)]]
         return firsts
+
+
+def carried_value(array: Any) -> Traced:
+    """A body's argument, which is not to blame for what is not finite in it."""
+    return Traced(array, {NONFINITE: np.where(np.isfinite(array), 0, _CARRIED)})
+
+
+def earliest_marks(values: Iterable[Traced], found: dict[Any, int]) -> dict[Any, int]:
+    """`found`, updated with the largest mark of each concern in these values."""
+    for value in values:
+        for concern, mark in value.marks.items():
+            found[concern] = max(found.get(concern, 0), mark.max(initial=0))
+    return found
+
+
+def marked(array: Any, own: dict[Any, Any], spreading: dict[Any, int]) -> Traced:
+    """An array with its `own` marks, and those that are `spreading` on every element."""
+    marks = {key: np.maximum(own.get(key, 0), spreading.get(key, 0)) for key in own | spreading}
+    if NONFINITE in marks:
+        marks[NONFINITE] = np.where(np.isfinite(array) | (marks[NONFINITE] == _CARRIED), 0, marks[NONFINITE])
+    return Traced(array, {key: np.broadcast_to(mark, array.shape) for key, mark in marks.items() if np.any(mark)})

@@ -1,4 +1,4 @@
-"""Following marks through a loop."""
+"""Following marks through a scan."""
 
 from __future__ import annotations
 
@@ -8,27 +8,26 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
-from gradcli.backends.choice import runner_for
-from gradcli.backends.interface import Settings
 from gradcli.control.scan import sections
 from gradcli.derive.batching import batch
 from gradcli.derive.kinks import strip_markers
 from gradcli.graph.interpreter import Plan
+from gradcli.graph.marks import Ledger, Traced, carried_value, earliest_marks, marked
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, items, placeholder
 from gradcli.graph.walk import ordered
-from gradcli.runtime.marks import NONFINITE, Ledger, Traced
 
 Planner = Callable[[Sequence[Node], Sequence[Node]], Plan]
+Compiler = Callable[[Sequence[Node], Sequence[Node]], Callable[..., Any]]
 _MOST_STEPWISE_OPERATIONS = 20_000  # tracing one takes some tens of microseconds
-_CARRIED = 1  # the least mark: "not finite since an earlier step"
 
 
-def traced_loop(node: Node, plan: Planner, ledger: Ledger) -> Kernel:
+def traced_scan(node: Node, plan: Planner, ledger: Ledger, compiled: Compiler) -> Kernel:
+    """`plan` makes a graph run on traced values, and `compiled` makes it run on plain arrays at full speed."""
     nodes, length = ordered(node.params["body"].outputs), node.params["length"]
     fits = 8 * length * sum(x.nbytes for x in nodes if x.args) < min(limits.memory_budget(), 16 << 30)
     long = length > 1 and length * len(nodes) > _MOST_STEPWISE_OPERATIONS
-    return (_all_steps_at_once if long and fits else _step_by_step)(node, plan, ledger)
+    return _all_steps_at_once(node, plan, ledger, compiled) if long and fits else _step_by_step(node, plan, ledger)
 
 
 def _step_by_step(node: Node, plan: Planner, ledger: Ledger) -> Kernel:
@@ -56,14 +55,14 @@ def _step_by_step(node: Node, plan: Planner, ledger: Ledger) -> Kernel:
     return run
 
 
-def _all_steps_at_once(node: Node, plan: Planner, ledger: Ledger) -> Kernel:
+def _all_steps_at_once(node: Node, plan: Planner, ledger: Ledger, compiled: Compiler) -> Kernel:
     """Run the loop at full speed; given its history the steps are independent, and are traced as one batch.
 
     Whatever reaches a carry is then taken to reach every result.
     """
     body, count, length = node.params["body"], node.params["sizes"][1], node.params["length"]
     given = [placeholder(arg.shape, arg.dtype) for arg in node.args]
-    fast = runner_for(given, strip_markers(items(node.with_args(given)))[0], Settings())
+    fast = compiled(given, strip_markers(items(node.with_args(given)))[0])
     fixed, carried, rows = sections(node, body.params)
     stacked = {param: placeholder((length, *param.shape), param.dtype) for param in carried + rows}
     steps = plan([*fixed, *stacked.values()], batch(body.outputs, stacked, length))
@@ -72,22 +71,12 @@ def _all_steps_at_once(node: Node, plan: Planner, ledger: Ledger) -> Kernel:
         constants, init, xs = sections(node, args)
         arrays = fast([arg.array for arg in args])[0]
         history = [arrays[body.outputs.index(param, count)] for param in carried]
-        before = [Traced(x, {NONFINITE: np.where(np.isfinite(x), 0, _CARRIED)}) for x in history]
+        before = [carried_value(x) for x in history]
         ledger.step_axes += 1
         after = steps([*constants, *before, *xs])
         ledger.step_axes -= 1
-        spreading: dict[Any, int] = {}
-        for value in (*init, *after[:count]):
-            for concern, mark in value.marks.items():
-                spreading[concern] = max(spreading.get(concern, 0), mark.max(initial=0))
+        spreading = earliest_marks([*init, *after[:count]], {})
         own: list[dict[Any, Any]] = [{}] * count + [value.marks for value in after[count:]]
-        return [_marked(array, marks, spreading) for array, marks in zip(arrays, own)]
+        return [marked(array, marks, spreading) for array, marks in zip(arrays, own)]
 
     return run
-
-
-def _marked(array: Any, own: dict[Any, Any], spreading: dict[Any, int]) -> Traced:
-    marks = {key: np.maximum(own.get(key, 0), spreading.get(key, 0)) for key in own | spreading}
-    if NONFINITE in marks:
-        marks[NONFINITE] = np.where(np.isfinite(array) | (marks[NONFINITE] == _CARRIED), 0, marks[NONFINITE])
-    return Traced(array, {key: np.broadcast_to(mark, array.shape) for key, mark in marks.items() if np.any(mark)})
