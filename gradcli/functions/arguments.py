@@ -18,7 +18,7 @@ from gradcli.graph.walk import ordered
 from gradcli.ops.constants import constant, scalar
 from gradcli.ops.elementwise import cast, promoted, strong
 from gradcli.ops.indexing import POSITIONS
-from gradcli.ops.shapes import concatenate, reshape
+from gradcli.ops.shapes import concatenate, reshape, slice_axis
 
 NUMBERS = (bool, int, float, complex)
 _ALIASES = {"float": "float64", "complex": "complex128", "int": "int64", "uint": "uint64"}
@@ -88,9 +88,7 @@ def as_real_float(value: Any, name: str) -> Node:
 def as_arrays(values: Any) -> list[Node]:
     """A sequence of arrays, in one dtype."""
     if isinstance(values, Node) and values.ndim:
-        from gradcli.functions.indexing import index
-
-        values = [index(values, row) for row in range(values.shape[0])]
+        values = [reshape(slice_axis(values, 0, row, row + 1), values.shape[1:]) for row in range(values.shape[0])]
     if not isinstance(values, list | tuple) or not values:
         raise UsageError(f"expected a list of arrays, such as [a, b], not {describe_value(values)}")
     return promoted(*map(as_operand, values))

@@ -112,7 +112,7 @@ class InverseProduct(Primitive):
     """The product of the inverses of a stack of matrices with a stack of right sides, in which it is linear."""
 
     def axis_after(self, node: Node, place: int, axis: int) -> int:
-        return MIXED if axis == node.ndim - 2 else axis
+        return axis if axis < node.ndim - 2 or (place, axis) == (1, node.ndim - 1) else MIXED
 
 
 class LiveContract(Contract):
