@@ -1,4 +1,4 @@
-"""Reverse passes over the tape: `grad` and `Tensor.backward`."""
+"""Reverse passes over the tape: `grad` and `Tensor.backward`, and the row-sparse gradients of lookup tables."""
 
 from __future__ import annotations
 
@@ -11,17 +11,72 @@ from gradcli.api.arrays import require_flags, warn
 from gradcli.api.capture import as_recorded, by_serial, history, identity, join
 from gradcli.api.eager import AbstractTensor, Tensor, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.api.operation import Flags, overflow_trap, spec_of
-from gradcli.api.row_sparse import RowSparse, row_sparse
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.derive.transforms import as_seed
 from gradcli.errors import UsageError
+from gradcli.fitting.updates import summed_rows
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.ops.markers import STOP_GRADIENT
 from gradcli.ops.shapes import voids_like
 
 _ONLY: Flags = (True,)
+
+
+class RowSparse(Tensor):
+    """A tensor that is zero outside some rows. It is written out in full only when something computes with it."""
+
+    __slots__ = ("_rows", "_values", "_dense")
+    _rows: np.ndarray
+    _values: np.ndarray
+    _dense: Any
+
+    @property
+    def _data(self) -> Any:
+        if self._dense is None:
+            self._dense = np.zeros(self.shape, self.dtype)
+            self._dense[self._rows] = self._values
+        return self._dense
+
+    @_data.setter
+    def _data(self, _: Any) -> None:
+        self._dense = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The touched rows' numbers, rising, each once."""
+        return self._rows.copy()
+
+    @property
+    def values(self) -> np.ndarray:
+        """The gradient in each of `rows`."""
+        return self._values.copy()
+
+    def plus(self, other: RowSparse) -> RowSparse:
+        return row_sparse(
+            self, np.concatenate([self._rows, other._rows]), np.concatenate([self._values, other._values])
+        )
+
+    def added_to(self, dense: np.ndarray) -> np.ndarray:
+        total = np.array(dense)
+        total[self._rows] += self._values
+        return total
+
+    def __repr__(self) -> str:
+        return f"tensor(<{len(self._rows)} rows>, shape={self.shape}, dtype={self.dtype})"
+
+
+def row_sparse(table: Tensor, ids: Any, updates: Any) -> RowSparse:
+    """A gradient for the table: the updates, added up in order at their ids."""
+    made = make(updates, spec_of(table), cls=RowSparse)
+    ids = np.ravel(ids).astype(np.int64)
+    made._rows, made._values = summed_rows(ids, np.reshape(updates, (len(ids), *table.shape[1:])))
+    return made
 
 
 class BackwardPath:

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.api.caches import remember
 from gradcli.api.eager import Tensor, as_tensor, call_on, known_data, make
-from gradcli.api.operation import ONCE, Operation, Spec
+from gradcli.api.operation import ONCE, Operation, Spec, remember
 from gradcli.api.signatures import Traced, static
 from gradcli.api.tape import Entry, Trace, current_mode, in_mode
 from gradcli.api.trees import flatten

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradcli.api.arrays import host_array, is_python_number, is_usable, unshared, warn
-from gradcli.api.caches import remember
+from gradcli.api.operation import remember
+from gradcli.backends.cuda.device import to_host
 from gradcli.backends.interface import Settings
 from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace
@@ -29,19 +30,11 @@ def settings_for(backend: Any, threads: Any) -> Settings:
     return Settings(backend, threads=threads, repeats=EXPECTED_CALLS, exact=False)
 
 
-def _on_host(array: Any) -> Any:
-    if type(array) is np.ndarray:
-        return array
-    from gradcli.backends.cuda.device import to_host
-
-    return to_host(array)
-
-
 class _HostValues(dict[Any, Any]):
     """Inputs' values, fetched from a device only if a shape depends on them."""
 
     def __getitem__(self, node: Any) -> Any:
-        return _on_host(super().__getitem__(node))
+        return to_host(super().__getitem__(node))
 
 
 class Compiled:
@@ -70,7 +63,7 @@ class Compiled:
         key = tuple(types)
         with self._lock:
             for variant in self._cache.get(key, ()):
-                if not variant[0].guards or variant[0].fits(list(map(_on_host, arrays))):
+                if not variant[0].guards or variant[0].fits(list(map(to_host, arrays))):
                     break
             else:
                 variant = self._lowered(key, arrays)

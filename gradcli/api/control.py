@@ -115,16 +115,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 def _loop(name: str, step: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reverse: Any) -> tuple[Any, Any]:
     carry_treedef, carry = flatten(init, whole_arrays=True)
     rows_treedef, rows = flatten(xs, whole_arrays=True)
-    carry, rows = ([x if x is None else as_tensor(x, f"an argument of {name}") for x in part] for part in (carry, rows))
-    carried, read = ([x for x in part if x is not None] for part in (carry, rows))
-    count = len(carried)
-
-    def arranged(treedef: Any, like: list[Any], tensors: Sequence[Tensor]) -> Any:
-        remaining = iter(tensors)
-        return unflatten(treedef, [None if x is None else next(remaining) for x in like])
+    carried, read = ([as_tensor(x, f"an argument of {name}") for x in part if x is not None] for part in (carry, rows))
 
     def run(before: Sequence[Tensor], row: Sequence[Tensor]) -> Any:
-        result = step(arranged(carry_treedef, carry, before), arranged(rows_treedef, rows, row))
+        result = step(rebuilt(carry_treedef, carry, before), rebuilt(rows_treedef, rows, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise UsageError("the step of a scan must give (carry, y)")
         treedef, after = flatten(result[0], whole_arrays=True)
@@ -134,14 +128,14 @@ def _loop(name: str, step: Callable[[Any, Any], Any], init: Any, xs: Any, length
 
     def traced(before: tuple[Node, ...], row: tuple[Node, ...]) -> Any:
         outputs = call.trace(run, before, row)
-        return outputs[:count], outputs[count:]
+        return outputs[: len(before)], outputs[len(before) :]
 
     with Workspace():
         call = _Call(name, carried + read)
-        start, scanned = tuple(call.params[:count]), tuple(call.params[count:])
+        start, scanned = tuple(call.params[: len(carried)]), tuple(call.params[len(carried) :])
         final, stacks = FUNCTIONS["scan"](traced, start, scanned, _as_int(length), _as_int(reverse))
         last, ys = call.latest.arranged(call.applied([*final, *stacks]))
-    return arranged(carry_treedef, carry, last), ys
+    return rebuilt(carry_treedef, carry, last), ys
 
 
 def scan(f: Callable[..., Any], init: Any, xs: Any, length: Any = None, reverse: bool = False) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cached_property, reduce
 from operator import or_
-from threading import RLock
+from threading import Lock, RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,7 +14,6 @@ import numpy as np
 
 from gradcli import limits
 from gradcli.api.arrays import unshared
-from gradcli.api.caches import remember
 from gradcli.api.closures import Getter, all_outputs, one_output
 from gradcli.backends.interface import Settings
 from gradcli.derive.kinks import strip_markers
@@ -30,12 +29,22 @@ from gradcli.simplify.pipeline import simplify
 
 Flags = tuple[bool, ...]
 ONCE = Settings(exact=False)
+_KEPT_VARIANTS = 8
+_caches_lock = Lock()
 
 # Code that runs in this context raises on overflow. NumPy keeps its error state in a context variable,
 # and entering a context is far quicker than `np.errstate`.
 _overflow_trap = Context()
 _overflow_trap.run(np.seterr, all="ignore", over="raise")
 overflow_trap = _overflow_trap.copy
+
+
+def remember(cache: dict[Any, list[Any]], key: Any, variant: Any, signatures: int = 64) -> None:
+    """Keep a graph for a signature, whose variants differ in their guards. The oldest make room for new ones."""
+    with _caches_lock:
+        cache[key] = [variant, *cache.pop(key, [])][:_KEPT_VARIANTS]
+        if len(cache) > signatures:
+            del cache[next(iter(cache))]
 
 
 class _Unnamed:
@@ -86,7 +95,8 @@ class Operation:
         self.flows = tuple(bool(reached >> place & 1) for place in range(len(params)))
         self.pullbacks: dict[Any, tuple[Callable[..., Any], list[int]]] = {}
         self.looks_up_rows = False  # It is true of an embedding whose table takes a row-sparse gradient.
-        self._derived: dict[Any, list[Any]] = {}
+        self._derived: dict[Any, list[Operation]] = {}
+        self._reached: dict[Any, list[int]] = {}
         self._lock = RLock()
 
     def _sources(self) -> list[int]:
@@ -168,55 +178,46 @@ class Operation:
         key = (key, *extra)
         if found := self._derived.get(key):
             return found[0]
-        remember(self._derived, key, made := self._derive(extra, build))
-        return made
-
-    def _derive(self, extra: Sequence[Spec], build: Callable[..., Sequence[Node]]) -> Operation:
         with Workspace():
             params = [spec_of(x, x.weak).placeholder() for x in self.params]
             more = [spec.placeholder() for spec in extra]
-            return Operation(params + more, build(params, self.inline(params), more), self.settings)
+            made = Operation(params + more, build(params, self.inline(params), more), self.settings)
+        remember(self._derived, key, made)
+        return made
 
     def vjp(self, needs: Flags, given: Flags) -> tuple[Operation, list[int]]:
         """The VJP, on the parameters and the `given` outputs' cotangents, and which parameters its results are for."""
-        if found := self._derived.get((needs, given)):
-            return found[0]
-        places: list[int] = []
 
         def build(params: list[Node], outputs: list[Node], cotangents: list[Node]) -> list[Node]:
             wanted = [place for place, flag in enumerate(needs) if flag]
             outputs = [y for y, flag in zip(outputs, given) if flag]
             shares = dict(zip(wanted, pull_back(outputs, [params[place] for place in wanted], cotangents)))
-            places.extend(place for place in wanted if shares[place])
+            self._reached[needs, given] = [place for place in wanted if shares[place]]
             return [share for share in shares.values() if share]
 
-        specs = [spec_of(spec) for spec, flag in zip(self.specs, given) if flag]
-        made = self._derive(specs, build), places
-        remember(self._derived, (needs, given), made)
-        return made
+        specs = [spec.strong() for spec, flag in zip(self.specs, given) if flag]
+        return self.derived((needs, given), specs, build), self._reached[needs, given]
 
     def pullback(self, needs: Flags, given: Flags) -> tuple[Callable[..., Any], list[int]]:
-        """`vjp` as a function of one list of arrays: the arguments, the results, then the given cotangents."""
-        if (needs, given) not in self.pullbacks:
-            vjp, places = self.vjp(needs, given)
-            self.pullbacks[needs, given] = self._raising_if_degenerate(vjp, self._on_saved_results(vjp)), places
-        return self.pullbacks[needs, given]
+        """`vjp` as a function of one list of arrays: the arguments, the results, then the given cotangents.
 
-    def _raising_if_degenerate(self, vjp: Operation, run: Callable[..., Any]) -> Callable[..., Any]:
-        """`run`, raising at a degenerate point as it does on overflow, so that the slower pass runs and warns."""
+        At a degenerate point it raises, as it does on overflow, so that the slower pass runs and warns.
+        """
+        vjp, places = self.vjp(needs, given)
         count, saved = len(self.params), len(self.params) + len(self.outputs)
+        reusing = None if self.settings else self._reusing_results(vjp)
 
-        def checked(arrays: list[Any]) -> Any:
-            if vjp.is_degenerate(arrays[:count] + arrays[saved:]):
+        def run(arrays: list[Any]) -> Any:
+            operands = arrays[:count] + arrays[saved:]
+            if vjp.is_degenerate(operands):
                 raise FloatingPointError
-            return run(arrays)
+            return reusing(arrays) if reusing else vjp.run_checked(operands, explain=False)[0]
 
-        return checked if vjp._alarm else run
+        return self.pullbacks.setdefault((needs, given), (reusing if reusing and not vjp._alarm else run, places))
 
-    def _on_saved_results(self, vjp: Operation) -> Callable[..., Any]:
-        count, saved = len(self.params), len(self.params) + len(self.outputs)
-        if self.settings:
-            return lambda arrays: vjp.run_checked(arrays[:count] + arrays[saved:], explain=False)[0]
+    def _reusing_results(self, vjp: Operation) -> Callable[..., Any]:
+        """The VJP of a small operation, which reads the saved results instead of computing them again."""
+        count = len(self.params)
         with Workspace():
             params = [spec_of(x, x.weak).placeholder() for x in vjp.params]
             stand_ins = [spec.placeholder() for spec in self.specs]

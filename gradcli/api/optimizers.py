@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.api.arrays import unshared
-from gradcli.api.backward import tensors_of
-from gradcli.api.row_sparse import RowSparse
+from gradcli.api.backward import RowSparse, tensors_of
 from gradcli.api.tape import refuse_in_trace
 from gradcli.api.tensor import Tensor
 from gradcli.errors import UsageError

@@ -1,5 +1,6 @@
 """`embedding`, which looks up rows of a table, and can ask for a row-sparse gradient."""
 
+from functools import partial
 from typing import Any
 
 from gradcli.api.arrays import require_flags
@@ -7,10 +8,8 @@ from gradcli.api.eager import as_tensor, call
 from gradcli.api.tensor import Tensor
 from gradcli.functions.registry import FUNCTIONS
 
-
-def _looked_up(table: Any, ids: Any) -> Any:
-    """`embedding` under another identity, so that its operations are not shared with the dense ones."""
-    return FUNCTIONS["embedding"](table, ids)
+# This is `embedding` under another identity, so that its operations are not shared with the dense ones.
+_looked_up = partial(FUNCTIONS["embedding"])
 
 
 def embedding(table: Any, ids: Any, sparse: bool = False) -> Tensor:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.api.caches import remember
-from gradcli.api.operation import Operation, Spec, spec_of
+from gradcli.api.operation import Operation, Spec, remember, spec_of
 from gradcli.api.tape import refuse_in_trace
 from gradcli.api.trees import flatten, unflatten
 from gradcli.errors import Error, Span, UsageError
@@ -81,10 +80,10 @@ def describe_leaves(leaves: Sequence[Any]) -> tuple[Spec | Static, ...]:
     return tuple(spec_of(x, x.weak) if isinstance(x, Node) else static(x) for x in leaves)
 
 
-def rebuilt(treedef: Any, leaves: Sequence[Spec | Static], arrays: Sequence[Any]) -> Any:
-    """A tree with these arrays where its leaves are specs."""
-    remaining = iter(arrays)
-    return unflatten(treedef, [leaf.value if isinstance(leaf, Static) else next(remaining) for leaf in leaves])
+def rebuilt(treedef: Any, leaves: Sequence[Any], arrays: Sequence[Any]) -> Any:
+    """A tree with these arrays in place of its leaves, except those that are static or None."""
+    rest = iter(arrays)
+    return unflatten(treedef, [x.value if isinstance(x, Static) else None if x is None else next(rest) for x in leaves])
 
 
 def traced(

@@ -26,13 +26,16 @@ _OPERATORS = {
     **{"power": "**", "matmul": "@", "bitwise_and": "&", "bitwise_or": "|", "equal": "==", "not_equal": "!="},
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
 }
-_AXIS_SECOND = {"max": "max", "min": "min", "amax": "max", "amin": "min"}
+_AXIS_SECOND = {"max": "max", "min": "min", "amax": "max", "amin": "min"}  # These methods read an axis as NumPy does.
 _NO_GRADIENT_TO_LOSE = ("zeros_like", "ones_like", "empty_like", "full_like")
 
 
+def _needs_gradient(leaves: Any) -> bool:
+    return current_mode().recording and any(isinstance(x, Tensor) and x._requires for x in leaves)
+
+
 def _is_recorded(leaves: Any) -> bool:
-    recording, trace = current_mode()
-    return trace is not None or (recording and any(isinstance(x, Tensor) and x._requires for x in leaves))
+    return current_mode().trace is not None or _needs_gradient(leaves)
 
 
 def _by_numpy(function: Any, name: str, args: Any, keywords: Any) -> Any:
@@ -41,8 +44,7 @@ def _by_numpy(function: Any, name: str, args: Any, keywords: Any) -> Any:
     args, keywords = unflatten(treedef, [x.numpy() if isinstance(x, Tensor) else x for x in leaves])
     result = function(*args, **keywords)
     inexact = any(is_inexact(getattr(y, "dtype", BOOL)) for y in flatten(result)[1])
-    needed = current_mode().recording and any(isinstance(x, Tensor) and x._requires for x in leaves)
-    if inexact and needed and name not in _NO_GRADIENT_TO_LOSE:
+    if inexact and _needs_gradient(leaves) and name not in _NO_GRADIENT_TO_LOSE:
         hint = "use gradcli's functions; or, for the values alone, pass x.numpy()"
         raise UsageError(f"numpy.{name} would lose the gradient of a tensor", hint=hint)
     return result

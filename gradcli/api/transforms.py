@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.caches import remember
 from gradcli.api.capture import Captured, capture, require_function
 from gradcli.api.compiled import settings_for
 from gradcli.api.eager import apply, as_tensor, known_data
+from gradcli.api.operation import remember
 from gradcli.api.signatures import Static, rebuilt, static
 from gradcli.api.tape import current_mode
 from gradcli.api.tensor import Tensor
