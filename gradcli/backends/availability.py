@@ -11,8 +11,8 @@ from gradcli.backends.cuda.operations import FORMS, STRUCTURAL
 from gradcli.backends.cuda.rewrites import REWRITTEN_AWAY
 from gradcli.backends.cuda.routines import PORTABLE, ROUTINES
 from gradcli.backends.threads import default_threads
-from gradcli.control.scan import SCAN
 from gradcli.functions.registry import load_all
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import PRIMITIVES
 from gradcli.graph.primitive import LEAF, PACK
 from gradcli.ops.constants import CONSTANT, EPSILON, VOID
@@ -39,18 +39,18 @@ def describe() -> dict[str, Any]:
 def host_primitives() -> list[str]:
     """The primitives that cuda leaves to the host; "complex erf" for one that does so only on such numbers."""
     load_all()
-    placed = {LEAF, PACK, CONSTANT, VOID, EPSILON, SCAN, POSITIONS, *STRUCTURAL, *PORTABLE, *REWRITTEN_AWAY}
+    placed = {LEAF, PACK, CONSTANT, VOID, EPSILON, POSITIONS, *STRUCTURAL, *PORTABLE, *REWRITTEN_AWAY}
     found = []
     for name, op in sorted(PRIMITIVES.items()):
         if (
             op.composite
-            or isinstance(op, Marker)
+            or isinstance(op, Marker | HigherOrder)
             or type(op).__module__.startswith("gradcli.backends.")
             or op in placed
         ):
             continue
         kinds = {kind for kind, forms in FORMS.items() if name in forms}
-        kinds.update(ROUTINES[name].kinds if name in ROUTINES else "")
+        kinds.update(ROUTINES[op].kinds if op in ROUTINES else "")
         if not kinds:
             found.append(name)
         elif isinstance(op, Elementwise) and op.gives == "same" and "f" in kinds and "c" in set(op.takes) - kinds:

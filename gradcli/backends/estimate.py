@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradcli.dtypes import BOOL, FLOAT, INT, SINGLE
+from gradcli.functions.transcendental import sqrt
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
+from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import ordered
+from gradcli.ops.arithmetic import Additive, Comparison, absolute, div, logical_and, logical_not, logical_or, mul
+from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.elementwise import CAST
+from gradcli.ops.indexing import GATHER, SCATTER
+from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM
+from gradcli.ops.shapes import CONCATENATE, EMBED
 
 _CALL = 1e-6  # seconds for one NumPy call on a small array
 _LAUNCH = 8e-6  # and for one compiled kernel
@@ -14,16 +23,18 @@ _BYTE_IN_CHAIN, _BYTE_MOVED = 0.05e-9, 0.2e-9  # what fusing saves for each byte
 _FUNCTION, _SPECIAL_FUNCTION = 2.5e-9, 12e-9  # what a vector form saves on each element
 _TO_COMPILE_CHEAP, _TO_COMPILE_OTHER = 0.0004, 0.004  # seconds for each operation
 _BRIEF_COMPILE, _LONGEST_COMPILE = 2, 20
-_CHEAP = frozenset("add sub mul div neg abs less less_equal equal and or not cast sqrt".split())  # noqa: SIM905
-_MOVING = frozenset("sum max min any all embed concatenate gather scatter".split())  # noqa: SIM905
+_CHEAP = {mul, div, absolute, sqrt, logical_and, logical_or, logical_not, CAST}
+_MOVING = {SUM, MAX, MIN, ANY, ALL, EMBED, CONCATENATE, GATHER, SCATTER}
+
+
+def _is_cheap(op: Primitive) -> bool:
+    """Whether it is about one instruction."""
+    return isinstance(op, Additive | Comparison) or op in _CHEAP
 
 
 def _fuses(node: Node) -> bool:
-    return (
-        (node.op.elementwise or node.op.name in _MOVING)
-        and node.dtype.char in "fd?lq"
-        and not any(x.is_complex for x in node.args)
-    )
+    fusible = node.op.elementwise or node.op in _MOVING
+    return fusible and node.dtype in (FLOAT, SINGLE, INT, BOOL) and not any(x.is_complex for x in node.args)
 
 
 def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
@@ -34,11 +45,11 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
             each = sum(max(0, seconds_saved(body.outputs, in_loop=True)) for body in node.op.bodies(node))
             saved += node.op.expected_trips(node) * each
         elif _fuses(node) and node.args:
-            largest = max(node, node.args[0], key=lambda array: array.size) if node.op.name != "gather" else node
+            largest = max(node, node.args[0], key=lambda array: array.size) if node.op is not GATHER else node
             saved += _CALL + largest.nbytes * (_BYTE_IN_CHAIN if node.op.elementwise else _BYTE_MOVED)
-            if node.op.elementwise and node.op.name not in _CHEAP:
+            if node.op.elementwise and not _is_cheap(node.op):
                 saved += node.size * (_FUNCTION if getattr(node.op, "signals", True) else _SPECIAL_FUNCTION)
-        elif node.op.name == "contract" and in_loop and node.args[0].size * node.args[1].size < 1 << 20:
+        elif node.op is CONTRACT and in_loop and node.args[0].size * node.args[1].size < 1 << 20:
             saved += 3 * _CALL
         elif node.args and not node.op.is_view and any(map(_fuses, node.args)):
             launches += 1
@@ -48,5 +59,5 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
 def is_too_long(outputs: Sequence[Node], runs: int) -> bool:
     """Whether a graph is so long that it is left to NumPy, whatever back end was asked for."""
     fusing = [node.op for node in ordered(outputs) if node.args and _fuses(node)]
-    seconds = sum(_TO_COMPILE_CHEAP if op.name in _CHEAP else _TO_COMPILE_OTHER for op in fusing)
+    seconds = sum(_TO_COMPILE_CHEAP if _is_cheap(op) else _TO_COMPILE_OTHER for op in fusing)
     return seconds > _LONGEST_COMPILE or (seconds > _BRIEF_COMPILE and seconds > runs * seconds_saved(outputs))

@@ -11,10 +11,13 @@ from mpmath import mp
 from mpmath.libmp import NoConvergence
 
 from gradcli.errors import ComputeError
+from gradcli.functions.transcendental import log, log1p, sqrt
+from gradcli.graph.primitive import Primitive
+from gradcli.ops import arithmetic
 from gradcli.ops.constants import Exact
 
 _WIDEST_ARGUMENT = 100_000  # An argument past 2 to this power counts as infinite, or exp would not end.
-_SLOWLY_GROWING = frozenset(["log", "log1p", "sqrt"])  # These are quick to compute at any magnitude.
+_SLOWLY_GROWING = (log, log1p, sqrt)  # These are quick to compute at any magnitude.
 _NOISE_BITS = 8
 
 
@@ -76,27 +79,27 @@ class Adder:
         return a - b if a is b else self.add(a, -b)
 
 
-ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "mul": operator.mul,
-    "div": divide,
-    "neg": operator.neg,
-    "abs": abs,
-    "sign": mp.sign,
-    "conj": mp.conj,
-    "real": mp.re,
-    "imag": mp.im,
-    "times_i": lambda z: mp.mpc(-mp.im(z), mp.re(z)),
-    "maximum": extremum(max),
-    "minimum": extremum(min),
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": operator.eq,
-    "isnan": is_nan,
-    "isinf": mp.isinf,
+ARITHMETIC: dict[Primitive, Callable[..., Any]] = {
+    arithmetic.mul: operator.mul,
+    arithmetic.div: divide,
+    arithmetic.neg: operator.neg,
+    arithmetic.absolute: abs,
+    arithmetic.sign: mp.sign,
+    arithmetic.CONJ: mp.conj,
+    arithmetic.REAL: mp.re,
+    arithmetic.IMAG: mp.im,
+    arithmetic.TIMES_I: lambda z: mp.mpc(-mp.im(z), mp.re(z)),
+    arithmetic.maximum: extremum(max),
+    arithmetic.minimum: extremum(min),
+    arithmetic.less: operator.lt,
+    arithmetic.less_equal: operator.le,
+    arithmetic.equal: operator.eq,
+    arithmetic.isnan: is_nan,
+    arithmetic.isinf: mp.isinf,
 }
 
 
-def total_function(name: str, function: Callable[..., Any], real: bool, in_floats: Callable[..., Any]) -> Any:
+def total_function(op: Primitive, function: Callable[..., Any], real: bool, in_floats: Callable[..., Any]) -> Any:
     """`function`, with an answer everywhere. At poles and infinities the float kernel, `in_floats`, knows it."""
 
     def by_floats(*args: Any) -> Any:
@@ -110,14 +113,14 @@ def total_function(name: str, function: Callable[..., Any], real: bool, in_float
             limit = by_floats(*args)
             if not mp.isfinite(limit) or limit == mp.floor(mp.re(limit)):
                 return limit
-        elif any(mp.mag(x) > _WIDEST_ARGUMENT for x in args) and name not in _SLOWLY_GROWING:
+        elif any(mp.mag(x) > _WIDEST_ARGUMENT for x in args) and op not in _SLOWLY_GROWING:
             return by_floats(*args)
         try:
             result = function(*args)
         except (ZeroDivisionError, ValueError, OverflowError):
             return by_floats(*args)
         except NoConvergence:
-            raise ComputeError(f"{name} could not be evaluated in arbitrary precision here") from None
+            raise ComputeError(f"{op.name} could not be evaluated in arbitrary precision here") from None
         return result if not real else mp.nan if mp.im(result) else mp.re(result)
 
     return total

@@ -12,20 +12,27 @@ from mpmath import mp
 
 from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
+from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
+from gradcli.functions.running import CUMPROD, PROD
+from gradcli.functions.transcendental import cos, sin, tan
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Kernel
-from gradcli.ops.arithmetic import add, sub
-from gradcli.ops.contraction import matmul_kernel
-from gradcli.ops.elementwise import Elementwise
+from gradcli.graph.primitive import ITEM, Kernel, Primitive
+from gradcli.ops.arithmetic import add, mul, sub, where
+from gradcli.ops.constants import CONSTANT, EPSILON, VOID
+from gradcli.ops.contraction import CONTRACT, LIVE_CONTRACT, matmul_kernel
+from gradcli.ops.elementwise import CAST, Elementwise
+from gradcli.ops.indexing import POSITIONS, SCATTER
+from gradcli.ops.markers import REQUIRE
+from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM
 from gradcli.precise.ieee import ARITHMETIC, Adder, each, extremum, number, total_function
 from gradcli.precise.linear_algebra import MATRIX_KERNELS
 
 # Their NumPy kernels only compare, add, multiply or move, which object arrays can do.
-TAKE_OBJECTS = frozenset({"item", "where", "require", "argmax", "argmin", "argsort"})
+TAKE_OBJECTS = (ITEM, where, REQUIRE, ARGMAX, ARGMIN, ARGSORT)
 # A result of these that is only rounding noise becomes 0, so that sin(pi) is 0, and abs of it is at its kink.
-_PERIODIC = frozenset({"sin", "cos", "tan"})
+_PERIODIC = (sin, cos, tan)
 
 
 def _stored(dtype: np.dtype) -> Any:
@@ -58,27 +65,20 @@ class Kernels:
         return lambda *arrays: np.asarray(run(*arrays), dtype)
 
     def _kernel(self, node: Node) -> Kernel:
-        name = node.op.name
-        if node.op.moves_data or name in TAKE_OBJECTS or not any(x.is_inexact for x in (node, *node.args)):
+        op = node.op
+        if op.moves_data or op in TAKE_OBJECTS or not any(x.is_inexact for x in (node, *node.args)):
             return host_kernel(node)
-        if name in RULES:
-            return RULES[name](self, node)
-        if name in MATRIX_KERNELS:
-            return MATRIX_KERNELS[name](node)
-        if isinstance(node.op, Elementwise):
-            return partial(each, self._scalar_function(node, node.op))
-        raise UsageError(f"--precise does not support {name}", node.span)
-
-    def _scalar_function(self, node: Node, op: Elementwise) -> Callable[..., Any]:
-        if op in (add, sub):
-            return self.adder.add if op is add else self.adder.sub
-        if op.name in ARITHMETIC:
-            return ARITHMETIC[op.name]
-        if op.precise is None or op.run is None:
+        if op in RULES:
+            return RULES[op](self, node)
+        if op in MATRIX_KERNELS:
+            return MATRIX_KERNELS[op](node)
+        if op in ARITHMETIC:
+            return partial(each, ARITHMETIC[op])
+        if not isinstance(op, Elementwise) or op.precise is None or op.run is None:
             raise UsageError(f"--precise does not support {op.name}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
-        total = total_function(op.name, function, not node.is_complex, partial(op.run, **node.params))
-        return (lambda x: self.adder.unless_noise(total(x), x)) if op.name in _PERIODIC else total
+        total = total_function(op, function, not node.is_complex, partial(op.run, **node.params))
+        return partial(each, (lambda x: self.adder.unless_noise(total(x), x)) if op in _PERIODIC else total)
 
     def constant(self, node: Node) -> Kernel:
         literal = node.params["literal"]
@@ -136,19 +136,20 @@ def _as_arrays(values: Sequence[Any]) -> list[Any]:
     return [x if isinstance(x, np.ndarray | np.generic) else np.asarray(x, object) for x in values]
 
 
-# By the primitive's name, which spares importing every family of functions. A primitive with no rule is refused.
-RULES: dict[str, Callable[[Kernels, Node], Kernel]] = {
-    "constant": Kernels.constant,
-    "void": lambda kernels, node: lambda: mp.zero,
-    "epsilon": lambda kernels, node: lambda: +mp.eps,
-    "cast": Kernels.cast,
-    "positions": lambda kernels, node: lambda index: host_kernel(node)(index.astype(float)),
-    "sum": lambda kernels, node: _reduction(node, kernels.adder.add, mp.zero),
-    "prod": lambda kernels, node: _reduction(node, ARITHMETIC["mul"], mp.one),
-    "max": lambda kernels, node: _reduction(node, extremum(max), -mp.inf),
-    "min": lambda kernels, node: _reduction(node, extremum(min), mp.inf),
-    "cumsum": lambda kernels, node: partial(np.cumsum, axis=node.params["axis"]),
-    "cumprod": lambda kernels, node: partial(np.cumprod, axis=node.params["axis"]),
-    "scatter": Kernels.scatter,
-    **dict.fromkeys(("contract", "live_contract"), Kernels.contract),
+RULES: dict[Primitive, Callable[[Kernels, Node], Kernel]] = {
+    CONSTANT: Kernels.constant,
+    VOID: lambda kernels, node: lambda: mp.zero,
+    EPSILON: lambda kernels, node: lambda: +mp.eps,
+    CAST: Kernels.cast,
+    add: lambda kernels, node: partial(each, kernels.adder.add),
+    sub: lambda kernels, node: partial(each, kernels.adder.sub),
+    POSITIONS: lambda kernels, node: lambda index: host_kernel(node)(index.astype(float)),
+    SUM: lambda kernels, node: _reduction(node, kernels.adder.add, mp.zero),
+    PROD: lambda kernels, node: _reduction(node, ARITHMETIC[mul], mp.one),
+    MAX: lambda kernels, node: _reduction(node, extremum(max), -mp.inf),
+    MIN: lambda kernels, node: _reduction(node, extremum(min), mp.inf),
+    CUMSUM: lambda kernels, node: partial(np.cumsum, axis=node.params["axis"]),
+    CUMPROD: lambda kernels, node: partial(np.cumprod, axis=node.params["axis"]),
+    SCATTER: Kernels.scatter,
+    **dict.fromkeys((CONTRACT, LIVE_CONTRACT), Kernels.contract),
 }

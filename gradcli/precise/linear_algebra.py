@@ -10,9 +10,14 @@ import numpy as np
 from mpmath import mp
 
 from gradcli.errors import ComputeError
+from gradcli.functions.linalg.decompositions import EIGH, QR, SVD
+from gradcli.functions.linalg.determinants import COFACTORS, DET, SLOGDET
+from gradcli.functions.linalg.expm import EXPM
+from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
+from gradcli.functions.signal import FFT
 from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Kernel
+from gradcli.graph.primitive import Kernel, Primitive
 from gradcli.precise.ieee import each, number
 
 _SPARE_BITS = 60  # These keep a factorisation's own noise below the working precision.
@@ -168,19 +173,19 @@ def _fourier(node: Node) -> Kernel:
     return run
 
 
-_ON_EACH_MATRIX: dict[str, Callable[..., Any]] = {
-    "solve": _solve,
-    "solve_triangular": _solve,
-    "det": _det,
-    "slogdet": _slogdet,
-    "cofactors": _cofactors,
-    "cholesky": _cholesky,
-    "eigh": _eigh,
-    "svd": _svd,
-    "qr": _qr,
-    "expm": _expm,
+_ON_EACH_MATRIX: dict[Primitive, Callable[..., Any]] = {
+    SOLVE: _solve,
+    SOLVE_TRIANGULAR: _solve,
+    DET: _det,
+    SLOGDET: _slogdet,
+    COFACTORS: _cofactors,
+    CHOLESKY: _cholesky,
+    EIGH: _eigh,
+    SVD: _svd,
+    QR: _qr,
+    EXPM: _expm,
 }
-MATRIX_KERNELS: dict[str, Callable[[Node], Kernel]] = {
-    "fft": _fourier,
-    **{name: partial(_over_stack, compute) for name, compute in _ON_EACH_MATRIX.items()},
+MATRIX_KERNELS: dict[Primitive, Callable[[Node], Kernel]] = {
+    FFT: _fourier,
+    **{op: partial(_over_stack, compute) for op, compute in _ON_EACH_MATRIX.items()},
 }

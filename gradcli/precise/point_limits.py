@@ -48,7 +48,7 @@ def work_of(outputs: Sequence[Node]) -> int:
             total += node.op.expected_trips(node) * sum(work_of(body.outputs) for body in node.op.bodies(node))
         elif "labels" in node.params:
             total += term_count(node)
-        elif node.op.name in MATRIX_KERNELS:
+        elif node.op in MATRIX_KERNELS:
             total += node.args[0].size * (
                 node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
             )

@@ -8,9 +8,9 @@ import pytest
 from gradcli.backends.cuda import operations, rewrites, routines
 from gradcli.backends.fusion.access import COMBINING, MOVING
 from gradcli.backends.fusion.fuse import FUSED
-from gradcli.control.scan import SCAN
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.registry import load_all
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import PRIMITIVES
 from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.markers import Marker
@@ -28,18 +28,19 @@ def native_rules():
     native = pytest.importorskip("gradcli.backends.native.operations")
     functions = {*native.INSTRUCTIONS, *native.LIBRARY, *native.INLINE} - {"clamp", "inside"}  # These two are the IR's.
     stems = {name if name in PRIMITIVES else name.rpartition("_")[0] for name in functions}  # as in "polygamma_2"
-    return stems | names([*MOVING, *COMBINING, SCAN]) | {"cast", "positions", "constant", "void"}
+    return stems | names([*MOVING, *COMBINING]) | {"cast", "positions", "constant", "void"}
 
 
 def cuda_rules():
     forms = {name for forms in operations.FORMS.values() for name in forms}
-    return forms | {*routines.ROUTINES, *rewrites.RULES} | names([*operations.STRUCTURAL, *routines.PORTABLE, SCAN])
+    rewritten = [op for op in rewrites.RULES if op is not OnMatrices]
+    return forms | names([*routines.ROUTINES, *rewritten, *operations.STRUCTURAL, *routines.PORTABLE])
 
 
 def precise_rules():
     by_themselves = [op for op in PRIMITIVES.values() if op.moves_data or (isinstance(op, Elementwise) and op.precise)]
     tables = {*kernels.RULES, *kernels.TAKE_OBJECTS, *ieee.ARITHMETIC, *linear_algebra.MATRIX_KERNELS}
-    return tables | names([*by_themselves, SCAN]) | {"add", "sub"}
+    return names([*tables, *by_themselves])
 
 
 # For each back end: its rules, the families that need none, and the other primitives that go without.
@@ -50,8 +51,8 @@ BACK_ENDS = {
         "item epsilon require contract live_contract cumsum cumprod prod argmax argmin argsort fft nonzero last_writer",
     ),
     "cuda": (cuda_rules, (Elementwise, OnMatrices), "constant void epsilon nonzero last_writer"),
-    # These never meet a float, so their NumPy kernels are exact.
-    "precise": (precise_rules, (Elementwise,), "iota any all nonzero last_writer"),
+    # These never meet a float, so their NumPy kernels are exact. One that is to be refused would be listed here too.
+    "precise": (precise_rules, (), "iota and or not any all nonzero last_writer"),
 }
 
 
@@ -59,8 +60,8 @@ BACK_ENDS = {
 def test_every_primitive_has_a_rule_or_a_declared_fallback(back_end):
     rules, families, declared = BACK_ENDS[back_end]
     ruled, declared = rules(), set(declared.split())
-    # Composites are expanded and markers are stripped before a back end sees them.
-    exempt = names(op for op in PRIMITIVES.values() if op.composite or isinstance(op, (Marker, *families)))
+    # Composites are expanded and markers are stripped before a back end sees them. Bodies are interpreted.
+    exempt = names(op for op in PRIMITIVES.values() if op.composite or isinstance(op, (Marker, HigherOrder, *families)))
     own = {FUSED.name, "copy", "blocked"}
     assert set(PRIMITIVES) - ruled - declared - exempt - own - NEVER_RUN == set(), "give these a rule, or declare them"
     assert (ruled | declared) - set(PRIMITIVES) == set(), "these are not primitives"

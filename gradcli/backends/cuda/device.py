@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from gradcli import limits
-from gradcli.backends import cache
 from gradcli.errors import ComputeError, Error
 
 # A value may be computed in two kernels and then compared with itself, so a*b + c is never contracted.
@@ -83,6 +82,8 @@ def to_host(array: Any) -> Any:
 
 def load(source: str) -> Any:
     """Compile for the current device. RawModule would do, but it always flushes float32's subnormals to zero."""
+    from gradcli.backends import cache  # It is slow to import, and `to_host` is on paths that compile nothing.
+
     cuda = cupy().cuda
     key = cache.key_of("cuda", source, OPTIONS, cuda.Device().compute_capability, cuda.nvrtc.getVersion())
     binary = cache.read(key)

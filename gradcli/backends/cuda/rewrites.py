@@ -15,16 +15,18 @@ from gradcli.backends.fusion.access import is_unrolled
 from gradcli.dtypes import FLOAT, INT, SINGLE, accumulator, holds, is_half, real_dtype
 from gradcli.functions.elementwise import FLOOR
 from gradcli.functions.linalg.stacks import OnMatrices
-from gradcli.functions.ranking import ARGMAX, ARGMIN
+from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
 from gradcli.functions.reduce import merged_last
 from gradcli.functions.running import CUMPROD, PROD
+from gradcli.functions.special import POLYGAMMA, digamma
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import PACK, items
+from gradcli.graph.primitive import PACK, Primitive, items
 from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import absolute, equal, isnan, where
+from gradcli.ops.contraction import CONTRACT, LIVE_CONTRACT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.indexing import axis_positions
-from gradcli.ops.reductions import MAX, MIN, Reduction, reduce_keeping
+from gradcli.ops.indexing import POSITIONS, SCATTER, axis_positions
+from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM, Reduction, reduce_keeping
 from gradcli.ops.shapes import reshape, slice_axis
 
 _NO_POSITION = 2.0**62
@@ -37,7 +39,7 @@ def for_device(outputs: Sequence[Node]) -> list[Node]:
 def _rewrite(node: Node) -> Node:
     if not node.size or not all(arg.size for arg in node.args):
         return node
-    rule = _in_double if isinstance(node.op, OnMatrices) else RULES.get(node.op.name)
+    rule = node.op.entry_in(RULES)
     return rule(node) if rule else node
 
 
@@ -98,15 +100,15 @@ def _positions(node: Node) -> Node:
     return node.with_args([cast(where(equal(x, FLOOR(x)) & (absolute(x) < _NO_POSITION), x, _NO_POSITION), INT)])
 
 
-RULES: dict[str, Callable[[Node], Node]] = {
-    **dict.fromkeys(["cumsum", "cumprod", "digamma", "polygamma"], _in_double),
-    **dict.fromkeys(["contract", "live_contract"], _contraction),
-    "argmax": partial(_first_extreme, MAX),
-    "argmin": partial(_first_extreme, MIN),
-    "sum": _sum,
-    "scatter": _scatter,
-    "prod": _product,
-    "argsort": _argsort,
-    "positions": _positions,
+RULES: dict[Primitive | type, Callable[[Node], Node]] = {
+    **dict.fromkeys([OnMatrices, CUMSUM, CUMPROD, digamma, POLYGAMMA], _in_double),
+    **dict.fromkeys([CONTRACT, LIVE_CONTRACT], _contraction),
+    ARGMAX: partial(_first_extreme, MAX),
+    ARGMIN: partial(_first_extreme, MIN),
+    SUM: _sum,
+    SCATTER: _scatter,
+    PROD: _product,
+    ARGSORT: _argsort,
+    POSITIONS: _positions,
 }
 REWRITTEN_AWAY = frozenset([ARGMAX, ARGMIN, PROD])

@@ -17,10 +17,18 @@ import numpy as np
 from gradcli.backends.cuda.device import cupy
 from gradcli.backends.fusion.access import PIECED, VIEWS
 from gradcli.dtypes import eps
+from gradcli.functions import special
+from gradcli.functions.linalg.decompositions import EIGH, QR, SVD
+from gradcli.functions.linalg.determinants import COFACTORS, DET, SLOGDET
+from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
+from gradcli.functions.ranking import ARGSORT
+from gradcli.functions.running import CUMPROD
+from gradcli.functions.signal import FFT
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import ITEM
-from gradcli.ops.contraction import matmul_kernel
+from gradcli.graph.primitive import ITEM, Primitive
+from gradcli.ops.contraction import CONTRACT, LIVE_CONTRACT, matmul_kernel
 from gradcli.ops.markers import REQUIRE
+from gradcli.ops.reductions import CUMSUM
 
 _SAFE_PRODUCT = 1e150
 _MARGIN = 1e-10  # Relative pivots, gaps and inverse condition numbers must exceed it. The host's limits are near 1e-14.
@@ -189,22 +197,22 @@ def _on_matrices(compute: Callable[..., Any], fewest: int = 0) -> Routine:
     return Routine(run, copies=True)
 
 
-ROUTINES = {  # by the primitive's name, which spares importing every family of functions
-    "contract": Routine(_contract, may_overflow=True),  # CuPy multiplies stacks of integers as floats.
-    "live_contract": Routine(_contract, may_overflow=True),
-    "cumsum": Routine(_cumsum, "iufc", may_overflow=True),
-    "cumprod": Routine(_cumprod),
-    "argsort": Routine(lambda node, x: cupy().argsort(x, node.params["axis"]), "biuf", copies=True),
-    "fft": Routine(_fft, "c", may_overflow=True, copies=True),
-    "digamma": Routine(_digamma, "f", may_overflow=True),
-    "polygamma": Routine(_polygamma, "f", may_overflow=True),
-    "eigh": _on_matrices(_eigh, _FEWEST_TO_FACTOR),
-    "svd": _on_matrices(_svd, _FEWEST_TO_FACTOR),
-    "qr": _on_matrices(_qr, _FEWEST_TO_FACTOR),
-    "solve": _on_matrices(lambda a, b, strict: _solved(a, b, max(_MARGIN, 200 * eps(a.dtype)))),
-    "solve_triangular": _on_matrices(_solve_triangular),
-    "cholesky": _on_matrices(_cholesky),
-    "slogdet": _on_matrices(_slogdet),
-    "det": _on_matrices(_det),
-    "cofactors": _on_matrices(_cofactors),
+ROUTINES: dict[Primitive, Routine] = {
+    CONTRACT: Routine(_contract, may_overflow=True),  # CuPy multiplies stacks of integers as floats.
+    LIVE_CONTRACT: Routine(_contract, may_overflow=True),
+    CUMSUM: Routine(_cumsum, "iufc", may_overflow=True),
+    CUMPROD: Routine(_cumprod),
+    ARGSORT: Routine(lambda node, x: cupy().argsort(x, node.params["axis"]), "biuf", copies=True),
+    FFT: Routine(_fft, "c", may_overflow=True, copies=True),
+    special.digamma: Routine(_digamma, "f", may_overflow=True),
+    special.POLYGAMMA: Routine(_polygamma, "f", may_overflow=True),
+    EIGH: _on_matrices(_eigh, _FEWEST_TO_FACTOR),
+    SVD: _on_matrices(_svd, _FEWEST_TO_FACTOR),
+    QR: _on_matrices(_qr, _FEWEST_TO_FACTOR),
+    SOLVE: _on_matrices(lambda a, b, strict: _solved(a, b, max(_MARGIN, 200 * eps(a.dtype)))),
+    SOLVE_TRIANGULAR: _on_matrices(_solve_triangular),
+    CHOLESKY: _on_matrices(_cholesky),
+    SLOGDET: _on_matrices(_slogdet),
+    DET: _on_matrices(_det),
+    COFACTORS: _on_matrices(_cofactors),
 }

@@ -27,7 +27,7 @@ from gradcli.backends.threads import blas_limited
 from gradcli.control.scan import SCAN
 from gradcli.dtypes import kind
 from gradcli.errors import Error
-from gradcli.graph.higher_order import everything_under
+from gradcli.graph.higher_order import Body, HigherOrder, everything_under
 from gradcli.graph.interpreter import Plan, host_kernel, peak_bytes
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import LEAF, Kernel
@@ -86,8 +86,10 @@ class Program:
     def _bind(self, node: Node) -> Kernel:
         if node.op is FUSED:
             return self._launches(node)
-        if node.op is SCAN:
-            return self._loop(node)
+        if node.op is SCAN and not self.separate and (loop := compile_loop(node, self.module)):
+            return self._whole_loop(node, *loop)
+        if isinstance(node.op, HigherOrder):
+            return node.op.interpret(node, list(map(self._body_plan, node.op.bodies(node))), cupy().empty)
         if node.op is IOTA:
             return partial(cupy().arange, node.size, dtype=node.dtype)
         if not node.args:
@@ -96,7 +98,7 @@ class Program:
             return _on_host(node)
         if node.op in PORTABLE:
             return host_kernel(node)
-        routine = ROUTINES.get(node.op.name)
+        routine = ROUTINES.get(node.op)
         if routine is None or kind(node.args[0].dtype) not in routine.kinds:
             return _on_host(node)
         run = _with_host_fallback(routine.run, node)
@@ -126,15 +128,12 @@ class Program:
 
         return run
 
-    def _loop(self, node: Node) -> Kernel:
-        loop = None if self.separate else compile_loop(node, self.module)
-        if loop is None:
-            body = node.params["body"]
-            step = Plan(
-                body.params, fuse(for_device(body.outputs), can_print, self.separate, check=False).outputs, self._bind
-            )
-            return SCAN.interpret(node, [step], cupy().empty)
-        (name, threads), launch, report = loop, self.module.launch, self.report
+    def _body_plan(self, body: Body) -> Plan:
+        fusion = fuse(for_device(body.outputs), can_print, self.separate, check=False)
+        return Plan(body.params, fusion.outputs, self._bind)
+
+    def _whole_loop(self, node: Node, name: str, threads: int) -> Kernel:
+        launch, report = self.module.launch, self.report
 
         def run(*arrays: Any) -> list[Any]:
             results = [cupy().empty(shape, dtype) for shape, dtype in node.parts or ()]
@@ -178,7 +177,7 @@ class CudaRunner:
         self.on_host = any(x.parts is None and x.dtype not in CODES for x in everything_under([*inputs, *outputs]))
         self.fusion = fuse([] if self.on_host else for_device(outputs), can_print, self.separate)
         nodes = [node for node in ordered(self.fusion.outputs) if node.op is not LEAF]
-        copying = [node for node in nodes if node.op.name in ROUTINES and ROUTINES[node.op.name].copies]
+        copying = [node for node in nodes if node.op in ROUTINES and ROUTINES[node.op].copies]
         working = max((sum(arg.nbytes for arg in node.args) for node in copying), default=0)
         self.peak_bytes = peak_bytes(nodes, self.fusion.outputs) + _WORKING_COPIES * working
         self.exact = False  # It turns true once a run has been suspect.

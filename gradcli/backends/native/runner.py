@@ -18,6 +18,7 @@ from gradcli.backends.native.operations import can_compile
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.control.scan import SCAN
+from gradcli.graph.higher_order import Body, HigherOrder
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import Kernel
@@ -50,17 +51,19 @@ class NativeRunner:
     def _bind(self, node: Node) -> Kernel:
         if node.op is FUSED:
             return Launch(node, self.context)
-        if node.op is not SCAN:
+        if not isinstance(node.op, HigherOrder):
             return host_binding(self.settings.threads)(node)
-        body = node.params["body"]
-        whole = not self.separate and not is_too_long(body.outputs, node.params["length"] * self.settings.repeats)
+        bodies, trips = node.op.bodies(node), node.op.expected_trips(node)
+        whole = node.op is SCAN and not (self.separate or is_too_long(bodies[0].outputs, trips * self.settings.repeats))
         if whole and (loop := small_step(node, self.accepts)):
             return NativeLoop(node, loop, self.context)
-        outputs = list(body.outputs)
-        if self.separate or seconds_saved(outputs) > 0:  # A launch from Python costs more than a small NumPy call.
-            outputs = self._fused(outputs, False, node.params["length"]).outputs
-        step = Plan(body.params, outputs, self._bind)
-        return SCAN.interpret(node, [step], lambda shape, dtype: self.context.empty(shape, dtype))
+        plans = [self._body_plan(body, trips) for body in bodies]
+        return node.op.interpret(node, plans, lambda shape, dtype: self.context.empty(shape, dtype))
+
+    def _body_plan(self, body: Body, trips: int) -> Plan:
+        """A launch from Python costs more than a small NumPy call, so a body is fused only if that pays."""
+        pays = self.separate or seconds_saved(body.outputs) > 0
+        return Plan(body.params, self._fused(body.outputs, False, trips).outputs if pays else body.outputs, self._bind)
 
     def seconds_to_compile(self) -> float:
         """An estimate, for what the cache lacks."""
