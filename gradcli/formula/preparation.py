@@ -8,42 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from gradcli.control.scan import SCAN, with_body
 from gradcli.control.scan_pruning import prune_loops
 from gradcli.formula.rules.translator import RULES
 from gradcli.formula.sizes.zipped import primitive_of
-from gradcli.functions.linalg.decompositions import EIGH, SVD
 from gradcli.functions.linalg.determinants import COFACTORS, DET
 from gradcli.functions.linalg.expm import EXPM, EXPM_DERIVATIVE
 from gradcli.functions.linalg.stacks import (
     OnMatrices,
-    adjoint,
-    as_column,
-    as_row,
-    last_two,
-    on_diagonal,
     per_matrix,
     transposed,
 )
 from gradcli.functions.linalg.systems import INVERSE, SOLVE, SOLVE_TRIANGULAR
-from gradcli.functions.products import matmul
-from gradcli.functions.ranking import ARGSORT, SORT
 from gradcli.functions.registry import FUNCTIONS
-from gradcli.functions.running import CUMPROD, PROD
 from gradcli.functions.softmax import DOMINANT
-from gradcli.graph.higher_order import everything_under
+from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Primitive, items
+from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import rebuild
 from gradcli.ops import arithmetic
-from gradcli.ops.arithmetic import conj, discard, maximum, minimum, real, where
-from gradcli.ops.constants import scalar, uniform_value, void
-from gradcli.ops.indexing import gather_along
+from gradcli.ops.constants import scalar, uniform_value
 from gradcli.ops.markers import HELD, REQUIRE, UNDEFINED, Marker
-from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM
+from gradcli.ops.reductions import MAX, MIN
 from gradcli.ops.shapes import (
     BROADCAST,
     RESHAPE,
@@ -65,7 +53,9 @@ def cleaned(outputs: Sequence[Node], can_call: Callable[[Primitive], bool]) -> l
 
 def rewritten(outputs: Sequence[Node], rewrite: Callable[[Node], Node]) -> list[Node]:
     def visit(node: Node) -> Node:
-        return with_body(node, rewritten(node.params["body"].outputs, rewrite)) if node.op is SCAN else rewrite(node)
+        if isinstance(node.op, HigherOrder):
+            return node.op.map_bodies(node, partial(rewritten, rewrite=rewrite))
+        return rewrite(node)
 
     return rebuild(outputs, visit)
 
@@ -120,68 +110,19 @@ def _exponential_corner(a: Node, *directions: Node) -> Node:
     return slice_axis(slice_axis(whole, -2, 0, a.shape[-1]), -1, a.shape[-1], None)
 
 
-_CAVEATS = {
-    DET: "the determinant's derivative is written with the inverse, so it needs a matrix that is not singular",
-    **dict.fromkeys((PROD, CUMPROD), "a product's derivative is written with a division, so no factor may be 0"),
-}
-
-
-def _det(node: Node, tangents: Any) -> Node:
-    (a,) = node.args
-    return node * SUM(transposed(INVERSE(a, strict=True)) * tangents[0], axes=last_two(a))
-
-
-def _prod(node: Node, tangents: Any) -> Node:
-    return node * SUM(tangents[0] / node.args[0], **node.params)
-
-
-def _cumprod(node: Node, tangents: Any) -> Node:
-    return node * CUMSUM(tangents[0] / node.args[0], **node.params)
-
-
-def _sort(node: Node, tangents: Any) -> Node:
-    return gather_along(tangents[0], ARGSORT(*node.args, **node.params), **node.params)
-
-
-def _extremum(node: Node, tangents: Any) -> Node:
-    """A tie goes to one side, and to a constant if there is one."""
-    (a, da), (b, db) = sorted(zip(node.args, tangents), key=lambda pair: pair[1] is None)
-    return where(a > b if primitive_of(node) is maximum else a < b, da, db or void(node.dtype))
-
-
-def _value_tangents(left: Node, change: Node, right: Node) -> Node:
-    return SUM(real(conj(left) * matmul(change, right)), axes=(left.ndim - 2,))
-
-
-def _eigh(node: Node, tangents: Any) -> list[Node]:
-    values, vectors = items(node)
-    gaps = as_row(values) - as_column(values)
-    turn = discard(on_diagonal(gaps), matmul(adjoint(vectors), matmul(tangents[0], vectors)) / gaps)
-    moved = EIGH.jvp(node, tangents)[1] if vectors.is_complex else matmul(vectors, turn)
-    return [_value_tangents(vectors, tangents[0], vectors), moved]
-
-
-def _svd(node: Node, tangents: Any) -> list[Node]:
-    (u, s, vh), (du, _, dvh) = items(node), SVD.jvp(node, tangents)
-    left, right = (slice_axis(basis, u.ndim - 1, 0, s.shape[-1]) for basis in (u, adjoint(vh)))
-    return [du, _value_tangents(left, tangents[0], right), dvh]
-
-
-def _copy_with(op: Primitive, **rules: Any) -> Primitive:
-    changed = copy(op)
-    vars(changed).update(rules)
+@cache
+def _with_textbook_rule(op: Primitive) -> Primitive:
+    changed: Any = copy(op)
+    if op.textbook_jvp:
+        changed.jvp = op.textbook_jvp
+    else:  # A solve's own batching packs the right-hand sides into columns, which would hide the axes.
+        changed.batch = partial(OnMatrices.batch, changed)
     return changed
 
 
-_RULES = {DET: _det, PROD: _prod, CUMPROD: _cumprod, SORT: _sort, EIGH: _eigh, SVD: _svd}
-_TEXTBOOK = {op: _copy_with(op, jvp=jvp) for op, jvp in (_RULES | {maximum: _extremum, minimum: _extremum}).items()}
-# Their own batching packs the right-hand sides into columns, which would hide the axes.
-_TEXTBOOK |= {op: _copy_with(op, batch=OnMatrices.batch.__get__(op)) for op in (SOLVE, SOLVE_TRIANGULAR)}
-
-
 def _textbook(node: Node) -> Node:
-    if node.op in _TEXTBOOK and node.args[0].size:
-        return _TEXTBOOK[node.op].make(*node.args, **node.params)
+    if (node.op.textbook_jvp or node.op in (SOLVE, SOLVE_TRIANGULAR)) and node.args[0].size:
+        return _with_textbook_rule(node.op).make(*node.args, **node.params)
     if node.op is HELD and node.args[0].op in (MAX, MIN):
         return broadcast(scalar(1, node.dtype), node.shape)  # a scale against overflow
     return node
@@ -193,5 +134,4 @@ def with_textbook_rules(outputs: Sequence[Node]) -> list[Node]:
 
 def caveats(outputs: Sequence[Node]) -> list[str]:
     """Where the textbook rules of these outputs' operations fail."""
-    ops = {node.op for node in everything_under(outputs)}
-    return list(dict.fromkeys(text for op, text in _CAVEATS.items() if op in ops))
+    return list(dict.fromkeys(filter(None, (node.op.textbook_caveat for node in everything_under(outputs)))))

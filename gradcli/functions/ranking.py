@@ -72,8 +72,10 @@ class Sort(AlongAxis):
         return gather_along(node.args[0], ARGSORT(*node.args, **node.params), **node.params)
 
     def jvp(self, node: Node, tangents: Sequence[Any]) -> Node:
-        moved = gather_along(tangents[0], ARGSORT(*node.args, **node.params), **node.params)
-        return shared_among_ties(moved, _equal_pairs(node, **node.params), **node.params)
+        return shared_among_ties(self.textbook_jvp(node, tangents), _equal_pairs(node, **node.params), **node.params)
+
+    def textbook_jvp(self, node: Node, tangents: Sequence[Any]) -> Node:
+        return gather_along(tangents[0], ARGSORT(*node.args, **node.params), **node.params)
 
 
 ARGMAX, ARGMIN, ARGSORT, SORT = Winner("argmax"), Winner("argmin"), Argsort("argsort"), Sort("sort")

@@ -43,12 +43,22 @@ def _products_before(x: Node, axis: int) -> Node:
 
 
 class Cumprod(Running):
+    textbook_caveat = "a product's derivative is written with a division, so no factor may be 0"
+
+    def textbook_jvp(self, node: Node, tangents: Any) -> Node:
+        return node * CUMSUM(tangents[0] / node.args[0], **node.params)
+
     def jvp(self, node: Node, tangents: Any) -> Node:
         x, axis = node.args[0], node.params["axis"]
         return _recurrence(x, tangents[0] * _products_before(x, axis), axis)
 
 
 class Product(Reduction):
+    textbook_caveat = Cumprod.textbook_caveat
+
+    def textbook_jvp(self, node: Node, tangents: Any) -> Node:
+        return node * SUM(tangents[0] / node.args[0], **node.params)
+
     wraps = True
 
     def kernel(self, node: Node) -> Kernel:

@@ -14,20 +14,19 @@ from gradcli.formula.expression import Expr
 from gradcli.formula.printers.temporaries import Naming, unused
 from gradcli.formula.printers.text import ATOM, Printer
 from gradcli.functions.special import POLYGAMMA
-from gradcli.graph.node import Node
+from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Primitive
 
-_SPECIAL = """erf erfc erfinv ndtr log_ndtr gamma gammaln digamma polygamma logit xlogy xlog1py i0 i1 j0 j1
-    softmax log_softmax logsumexp"""
 _LINEAR_ALGEBRA = "norm inv pinv solve det slogdet cholesky qr eigh svd"
-# How a function is called, where that is not np.NAME(...). {0} and {1} are its first arguments, and {all} is all.
+# How a function is called, where that is neither its primitive's `numpy_name` nor np.NAME(...).
+# {0} and {1} are its first arguments, and {all} is all of them.
 _CALLS = {
-    **{name: f"scipy.special.{name}({{all}})" for name in _SPECIAL.split()},
+    **{name: f"scipy.special.{name}({{all}})" for name in ("polygamma", "softmax", "log_softmax", "logsumexp")},
     **{name: f"np.linalg.{name}({{all}})" for name in _LINEAR_ALGEBRA.split()},
     **{name: f"scipy.linalg.{name}({{all}})" for name in ("expm", "solve_triangular")},
     **{name: f"np.fft.{name}({{all}})" for name in ("fft", "ifft")},
     **{name: f"_{name}({{all}})" for name in ("scan", "iterate")},
-    "sigmoid": "scipy.special.expit({0})",
+    "abs": "np.abs({0})",
     "softplus": "np.logaddexp(0, {0})",
     "relu": "np.maximum({0}, 0)",
     "one_hot": "np.equal.outer({0}, np.arange({1})).astype(float)",
@@ -85,10 +84,11 @@ class NumpyPrinter(Printer):
 
     @staticmethod
     def can_call(op: Primitive) -> bool:
-        return op.name in _CALLS or hasattr(np, op.name)
+        return op.name in _CALLS or op.numpy_name is not None
 
-    @staticmethod
-    def require_support(node: Node) -> None:
+    @classmethod
+    def require_support(cls, node: Node) -> None:
+        super().require_support(node)
         if node.op is POLYGAMMA and node.is_complex:
             raise UsageError("SciPy has no polygamma of complex numbers, which this needs", node.span, "use --as text")
 
@@ -102,7 +102,8 @@ class NumpyPrinter(Printer):
         return f"np.int64({self.text(part.args[0])})", ATOM
 
     def _call(self, part: Expr) -> str:
-        template = _CALLS.get(part.value, f"np.{part.value}({{all}})")
+        numpy_name = part.value in PRIMITIVES and PRIMITIVES[part.value].numpy_name
+        template = _CALLS.get(part.value) or f"{numpy_name or 'np.' + part.value}({{all}})"
         callee = template.partition("(")[0]
         self.needs.add(callee.rpartition(".")[0] or callee)
         args = list(map(self.text, part.args))

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
 from gradcli.formula.printers.temporaries import Naming, in_order, unused
+from gradcli.formula.rules.translator import RULES, is_library_function
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 
@@ -43,9 +45,11 @@ class Printer:
         """Whether the notation has this function of the library. A composite that it lacks is written out."""
         return True
 
-    @staticmethod
-    def require_support(node: Node) -> None:
-        """Refuse an operation that the notation has a function for, but not for this node's types."""
+    @classmethod
+    def require_support(cls, node: Node) -> None:
+        """Refuse an operation that would be written as a call which the notation lacks."""
+        if node.op not in RULES and is_library_function(node.op) and not cls.can_call(node.op):
+            raise UsageError(f"this notation has no function for {node.op.name}", node.span, "use --as text")
 
     def text(self, part: Expr, at_least: int = COMPARISON) -> str:
         """A part by its name if it has one, in brackets unless it binds at least this tightly."""

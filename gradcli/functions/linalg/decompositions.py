@@ -121,6 +121,13 @@ class Eigh(Factorisation):
     def compute(self, *arrays: Any, **params: Any) -> Any:
         return np.linalg.eigh(*arrays)
 
+    def textbook_jvp(self, node: Node, tangents: Any) -> list[Node]:
+        values, vectors = items(node)
+        gaps, moved = as_row(values) - as_column(values), matmul(tangents[0], vectors)
+        turn = discard(on_diagonal(gaps), matmul(adjoint(vectors), moved) / gaps)
+        d_vectors = self.jvp(node, tangents)[1] if vectors.is_complex else matmul(vectors, turn)
+        return [_column_products(vectors, moved), d_vectors]
+
     def tangents(self, change: Node, values: Node, vectors: Node) -> list[Node]:
         moved = matmul(change, vectors)
         d_vectors = matmul(vectors, inverse_gaps(values, REPEATED_EIGENVALUES) * matmul(adjoint(vectors), moved))
@@ -140,6 +147,11 @@ class Svd(Factorisation):
 
     def compute(self, *arrays: Any, **params: Any) -> Any:
         return np.linalg.svd(arrays[0], params["full"])
+
+    def textbook_jvp(self, node: Node, tangents: Any) -> list[Node]:
+        (u, s, vh), (du, _, dvh) = items(node), self.jvp(node, tangents)
+        left, right = (_columns(basis, 0, s.shape[-1]) for basis in (u, adjoint(vh)))
+        return [du, _column_products(left, matmul(tangents[0], right)), dvh]
 
     def tangents(self, change: Node, left: Node, s: Node, right: Node) -> list[Node]:
         if change.shape[-2] < change.shape[-1]:

@@ -43,6 +43,10 @@ class SlogdetResult(NamedTuple):
 
 
 class Determinant(OnMatrices):
+    textbook_caveat = (
+        "the determinant's derivative is written with the inverse, so it needs a matrix that is not singular"
+    )
+
     def infer(self, a: Node) -> Type:
         return a.shape[:-2], a.dtype
 
@@ -55,6 +59,10 @@ class Determinant(OnMatrices):
     def jvp(self, node: Node, tangents: Any) -> Node:
         (a,) = node.args
         return SUM(COFACTORS(a) * tangents[0], axes=last_two(a))
+
+    def textbook_jvp(self, node: Node, tangents: Any) -> Node:
+        (a,) = node.args
+        return node * SUM(transposed(INVERSE(a, strict=True)) * tangents[0], axes=last_two(a))
 
 
 class LogDeterminant(OnMatrices):
