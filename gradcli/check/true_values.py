@@ -19,7 +19,7 @@ from gradcli import dtypes
 from gradcli.check.basics import array_of, joined, rearranged
 from gradcli.check.calculus import ForwardMode, pull_back
 from gradcli.check.decimals import Complex, from_python
-from gradcli.check.evaluation import Evaluation
+from gradcli.check.evaluation import Evaluation, Unsupported
 from gradcli.check.lazy import Array, Identity, Leaf, Shape, kind_of, positions, real, reshaped
 from gradcli.check.lazy_plan import values_of
 from gradcli.check.library.control import as_seed, jacobian_row, ones_like, unit
@@ -164,6 +164,8 @@ class _Case:
         if form in ("jvp", "hvp"):
             series = self._once("tangents", self._along_tangents)
             return series.derivative((self.outputs if form == "jvp" else self._gradients())[of])
+        if form not in ("grad", "vjp"):
+            raise Unsupported(f"a result of the form {form}")
         x = self.variables[of]
         if order == 1:
             return self._gradients()[of]

@@ -9,10 +9,12 @@ import pytest
 
 from gradcli.check.problem import Claim, Problem, Value
 from gradcli.check.verify import verify
+from gradcli.commands.numeric import VjpJob
 from gradcli.progress import showing_progress
 from gradcli.results import Digits, Sparse
 from gradcli.syntax.parser import parse
 from tests.support.checking import checked, status
+from tests.support.helpers import run
 
 
 def judged(program, results, claim=Claim("grad"), work=8e7, **inputs):  # noqa: B008
@@ -240,3 +242,8 @@ def test_a_large_product_keeps_its_tiny_and_infinite_entries(program):
     x[5], y[:, 7] = np.inf, 1
     with np.errstate(invalid="ignore"):
         assert verdict(program, {"v": np.log(x @ y)}, Claim("value"), x=x, y=y) == "passed"
+
+
+def test_a_result_of_an_unknown_form_is_unchecked_and_not_taken_for_a_gradient(monkeypatch):
+    monkeypatch.setattr(VjpJob, "per_variable", lambda self, form: {"vjp_x": ("novel", 0, 1)})
+    assert run("vjp", "x*x", "x=3", "--check").extra["check"]["status"] == "unchecked"
