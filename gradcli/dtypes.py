@@ -136,6 +136,12 @@ def at_least_double(dtype: np.dtype) -> np.dtype:
     return promote(dtype, FLOAT)
 
 
+def portable(dtype: np.dtype) -> np.dtype:
+    """A dtype of NumPy's own that holds it. NumPy can neither print nor save one from another package."""
+    is_foreign = is_supported(dtype) and _DEFINITIONS[name_of(dtype)].package != "numpy"
+    return at_least_single(dtype) if is_foreign else dtype
+
+
 def accumulator(dtype: np.dtype) -> np.dtype:
     """The dtype in which a long sum of this dtype keeps its digits."""
     return at_least_double(dtype) if is_inexact(dtype) else dtype

@@ -128,6 +128,7 @@ def _sparse_matrix(layout: np.ndarray, load: Callable[[str], np.ndarray], where:
 def _write_array(sink: Any, name: str, result: Array) -> None:
     dense = densely(name, result)
     array = np.asarray(dense.rounded if isinstance(dense, Digits) else dense, order="C")
+    array = array.astype(dtypes.portable(array.dtype), copy=False)
     npy.write_array_header_1_0(sink, npy.header_data_from_array_1_0(array))
     sink.write(array.reshape(-1).view(np.uint8).data)
 

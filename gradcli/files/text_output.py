@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from gradcli import limits
-from gradcli.dtypes import FLOAT, holds, is_bool, is_complex, is_float
+from gradcli.dtypes import FLOAT, holds, is_bool, is_complex, is_float, portable
 from gradcli.errors import UsageError
 from gradcli.files.destination import Sink
 from gradcli.results import Digits, Outcome, Sparse, is_derivative
@@ -66,7 +66,7 @@ def numerals(vector: np.ndarray) -> list[str]:
     if is_complex(vector.dtype):
         return list(map(_complex, numerals(vector.real), numerals(vector.imag)))
     if is_float(vector.dtype) and not holds(vector.dtype, FLOAT):
-        return vector.astype(str).tolist()
+        return vector.astype(portable(vector.dtype), copy=False).astype(str).tolist()
     return list(map(repr, (vector.astype(np.uint8) if is_bool(vector.dtype) else vector).tolist()))
 
 
