@@ -106,6 +106,14 @@ class Notice(NamedTuple):
     cause: Cause | None = None
 
 
+class Note(NamedTuple):
+    """Something that is right, but may surprise. Unlike a warning, it never fails --strict."""
+
+    code: str  # Users' scripts read it, in `_meta.notes`.
+    message: str
+    span: Span | None = None
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """A spelling hint, if a known word is close."""
     from difflib import get_close_matches

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradcli.dtypes import name_of
-from gradcli.errors import Notice
+from gradcli.errors import Note, Notice
 
 FORMAT_VERSION = 1
 
@@ -66,7 +66,8 @@ class Outcome:
         self.is_fit = False  # The results are fitted variables, with their value and history.
         self.inputs: dict[str, np.ndarray] = {}
         self.warnings: list[Notice] = []
-        self.notes: list[str] = []  # remarks for standard error
+        self.notes: list[Note] = []
+        self.remarks: list[str] = []  # These tell of the run, not of its results, so only standard error shows them.
         self.failures: list[str] = []  # why the status is not 0
         self.formulas: dict[str, str] = {}  # shown beside the numbers of example runs
         self.document = ""  # all of `formula`'s results as one program, module or piece of LaTeX
@@ -92,5 +93,6 @@ class Outcome:
             "wrt": self.wrt,
             "arrays": arrays,
             "warnings": [{"code": warning.code, "message": warning.message} for warning in self.warnings],
+            "notes": [{"code": note.code, "message": note.message} for note in self.notes],
             **self.extra,
         }

@@ -184,4 +184,4 @@ def show_results(console: Console, outcome: Outcome) -> None:
         else:
             console.print(_styled(numerals(_cells(first).reshape(-1))[0]), soft_wrap=True)
     if display.elided:
-        outcome.notes.append("long arrays are shortened here; a pipe or -o FILE gets every number")
+        outcome.remarks.append("long arrays are shortened here; a pipe or -o FILE gets every number")

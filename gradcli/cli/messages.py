@@ -40,8 +40,11 @@ def _say_in_colour(label: str, message: str, span: Span | None, hint: str | None
 
 
 def report(outcome: Outcome, quiet: bool) -> None:
-    for note in () if quiet else outcome.notes:
-        say("note", note)
+    if not quiet:
+        for remark in outcome.remarks:
+            say("note", remark)
+        for note in outcome.notes:
+            say("note", note.message, note.span)
     for warning in outcome.warnings:
         say(f"warning ({warning.code})", warning.message, warning.span, warning.hint)
     for failure in outcome.failures:

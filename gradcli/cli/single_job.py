@@ -61,4 +61,4 @@ def _show(outcome: Outcome, request: Request) -> None:
         with _showing_progress(request), progress(f"writing {path}"):
             deliver(outcome, request)
         if is_terminal(sys.stderr):
-            outcome.notes.append(f"wrote {path}")
+            outcome.remarks.append(f"wrote {path}")

@@ -35,6 +35,7 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
     outcome.inputs = {name: given.array for name, given in job.inputs.items()}
     outcome.warnings += reader.warnings + job.warnings
     job.run(outcome, on_examples)
+    outcome.notes[:0] = [*reader.notes, *job.space.notes]
     printed_as_text = not (request.json or request.output) and request.format in (None, "text")
     if on_examples and printed_as_text and "derivatives" in command.groups:
         from gradcli.commands.formula import short_formulas

@@ -53,8 +53,8 @@ class FormulaJob(Job):
             outcome.document = formulas.written(shown)
         if on_examples:
             ranks = ", ".join(f"{name} {_rank(given.array.ndim)}" for name, given in self.inputs.items())
-            outcome.notes.append(f"no inputs were given, so the formulas take {ranks}; give inputs for other shapes")
-        outcome.notes += formulas.notes
+            outcome.remarks.append(f"no inputs were given, so the formulas take {ranks}; give inputs for other shapes")
+        outcome.remarks += formulas.notes
 
     def to_check(self, outcome: Outcome) -> tuple[CheckProblem, Mapping[str, Any], str]:
         """The numbers that the formulas give when they are run as programs."""

@@ -12,7 +12,7 @@ import numpy as np
 from gradcli import dtypes, limits
 from gradcli.backends.interface import Settings
 from gradcli.commands.request import BY_FLAG, Request
-from gradcli.errors import Code, Error, Notice, UsageError, did_you_mean
+from gradcli.errors import Code, Error, Note, Notice, UsageError, did_you_mean
 from gradcli.files.formats import INPUT_ENDINGS
 from gradcli.files.locations import Location, locate
 from gradcli.files.read import read_named, read_one
@@ -50,6 +50,7 @@ class Reader:
         self.request = request
         self.seed: Any = request.seed  # becomes a generator at the first draw
         self.warnings: list[Notice] = []
+        self.notes: list[Note] = []
         self.stdin_taken = request.stdin_taken
         self.offered: list[str] = []  # what the files given alone hold
         self.bytes_held = 0

@@ -118,7 +118,7 @@ class Job:
         results = outcome.results | examples
         outcome.results = {name: results[name] for name in kept}
         if on_examples:
-            outcome.notes.append(
+            outcome.remarks.append(
                 f"no inputs were given, so these results use example values for {', '.join(self.inputs)}"
             )
 

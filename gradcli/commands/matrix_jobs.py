@@ -98,7 +98,7 @@ class MatrixJob(NumericJob):
             rows, columns = np.nonzero(array)
             outcome.results[self.name] = Sparse((array.shape[0], array.shape[1]), rows, columns, array[rows, columns])
         else:
-            outcome.notes.append(f"--sparse stores matrices, so this {self.name} of shape {array.shape} is dense")
+            outcome.remarks.append(f"--sparse stores matrices, so this {self.name} of shape {array.shape} is dense")
 
     def compute_sparse(self, wanted: Sequence[str], picks: Sequence[range], outcome: Outcome) -> None:
         from gradcli.jacobians.sparse import SparseMatrix

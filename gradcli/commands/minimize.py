@@ -64,7 +64,7 @@ class MinimizeJob(Job):
             outcome.fail(1, search.failure)
         outcome.is_fit, outcome.backend = True, search.backend
         outcome.warnings += search.warnings
-        outcome.notes += search.notes
+        outcome.remarks += search.notes
 
     def to_check(self, outcome: Outcome) -> tuple[Problem, Mapping[str, Any], str]:
         """What a fit reports of its last point, and the derivative that told it to stop there."""

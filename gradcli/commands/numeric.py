@@ -90,7 +90,7 @@ class NumericJob(Job):
         if request.sparse:
             raise UsageError("arbitrary precision is for small, dense results: it cannot go with --sparse")
         if request.backend != "auto":
-            outcome.notes.append(f"arbitrary precision runs on mpmath, so --backend {request.backend} is not used")
+            outcome.remarks.append(f"arbitrary precision runs on mpmath, so --backend {request.backend} is not used")
         if (request.digits or 0) > limits.DIGITS:
             raise UsageError(f"--digits {request.digits} is past the limit of {limits.DIGITS:,}")
         with self.space:
@@ -188,7 +188,7 @@ class GradJob(NumericJob):
         for name, (rows, shape) in tables.items():
             outcome.results[name] = matrix_of_rows(shape, rows, np.asarray(outcome.results[name]))
         if not tables and any(map(is_derivative, wanted)):
-            outcome.notes.append(
+            outcome.remarks.append(
                 "--sparse found no variable that is a table and only looked up, so all results are dense"
             )
 

@@ -30,7 +30,7 @@ def _check(job: Job, outcome: Outcome) -> None:
     details, summary, reasons = verify(problem, {name: results[name] for name in results if name in problem.claims})
     outcome.extra["check"] = details | {"method": remark + details["method"]}
     if details["entries"]:
-        outcome.notes.append(f"check{' passed' * (details['status'] == 'passed')}: {remark}{summary}")
+        outcome.remarks.append(f"check{' passed' * (details['status'] == 'passed')}: {remark}{summary}")
     for reason in reasons:
         outcome.fail(3, f"{'check failed' if details['status'] == 'failed' else 'unchecked'}: {reason}")
 
@@ -53,7 +53,7 @@ def _expect(job: Job, reader: Reader, outcome: Outcome) -> None:
         if reports.get(name, {}).get("status") != "failed":
             reports[name] = comparison.details
         if comparison.matches:
-            outcome.notes.append(comparison.message)
+            outcome.remarks.append(comparison.message)
         else:
             outcome.fail(3, f"--expect failed: {comparison.message}")
     outcome.extra["expect"] = reports

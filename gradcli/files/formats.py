@@ -23,7 +23,7 @@ class Format(NamedTuple):
     name: str
     endings: tuple[str, ...]
     read: Callable[[InputFile], Contents] | None
-    write: Callable[[Sink, Outcome], None] | None  # It may add to the outcome's notes.
+    write: Callable[[Sink, Outcome], None] | None  # It may add to the outcome's notes and remarks.
     recognises: Callable[[InputFile], bool] | None = None  # An input that no format recognises is read as text.
     variety_of: str | None = None  # The --format that covers it. Only its ending chooses the variety itself.
     is_binary: bool = False

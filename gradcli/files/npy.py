@@ -135,7 +135,7 @@ def _write_array(sink: Any, name: str, result: Array) -> None:
 
 def _note_rounding(outcome: Outcome, form: str) -> None:
     if any(isinstance(result, Digits) for result in outcome.results.values()):
-        outcome.notes.append(f"{form} holds rounded numbers; text, CSV and JSON keep all of --digits")
+        outcome.remarks.append(f"{form} holds rounded numbers; text, CSV and JSON keep all of --digits")
 
 
 def write_npy(sink: Any, outcome: Outcome) -> None:

@@ -131,5 +131,5 @@ def panels_of(outcome: Outcome) -> list[Panel]:
         hint = 'give a variable a range of values, as "x=linspace(-3, 3, 200)"'
         raise UsageError("there is nothing to plot: no result is a vector or a matrix", hint=hint)
     if len(panels) > _MOST_PANELS:
-        outcome.notes.append(f"the picture shows {_MOST_PANELS} of {len(panels)} panels; choose with --only")
+        outcome.remarks.append(f"the picture shows {_MOST_PANELS} of {len(panels)} panels; choose with --only")
     return panels[:_MOST_PANELS]

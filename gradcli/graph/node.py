@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from gradcli import dtypes, limits
-from gradcli.errors import ComputeError, Span
+from gradcli.errors import ComputeError, Note, Span
 
 if TYPE_CHECKING:
     from gradcli.graph.primitive import Primitive
@@ -122,6 +122,7 @@ class Workspace:
         self.guards: dict[Node, np.ndarray] = {}  # the graph holds only while these nodes have these values
         self.index_uses: list[Node] = []  # nodes that served as an index or a size
         self.open_bodies: list[Any] = []  # the loops and maps being traced
+        self.notes: dict[Note, None] = {}  # what building the graph found surprising, in order and without repeats
         self.seed = seed  # a number or a generator, for `rand`
         self.has_drawn = False
         self._tokens: list[Token[Workspace]] = []
@@ -136,6 +137,10 @@ class Workspace:
     def random(self) -> np.random.Generator:
         self.seed, self.has_drawn = np.random.default_rng(self.seed), True
         return self.seed
+
+    def note(self, code: str, message: str) -> None:
+        """Make a note about the sub-expression that is being built."""
+        self.notes[Note(code, message, self.span)] = None
 
     def refuse_size(self) -> ComputeError:
         return ComputeError(

@@ -98,7 +98,7 @@ def test_tolerances(words, status):
     outcome = run("grad", "x*x", "x=0,2,3", "--expect", *words)
     assert outcome.status == status
     assert any(report["status"] == "failed" for report in outcome.extra["expect"].values()) == bool(status)
-    assert status or "matches yours" in outcome.notes[-1]
+    assert status or "matches yours" in outcome.remarks[-1]
 
 
 def test_infinities_match_only_themselves():

@@ -79,7 +79,7 @@ def test_long_arrays_show_their_ends_and_say_so():
     outcome = outcome_of(grad_x=np.arange(1000.0) + 0.25)
     shown = table_of(outcome)
     assert " 0.25" in shown and "999.25" in shown and "500.25" not in shown and "⋮" in shown
-    assert "shortened" in outcome.notes[0]
+    assert "shortened" in outcome.remarks[0]
 
 
 def test_formulas_stand_beside_the_numbers():

@@ -146,10 +146,10 @@ def test_scipy_reads_dense_mtx(array):
 
 def test_digits_are_kept_where_the_format_can():
     for ending in ("txt", "json", "csv", "mtx"):
-        assert not write(f"out.{ending}", grad_x=THIRDS).notes
+        assert not write(f"out.{ending}", grad_x=THIRDS).remarks
         assert all(text in Path(f"out.{ending}").read_text() for text in THIRDS.re)
         assert ending == "mtx" or read_back(f"out.{ending}").tolist() == THIRDS.rounded.tolist()
-    assert "rounded" in write("out.npy", grad_x=THIRDS).notes[0]
+    assert "rounded" in write("out.npy", grad_x=THIRDS).remarks[0]
     write("out.txt", grad_x=Digits(THIRDS.rounded * (1 + 1j), THIRDS.re, THIRDS.re))
     assert_array_equal(read_back("out.txt"), THIRDS.rounded * (1 + 1j))
 

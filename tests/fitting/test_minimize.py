@@ -156,7 +156,7 @@ def test_sparse_steps_equal_dense_ones_and_leave_the_input_alone(phase):
     table = phase * np.random.default_rng(1).standard_normal((50, 3))
     words, before = "i=4,9,4,30 --wrt W --method sgd --steps 20 --lr 0.1", table.copy()
     sparse = minimize("sum(abs(sin(embedding(W, i)))**2)", f"{words} --sparse", W=table)
-    assert sparse.notes == []
+    assert sparse.remarks == []
     assert_array_equal(sparse.results["W"], minimize("sum(abs(sin(embedding(W, i)))**2)", words, W=table).results["W"])
     assert_array_equal(table, before)
 

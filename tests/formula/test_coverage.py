@@ -18,4 +18,4 @@ def test_every_primitive_has_a_rule_or_a_declared_refusal():
     # Composites are written out, and markers are stripped.
     exempt = {name for name, op in PRIMITIVES.items() if op.composite or isinstance(op, Marker)}
     assert set(PRIMITIVES) - ruled - exempt - NEVER_MET - REFUSED == set(), "give these a rule, or declare them"
-    assert REFUSED <= set(PRIMITIVES) - ruled
+    assert set(PRIMITIVES) - ruled >= REFUSED

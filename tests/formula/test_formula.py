@@ -81,8 +81,8 @@ def test_several_results_are_one_program():
 
 
 def test_a_note_names_the_guessed_shapes():
-    assert "A as a matrix, x as a vector" in run("formula", "sum(A@x)").notes[0]
-    assert not run("formula", "sum(A@x)", A=MATRIX, x=VECTOR).notes
+    assert "A as a matrix, x as a vector" in run("formula", "sum(A@x)").remarks[0]
+    assert not run("formula", "sum(A@x)", A=MATRIX, x=VECTOR).remarks
 
 
 def test_sizes_that_are_equal_by_chance_stay_apart():
@@ -133,7 +133,7 @@ def test_an_input_that_is_a_size():
 )
 def test_a_note_says_where_a_formula_holds(program, said):
     check_formulas(program, {"x": VECTOR})
-    assert said in " ".join(run("formula", program, x=VECTOR).notes)
+    assert said in " ".join(run("formula", program, x=VECTOR).remarks)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_results_that_are_not_matrices_stay_dense_with_a_note(options):
         assert_stores(outcome.results["hessian"], expected)
     else:
         np.testing.assert_array_equal(outcome.results["hessian"], expected)
-        assert "dense" in outcome.notes[0]
+        assert "dense" in outcome.remarks[0]
 
 
 @pytest.mark.parametrize(

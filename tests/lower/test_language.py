@@ -198,4 +198,4 @@ def test_example_inputs_fit_and_lie_in_the_domain(command, program, shapes):
     outcome = run(command, program)
     assert {name: outcome.results[f"input_{name}"].shape for name in shapes} == shapes
     assert not outcome.warnings
-    assert "example" in outcome.notes[0]
+    assert "example" in outcome.remarks[0]

@@ -24,4 +24,4 @@ def assert_exactly_right(*words, **arrays):
     assert all(part["entries"] == part["of"] for part in details["results"].values())
     # A result that is all rounding, such as a sum that happens to cancel, is excused on its sensitivity.
     tiny = sum(np.size(x) for x in outcome.results.values() if isinstance(x, np.ndarray) and (abs(x) < 1e-13).all())
-    assert details["excused"].get("sensitive", 0) <= tiny, outcome.notes
+    assert details["excused"].get("sensitive", 0) <= tiny, outcome.remarks

@@ -28,7 +28,7 @@ def check_formulas(program, inputs, *options, others=(), tolerance=1e-8):
     written = run("formula", program, *options, **inputs)
     modules = results("formula", program, *options, "--as", "numpy", **inputs)
     assert all(results("formula", program, *options, "--as", "latex", **inputs).values())
-    notes = [note for note in written.notes if "sizes" in note or "given value" in note]
+    notes = [note for note in written.remarks if "sizes" in note or "given value" in note]
     command = "hessian" if "--hessian" in options else "grad"
     for point in [inputs, *(() if notes else others)]:
         for name, expected in results(command, program, *[o for o in options if o != "--hessian"], **point).items():
