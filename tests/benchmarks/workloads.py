@@ -1,4 +1,4 @@
-"""Warm derivatives in gradcli.compile, jax.jit and PyTorch, side by side, as a Markdown table.
+"""Warm derivatives in gradcli.compile, jax.jit, PyTorch and torch.compile, side by side, as a Markdown table.
 
     python tests/benchmarks/workloads.py [NAME...] [--alone] [--seconds S]
 
@@ -157,7 +157,7 @@ def in_jax(workload, arrays):
     return lambda: compiled(x, others).block_until_ready()
 
 
-def in_torch(workload, arrays, device="cpu"):
+def torch_functions():
     import torch
 
     def scan(step, carry, xs):
@@ -167,14 +167,33 @@ def in_torch(workload, arrays, device="cpu"):
             rows.append(row)
         return carry, torch.stack(rows)
 
+    return Functions(torch, torch.special, torch.nn.functional, scan=scan)
+
+
+def in_torch(workload, arrays, device="cpu"):
+    import torch
+
     def gradient(function):
         return lambda x, others: torch.autograd.grad(function(x, others), x, create_graph=workload.order > 1)[0]
 
-    functions = Functions(torch, torch.special, torch.nn.functional, scan=scan)
-    derivative = differentiated(workload, functions, gradient, torch.func.hessian)
+    derivative = differentiated(workload, torch_functions(), gradient, torch.func.hessian)
     others = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
     x = others.pop(workload.wrt).requires_grad_(not workload.hessian)
     return lambda: derivative(x, others).detach()
+
+
+def in_torch_compile(workload, arrays):
+    """None outside the main set, and for a loop, which tracing would unroll. It needs a C++ compiler."""
+    import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    if workload.hessian or workload.extra or "scan" in workload.program:
+        return None
+    derivative = differentiated(workload, torch_functions(), torch.func.grad, None)
+    others = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    x = others.pop(workload.wrt)
+    compiled = torch.compile(make_fx(derivative)(x, others), dynamic=False)
+    return lambda: compiled(x, others)
 
 
 def measure(runs, seconds, fetch, rounds=4):
@@ -190,14 +209,15 @@ def measure(runs, seconds, fetch, rounds=4):
     return results, best
 
 
-def main(contenders=(in_gradcli, in_jax, in_torch), fetch=np.asarray):
+def main(contenders=(in_gradcli, in_jax, in_torch, in_torch_compile), fetch=np.asarray):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="only these workloads")
     parser.add_argument("--alone", action="store_true", help="time only gradcli")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each timing")
     options = parser.parse_args()
-    print("| Workload | gradcli, ms | jax.jit, ms | PyTorch, ms | Speed-up over the faster | Largest difference |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    titles = [f"{name}, ms" for name in ("gradcli", "jax.jit", "PyTorch", "torch.compile")[: len(contenders)]]
+    print(f"| Workload | {' | '.join(titles)} | Speed-up over the fastest | Largest difference |")
+    print("| --- |" + " ---: |" * (len(titles) + 2))
     ratios = []
     for workload in WORKLOADS:
         if options.names and workload.name not in options.names:
@@ -206,13 +226,13 @@ def main(contenders=(in_gradcli, in_jax, in_torch), fetch=np.asarray):
         arrays = {name: draw(random) for name, draw in workload.inputs.items()}
         arrays = {name: x.astype(workload.dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
         runs = [contender(workload, arrays) for contender in contenders[: 1 if options.alone else None]]
-        (ours, *results), (our_time, *times) = measure(runs, options.seconds, fetch)
+        (ours, *results), (our_time, *times) = measure(list(filter(None, runs)), options.seconds, fetch)
         if options.alone:
-            print(f"| {workload.name} | {1e3 * our_time:.2f} | | | | |", flush=True)
+            print(f"| {workload.name} | {1e3 * our_time:.2f} |" + " |" * (len(titles) + 1), flush=True)
             continue
         difference = max(abs(ours - result).max() for result in results) / abs(ours).max()
         assert difference < np.finfo(workload.dtype).eps ** 0.5, f"{workload.name}: results differ by {difference}"
-        cells = [f"{1e3 * seconds:.1f}" for seconds in (our_time, *times)]
+        cells = [f"{1e3 * seconds:.1f}" for seconds in (our_time, *times)] + [""] * runs.count(None)
         print(
             f"| {workload.name} | {' | '.join(cells)} | {min(times) / our_time:.2f}× | {difference:.0e} |", flush=True
         )
