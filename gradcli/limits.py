@@ -14,6 +14,7 @@ from gradcli.errors import ComputeError
 PROGRAM_CHARACTERS = 5_000_000
 NESTING = 1_000
 EXPRESSIONS = 2_000_000  # in a program, once every call is written out
+RESULTS = 100_000  # in a tuple, with those of the tuples inside it
 GRAPH_NODES = 1_000_000
 ORDER = 100
 LOOP_STEPS = 1_000_000_000
@@ -49,6 +50,7 @@ def stated() -> dict[str, int]:
         "program_characters": PROGRAM_CHARACTERS,
         "nesting": NESTING,
         "expressions": EXPRESSIONS,
+        "results": RESULTS,
         "graph_nodes": GRAPH_NODES,
         "order": ORDER,
         "loop_steps": LOOP_STEPS,

@@ -113,13 +113,15 @@ class Interpreter:
         return list(map(array_of, leaves(self.run(inputs))))
 
     def run(self, inputs: Scope) -> Any:
-        scope = {name: self._named(name, x) for name, x in inputs.items()}
-        for statement in self.program.statements:
+        return self._block(self.program, {name: self._named(name, x) for name, x in inputs.items()})
+
+    def _block(self, block: tree.Program | tree.Block, scope: dict[str, Any]) -> Any:
+        for statement in block.statements:
             if isinstance(statement, tree.Definition):
                 scope[statement.name] = partial(self._call_defined, statement, dict(scope))
             else:
                 self._assign(statement.target, self._value(statement.value, scope), scope)
-        return self._value(self.program.output, scope)
+        return self._value(block.output, scope)
 
     def _draw(self, method: str, *sizes: Any) -> Array:
         shape = tuple(integers(sizes[0] if len(sizes) == 1 else sizes).reshape(-1).tolist())
@@ -145,7 +147,9 @@ class Interpreter:
             for part, item in zip(tree.children(target), rows_of(value)):
                 self._assign(part, item, scope)
 
-    def _call_defined(self, definition: tree.Definition, scope: Any, /, *args: Any, **keywords: Any) -> Any:
+    def _call_defined(
+        self, definition: tree.Definition | tree.Lambda, scope: Any, /, *args: Any, **keywords: Any
+    ) -> Any:
         given = dict(zip(definition.parameters, args)) | keywords
         return self._value(definition.body, ChainMap({name: self._named(name, x) for name, x in given.items()}, scope))
 
@@ -175,6 +179,10 @@ class Interpreter:
                 function = self._lookup(head, scope, True) if isinstance(head, tree.Name) else self._value(head, scope)
                 args = [self._value(argument, scope) for argument in node.arguments]
                 return function(*args, **{name: self._value(argument, scope) for name, argument in node.keywords})
+            case tree.Block():
+                return self._block(node, dict(scope))
+            case tree.Lambda():
+                return partial(self._call_defined, node, dict(scope))
             case tree.String():
                 return node.value
             case tree.Dots():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from functools import lru_cache, partial, reduce
 from operator import and_
 from typing import Any
@@ -38,7 +38,7 @@ class Source:
     """A parsed program, and what it asks of its inputs."""
 
     def __init__(self, text: str) -> None:
-        self.tree = parse(text)
+        self.tree = parse(text, FUNCTIONS.__contains__)
         with limits.room_to_nest():
             self.names: Names = names_of(self.tree)
         if self.names.expanded_size > limits.EXPRESSIONS:
@@ -89,10 +89,11 @@ def _too_large() -> ComputeError:
 
 
 class Closure:
-    """A function that the program defines."""
+    """A function that the program defines. It keeps the values that its names have where it is defined."""
 
     def __init__(self, lowering: _Lowering, definition: tree.Definition, scope: Scope) -> None:
-        self.lowering, self.definition, self.scope = lowering, definition, scope
+        self.lowering, self.definition = lowering, definition
+        self.scope = {name: scope[name] for name in _mentioned(definition.body) if name in scope}
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         name, parameters, body = self.definition
@@ -105,7 +106,7 @@ class Closure:
         local = {parameter: self.lowering.named(parameter, value) for parameter, value in given.items()}
         space = workspace()
         call = space.span
-        result = self.lowering.value(body, ChainMap(local, self.scope))  # type: ignore[arg-type]
+        result = self.lowering.value(body, self.scope | local)
         space.span = call
         return result
 
@@ -115,16 +116,10 @@ class _Lowering:
         self.variables = variables
         self.space = workspace()
         self.depth = self.steps = 0
+        self.counts: dict[int, tuple[Any, int]] = {}  # the tuples and lists so far, by identity, and what each holds
 
     def run(self, program: tree.Program, inputs: Mapping[str, Node]) -> tuple[Any, list[Node]]:
-        scope = {name: self.named(name, node) for name, node in inputs.items()}
-        for statement in program.statements:
-            if isinstance(statement, tree.Definition):
-                visible = {name: scope[name] for name in _mentioned(statement.body) if name in scope}
-                scope[statement.name] = Closure(self, statement, visible)
-            else:
-                self.assign(statement.target, self.value(statement.value, scope), scope)
-        result = self.value(program.output, scope)
+        result = self.block(program, {name: self.named(name, node) for name, node in inputs.items()})
         try:
             outputs = [as_array(part) for part in leaves_of(result)]
         except Error as error:
@@ -134,6 +129,26 @@ class _Lowering:
             raise UsageError("the program has no output", program.output.span)
         self.space.span = program.output.span
         return result, outputs
+
+    def block(self, block: tree.Program | tree.Block, scope: MutableMapping[str, Any]) -> Any:
+        for statement in block.statements:
+            if isinstance(statement, tree.Definition):
+                scope[statement.name] = Closure(self, statement, scope)
+            else:
+                self.assign(statement.target, self.value(statement.value, scope), scope)
+        return self.value(block.output, scope)
+
+    def bounded(self, value: Any) -> Any:
+        """A value, unless it is a tuple or a list that holds too much. Each line of a program can double that."""
+        if isinstance(value, tuple | list):
+            count = sum(self.counts[id(item)][1] if id(item) in self.counts else _count(item) for item in value) or 1
+            self.counts[id(value)] = value, count
+            if isinstance(value, tuple) and count > limits.RESULTS and _count(value, tuple) > limits.RESULTS:
+                message = f"a tuple would hold more than the limit of {limits.RESULTS:,} results"
+                raise ComputeError(message, hint="put them in one array, with stack or concatenate")
+            if count > limits.EXPRESSIONS:
+                raise _too_large()
+        return value
 
     def named(self, name: str, value: Any) -> Any:
         """A value as it is bound to a name. If the program differentiates by that name, it becomes a variable."""
@@ -146,7 +161,7 @@ class _Lowering:
 
         return map_tree(fresh, value) if name in self.variables else value
 
-    def assign(self, target: tree.Expression, value: Any, scope: dict[str, Any]) -> None:
+    def assign(self, target: tree.Expression, value: Any, scope: MutableMapping[str, Any]) -> None:
         if isinstance(target, tree.Name):
             scope[target.name] = self.named(target.name, value)
             return
@@ -180,9 +195,13 @@ class _Lowering:
             case tree.Number():
                 return Exact(node.value, node.text) if isinstance(node.value, float) else node.value
             case tree.Chain():
-                return self.chain(node, scope)
+                return self.bounded(self.chain(node, scope))
             case tree.Call():
                 return self.call(node, scope)
+            case tree.Block():
+                return self.block(node, ChainMap({}, scope))  # type: ignore[arg-type]
+            case tree.Lambda():
+                return Closure(self, tree.Definition("lambda", node.parameters, node.body), scope)
             case tree.String():
                 return node.value
             case tree.Dots():
@@ -193,7 +212,7 @@ class _Lowering:
         self.space.span = node.span
         match node:
             case tree.Group():
-                return parts if node.is_list else tuple(parts)
+                return self.bounded(parts if node.is_list else tuple(parts))
             case tree.Unary():
                 return operators.unary(node.operator, parts[0])
             case tree.Attribute():
@@ -251,6 +270,10 @@ class _Lowering:
             raise UsageError(message, target.span if target else call, hint)
         elif isinstance(target, tree.Group):
             raise UsageError("several variables go in a tuple, not a list", target.span, "write grad(y, (a, b))")
+
+
+def _count(value: Any, containers: Any = tuple | list) -> int:
+    return (sum(_count(item, containers) for item in value) or 1) if isinstance(value, containers) else 1
 
 
 def _mentioned(root: tree.Expression) -> set[str]:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
 from typing import NamedTuple
 
 from gradcli.errors import Span
 from gradcli.syntax import tree
 
-DERIVATIVE_FORMS = frozenset({"grad", "vjp", "jvp", "jacobian", "hessian"})
-_TAKE_A_FUNCTION = frozenset({"vmap", "scan", "iterate"})
+DERIVATIVE_FORMS = frozenset({"grad", "vjp", "jvp", "jacobian", "hessian", "laplacian", "divergence"})
+# The leading parameters of these built-in functions are functions.
+_FUNCTION_PARAMETERS = {
+    **dict.fromkeys(("vmap", "scan", "iterate", "root", "odeint", "quad"), ("f",)),
+    "while_loop": ("cond", "body"),
+}
 
 
 class Names(NamedTuple):
@@ -18,51 +24,113 @@ class Names(NamedTuple):
     expanded_size: int  # the number of expressions, once every call is written out
 
 
-def names_of(program: tree.Program) -> Names:
-    reads: dict[str, Span] = {}
-    computed_with: set[str] = set()
-    variables: set[str] = set()
-    defined: dict[str, int] = {}  # Each name has the size of a call to it.
+class _Place:
+    """Where a value can be handed on to: a name, a parameter, or a function's result."""
 
-    def visit(root: tree.Expression, parameters: tuple[str, ...] = ()) -> int:
+    def __init__(self) -> None:
+        self.sources: list[_Place] = []  # what is handed to it
+        self.size = 0  # the expressions that a call of it expands to
+        self.signature: tuple[dict[str, _Place], _Place] | None = None  # a defined function's parameters and result
+
+
+class _Reader:
+    """Reads each expression with the place that its value goes to."""
+
+    def __init__(self) -> None:
+        self.reads: dict[str, Span] = {}
+        self.free: dict[str, _Place] = {}
+        self.variables: set[str] = set()
+        # What goes to `called` is a function, and what goes to `computed` an array. What goes to `unknown` is either.
+        self.called, self.computed, self.unknown = _Place(), _Place(), _Place()
+
+    def block(self, block: tree.Program | tree.Block, outer: MutableMapping[str, _Place], result: _Place) -> int:
+        scope, size = ChainMap({}, outer), 0
+        for statement in block.statements:
+            place = _Place()
+            if isinstance(statement, tree.Definition):
+                place.signature = {name: _Place() for name in statement.parameters}, _Place()
+                place.size = min(self.function(statement.body, *place.signature, scope), 1 << 62)
+                scope[statement.name] = place
+            else:
+                size += self.expression(statement.value, scope, place)
+                scope.update(dict.fromkeys(bound_names(statement.target), place))
+        return size + self.expression(block.output, scope, result)
+
+    def function(
+        self, body: tree.Expression, parameters: dict[str, _Place], result: _Place, scope: MutableMapping[str, _Place]
+    ) -> int:
+        return self.expression(body, ChainMap(parameters, scope), result)
+
+    def expression(self, root: tree.Expression, scope: MutableMapping[str, _Place], result: _Place) -> int:
         size = 0
-        pending = [(root, "handed on")]
+        pending = [(root, result)]
         while pending:
-            node, role = pending.pop()
+            node, place = pending.pop()
             size += 1
             if isinstance(node, tree.Name):
-                if node.builtin or node.name in parameters:
-                    continue
-                if node.name in defined:
-                    size += defined[node.name]
-                elif role != "called":
-                    reads.setdefault(node.name, node.span)
-                    if role == "value" or root is program.output is node:
-                        computed_with.add(node.name)
-                continue
-            parts = tree.children(node)
-            roles = ["value"] * len(parts)
-            if isinstance(node, tree.Call) and isinstance(node.function, tree.Name):
-                name = node.function.name
-                if name in defined or name in parameters:
-                    roles = ["handed on"] * len(parts)
-                elif name in _TAKE_A_FUNCTION and node.arguments:
-                    roles[1] = "called"
-                elif name in DERIVATIVE_FORMS and (target := variable_argument(node)) is not None:
-                    variables.update(bound_names(target))
-                roles[0] = "called"
-            pending += reversed(list(zip(parts, roles)))
+                size += self.name(node, scope, place)
+            elif isinstance(node, tree.Block):
+                size += self.block(node, scope, place)
+            elif isinstance(node, tree.Lambda):
+                size += self.function(node.body, {name: _Place() for name in node.parameters}, self.unknown, scope)
+            elif isinstance(node, tree.Call):
+                pending += reversed(list(zip(tree.children(node), self.call(node, scope, place))))
+            else:
+                pending += [(part, self.computed) for part in reversed(tree.children(node))]
         return size
 
-    total = 0
-    for statement in program.statements:
-        if isinstance(statement, tree.Definition):
-            defined[statement.name] = min(visit(statement.body, statement.parameters), 1 << 62)
-        else:
-            total += visit(statement.value)
-            defined.update(dict.fromkeys(bound_names(statement.target), 0))
-    total += visit(program.output)
-    return Names(reads, set(reads) - computed_with, variables, total)
+    def name(self, node: tree.Name, scope: MutableMapping[str, _Place], place: _Place) -> int:
+        if node.builtin:
+            return 0
+        if (bound := scope.get(node.name)) is not None:
+            place.sources.append(bound)
+            if bound.signature and place is not self.called:  # Whoever gets the function may call its result.
+                self.unknown.sources.append(bound.signature[1])
+            return bound.size
+        if place is not self.called:
+            self.reads.setdefault(node.name, node.span)
+            place.sources.append(self.free.setdefault(node.name, _Place()))
+        return 0
+
+    def call(self, node: tree.Call, scope: MutableMapping[str, _Place], place: _Place) -> list[_Place]:
+        """The places of a call's function and arguments."""
+        head, keywords = node.function, [name for name, _ in node.keywords]
+
+        def places(parameters: dict[str, _Place], others: _Place) -> Sequence[_Place]:
+            leading = [*parameters.values(), *[others] * len(node.arguments)][: len(node.arguments)]
+            return leading + [parameters.get(name, others) for name in keywords]
+
+        if not isinstance(head, tree.Name):
+            return [self.called, *places({}, self.computed if isinstance(head, tree.Attribute) else self.unknown)]
+        bound = None if head.builtin else scope.get(head.name)
+        if bound and bound.signature:
+            place.sources.append(bound.signature[1])
+            return [self.called, *places(bound.signature[0], self.unknown)]
+        # A value that is named like a built-in function does not hide it from a call.
+        if head.name in DERIVATIVE_FORMS and (target := variable_argument(node)) is not None:
+            self.variables.update(bound_names(target))
+        functions = dict.fromkeys(_FUNCTION_PARAMETERS.get(head.name, ()), self.called)
+        return [self.called, *(places({}, self.unknown) if bound else places(functions, self.computed))]
+
+    def maybe_functions(self) -> set[str]:
+        arrays = (_upstream(self.computed) - _upstream(self.called, self.unknown)).union(self.computed.sources)
+        return {name for name, place in self.free.items() if place not in arrays}
+
+
+def _upstream(*places: _Place) -> set[_Place]:
+    """The places from which a value can reach these."""
+    reached, pending = set[_Place](), list(places)
+    while pending:
+        fresh = set(pending.pop().sources) - reached
+        reached |= fresh
+        pending += fresh
+    return reached
+
+
+def names_of(program: tree.Program) -> Names:
+    reader = _Reader()
+    size = reader.block(program, {}, reader.computed)
+    return Names(reader.reads, reader.maybe_functions(), reader.variables, size)
 
 
 def variable_argument(call: tree.Call) -> tree.Expression | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from gradcli import limits
 from gradcli.errors import Span, UsageError
-from gradcli.syntax import tree
+from gradcli.syntax import hints, tree
 from gradcli.syntax.tokens import Token, tokenize
 from gradcli.syntax.tree import Expression
 
@@ -14,28 +15,19 @@ _LEVELS = (tree.COMPARISONS, ("|",), ("&",), ("+", "-"), ("*", "×", "/", "//", 
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS, 1) for symbol in symbols}
 _PREFIXES = ("np", "numpy", "scipy")
 _SUBMODULES = ("linalg", "fft", "special", "random")
-_PYTHON_WORDS = {
-    "and": "write (a) & (b)",
-    "or": "write (a) | (b)",
-    "not": "write ~(a)",
-    "if": "write where(condition, a, b)",
-    "else": "write where(condition, a, b)",
-    "for": "use vmap, scan or iterate",
-    "while": "use iterate",
-    "def": "define a function as f(a) = expression",
-    "return": "the last statement is the output",
-    "import": "every function is already there, by its bare name",
-}
 
 
 @lru_cache(maxsize=256)
-def parse(text: str) -> tree.Program:
+def parse(text: str, is_builtin: Callable[[str], bool] = lambda name: False) -> tree.Program:
+    """`is_builtin` tells the names of the library's functions, for hints."""
     with limits.room_to_nest():
-        return _Parser(text).program()
+        return _Parser(text, is_builtin).program()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_builtin: Callable[[str], bool]) -> None:
+        self.is_builtin = is_builtin
+        self.defined: dict[str, bool] = {}  # whether each name so far is a function
         self.text = text
         self.tokens = tokenize(text)
         self.position = 0
@@ -66,19 +58,15 @@ class _Parser:
         return Span(self.text, start, self.tokens[self.position - 1].end)
 
     def unexpected(self, wanted: str) -> UsageError:
-        token, before = self.token, self.tokens[max(self.position - 1, 0)]
+        token, before, after = self.token, self.tokens[: self.position], self.tokens[self.position :]
         span = Span(self.text, token.start, token.end)
-        if token.text in _PYTHON_WORDS:
-            return UsageError(f"'{token.text}' is not part of the language", span, _PYTHON_WORDS[token.text])
-        if before.text == "lambda":
-            return UsageError("'lambda' is not part of the language", self.since(before.start), _PYTHON_WORDS["def"])
-        if token.kind in ("name", "number", "(") and before.kind in ("name", "number", ")", "]"):
-            left = "(...)" if before.kind in ")]" else before.text
-            right = "(...)" if token.kind == "(" else token.text
-            return UsageError("an operator is missing here", span, f"for a product, write {left}*{right}")
+        if token.text in hints.PYTHON_WORDS:
+            return UsageError(f"'{token.text}' is not part of the language", span, hints.PYTHON_WORDS[token.text])
+        if token.kind in ("name", "number", "(") and before and before[-1].kind in ("name", "number", ")", "]", "}"):
+            hint = hints.for_missing_operator(before, after, lambda name: self.defined.get(name, self.is_builtin(name)))
+            return UsageError("an operator is missing here", span, hint)
         found = "the end of the statement" if token.kind in ("end", "eof") else repr(token.text)
-        hint = {"=": "to compare, write ==", ";": "write a matrix as [[1, 2], [3, 4]]"}.get(token.kind)
-        return UsageError(f"expected {wanted}, found {found}", span, hint)
+        return UsageError(f"expected {wanted}, found {found}", span, hints.for_misplaced(before, after))
 
     def deeper(self) -> None:
         self.depth += 1
@@ -90,10 +78,14 @@ class _Parser:
             )
 
     def program(self) -> tree.Program:
+        return tree.Program(self.text, *self.statements("eof", "the program"))
+
+    def statements(self, closer: str, what: str) -> tuple[tuple[tree.Assignment | tree.Definition, ...], Expression]:
+        """The bindings up to the `closer` token, and the expression that gives their value."""
         statements: list[tree.Assignment | tree.Definition] = []
         output: Expression | None = None
         last: Expression | None = None
-        while self.token.kind != "eof":
+        while self.token.kind != closer:
             if self.accept("end"):
                 continue
             if output is not None:
@@ -101,23 +93,27 @@ class _Parser:
                 raise UsageError("this value is never used: only the last statement is the output", output.span, hint)
             last = self.expressions()
             if self.accept("="):
+                if self.token.kind == "end" and self.peek(1).kind == "{":  # The brace may start its own line.
+                    self.advance()
                 statements.append(self.binding(last, self.expressions()))
             else:
                 output = last
-            if self.token.kind not in ("end", "eof"):
+            if self.token.kind not in ("end", closer):
                 raise self.unexpected("an operator")
         if last is None:
-            raise UsageError("the program is empty")
+            span = None if closer == "eof" else Span(self.text, self.token.start, self.token.end)
+            raise UsageError(f"{what} is empty", span)
         if output is None and isinstance(statements[-1], tree.Definition):
             hint = f"end with a call, such as {last.span.text}"
-            raise UsageError("the program ends with a function definition, so it has no output", last.span, hint)
-        return tree.Program(self.text, tuple(statements), last)
+            raise UsageError(f"{what} ends with a function definition, so it has no output", last.span, hint)
+        return tuple(statements), last
 
     def binding(self, target: Expression, value: Expression) -> tree.Assignment | tree.Definition:
         if isinstance(target, tree.Call) and isinstance(target.function, tree.Name):
             names = tuple(item.name for item in target.arguments if isinstance(item, tree.Name))
             if target.keywords or len(set(names)) != len(target.arguments):
                 raise UsageError("a function's parameters must be distinct, plain names", target.span)
+            self.defined[target.function.name] = True
             return tree.Definition(target.function.name, names, value)
         pending = [target]
         while pending:
@@ -127,6 +123,8 @@ class _Parser:
             elif not isinstance(part, tree.Name) or part.builtin:
                 hint = "write x = x.at[i].set(v)" if isinstance(part, tree.Subscript) else "to compare, write =="
                 raise UsageError("only names can be assigned to", part.span, hint)
+            else:
+                self.defined[part.name] = isinstance(value, tree.Lambda)
         return tree.Assignment(target, value)
 
     def expressions(self, in_subscript: bool = False) -> Expression:
@@ -135,7 +133,7 @@ class _Parser:
         items = [self.key() if in_subscript else self.binary(1)]
         if self.token.kind != ",":
             return items[0]
-        while self.accept(",") and self.token.kind not in (")", "]", "=", "end", "eof"):
+        while self.accept(",") and self.token.kind not in (")", "]", "}", "=", "end", "eof"):
             items.append(self.key() if in_subscript else self.binary(1))
         return tree.Group(self.since(start), tuple(items))
 
@@ -180,7 +178,7 @@ class _Parser:
                 key = self.expressions(in_subscript=True)
                 self.expect("]")
                 node = tree.Subscript(self.since(start), node, key)
-            elif isinstance(node, tree.Name | tree.Attribute | tree.Call | tree.Subscript):
+            elif isinstance(node, tree.Name | tree.Attribute | tree.Call | tree.Subscript | tree.Lambda | tree.Block):
                 node = self.call(node, start)
             else:
                 raise self.unexpected("an operator")
@@ -220,7 +218,13 @@ class _Parser:
         if self.accept("number"):
             text = token.text.replace("_", "").replace("−", "-")
             return tree.Number(self.since(token.start), _number(text), text)
-        if token.kind == "name" and token.text not in _PYTHON_WORDS:
+        if token.text == "lambda" and self.peek(1).kind == "name" and self.peek(2).kind in (",", ":"):
+            return self.function()
+        if self.accept("{"):
+            statements, output = self.statements("}", "the block")
+            self.advance()
+            return tree.Block(self.since(token.start), statements, output)
+        if token.kind == "name" and token.text not in hints.PYTHON_WORDS:
             return self.name()
         if self.accept("string"):
             return tree.String(self.since(token.start), token.text[1:-1])
@@ -241,6 +245,17 @@ class _Parser:
             self.expect("]")
             return tree.Group(self.since(token.start), tuple(items), is_list=True)
         raise self.unexpected("a value")
+
+    def function(self) -> tree.Lambda:
+        start = self.advance().start
+        names = [self.advance().text]
+        while self.accept(","):
+            names.append(self.expect("name").text)
+        if len(set(names)) != len(names):
+            raise UsageError("a function's parameters must be distinct, plain names", self.since(start))
+        self.expect(":")
+        body = self.binary(1)
+        return tree.Lambda(self.since(start), tuple(names), body)
 
     def name(self) -> tree.Name:
         first = last = self.advance()

@@ -16,15 +16,14 @@ _TOKEN = re.compile(
     |(?P<number>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+−]?[0-9]+)?(?:[jJ](?!\w))?)
     |(?P<name>[^\W\d{_SUPERSCRIPTS}][^\W{_SUPERSCRIPTS}]*)
     |(?P<string>'[^'\n]*'|"[^"\n]*")
-    |(?P<symbol>\*\*|//|\.\.\.|[<>=!]=|[-+*/%@^&|~<>=()\[\],:;.−–×·⋅÷≤≥≠])""",
+    |(?P<symbol>\*\*|//|\.\.\.|[<>=!]=|[-+*/%@^&|~<>=()\[\]{{}},:;.−–×·⋅÷≤≥≠])""",
     re.VERBOSE,
 )
 # Both pasted products become "×", which lowering refuses between two arrays.
 _SPELLINGS = {"^": "**", "−": "-", "–": "-", "·": "×", "⋅": "×", "÷": "/", "≤": "<=", "≥": ">=", "≠": "!="}
-_CLOSERS = {"(": ")", "[": "]"}
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _HINTS = {
     **dict.fromkeys(_SUPERSCRIPTS, "write a power as x**2 or x^2"),
-    **dict.fromkeys("{}", "group with round brackets"),
     **dict.fromkeys("'\"", "this string is never closed"),
     "!": "the factorial of x is gamma(x + 1); 'not' is ~",
     "√": "write sqrt(x)",
@@ -50,9 +49,10 @@ def tokenize(text: str) -> list[Token]:
             char = text[position]
             raise UsageError(f"unexpected character {char!r}", Span(text, position, position + 1), _HINTS.get(char))
         kind, word, start, position = str(match.lastgroup), match.group(), position, match.end()
-        if kind == "skip" or (kind == "newline" and brackets):
+        among_statements = not brackets or brackets[-1].kind == "{"
+        if kind == "skip" or (kind == "newline" and not among_statements):
             continue
-        if kind == "newline" or (word == ";" and not brackets):
+        if kind == "newline" or (word == ";" and among_statements):
             kind = "end"
         elif kind == "symbol":
             kind = _SPELLINGS.get(word, word)
@@ -60,7 +60,7 @@ def tokenize(text: str) -> list[Token]:
         tokens.append(token)
         if kind in _CLOSERS:
             brackets.append(token)
-        elif kind in (")", "]") and (not brackets or _CLOSERS[brackets.pop().kind] != kind):
+        elif kind in _CLOSERS.values() and (not brackets or _CLOSERS[brackets.pop().kind] != kind):
             raise UsageError(f"this '{kind}' has no matching opening bracket", Span(text, start, position))
     if brackets:
         last = brackets[-1]

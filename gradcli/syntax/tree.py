@@ -84,7 +84,23 @@ class Slice(NamedTuple):
     step: Expression | None
 
 
-Expression: TypeAlias = Number | String | Dots | Name | Group | Unary | Chain | Call | Attribute | Subscript | Slice
+class Block(NamedTuple):
+    """Statements in braces. Their names are local, and the last one gives the value."""
+
+    span: Span
+    statements: tuple[Assignment | Definition, ...]
+    output: Expression
+
+
+class Lambda(NamedTuple):
+    span: Span
+    parameters: tuple[str, ...]
+    body: Expression
+
+
+Expression: TypeAlias = (
+    Number | String | Dots | Name | Group | Unary | Chain | Call | Attribute | Subscript | Slice | Block | Lambda
+)
 
 
 class Assignment(NamedTuple):
@@ -124,4 +140,8 @@ def children(node: Expression) -> tuple[Expression, ...]:
             return (node.base, node.key)
         case Slice():
             return tuple(part for part in (node.start, node.stop, node.step) if part is not None)
+        case Block():
+            return (*(statement[-1] for statement in node.statements), node.output)
+        case Lambda():
+            return (node.body,)
     return ()
