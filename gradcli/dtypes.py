@@ -20,6 +20,7 @@ class _Definition(NamedTuple):
 
 _DEFINITIONS = {
     **dict.fromkeys(("float16", "float32", "float64"), _Definition("f")),
+    "bfloat16": _Definition("f", "ml_dtypes"),
     **dict.fromkeys(("complex64", "complex128"), _Definition("c")),
     **dict.fromkeys(("int8", "int16", "int32", "int64"), _Definition("i")),
     **dict.fromkeys(("uint8", "uint16", "uint32", "uint64"), _Definition("u")),
@@ -44,6 +45,11 @@ def name_of(dtype: np.dtype) -> str:
 
 def is_supported(dtype: np.dtype) -> bool:
     return name_of(dtype) in _DEFINITIONS
+
+
+def is_foreign(dtype: np.dtype) -> bool:
+    """Whether it comes from another package than NumPy."""
+    return is_supported(dtype) and _DEFINITIONS[name_of(dtype)].package != "numpy"
 
 
 @cache
@@ -101,13 +107,21 @@ def python_dtype(value: Any) -> np.dtype:
 
 @cache
 def promote(*dtypes: np.dtype, weak: tuple[np.dtype, ...] = ()) -> np.dtype:
-    """The dtype in which these combine. Those that are `weak` count only by kind, as Python's numbers do."""
+    """The dtype in which these combine. Those that are `weak` count only by kind, as Python's numbers do.
+
+    The rules are NumPy's. It has none for bfloat16, so that follows PyTorch and JAX: integers do not widen it.
+    """
+    if any(map(is_foreign, dtypes)):
+        inexact = set(filter(is_inexact, dtypes))
+        if len(inexact) == 1 and not any(map(is_complex, weak)):
+            return inexact.pop()
+        dtypes = tuple(map(portable, inexact))
     return np.result_type(*dtypes, *[_PYTHON_ZEROS[kind(dtype)] for dtype in weak])
 
 
 def holds(dtype: np.dtype, other: np.dtype) -> bool:
     """Whether `other` converts to `dtype` safely, in NumPy's sense."""
-    return promote(dtype, other) == dtype
+    return np.can_cast(other, dtype)
 
 
 def keeps_kind(dtype: np.dtype, target: np.dtype) -> bool:
@@ -138,8 +152,7 @@ def at_least_double(dtype: np.dtype) -> np.dtype:
 
 def portable(dtype: np.dtype) -> np.dtype:
     """A dtype of NumPy's own that holds it. NumPy can neither print nor save one from another package."""
-    is_foreign = is_supported(dtype) and _DEFINITIONS[name_of(dtype)].package != "numpy"
-    return at_least_single(dtype) if is_foreign else dtype
+    return SINGLE if is_foreign(dtype) else dtype
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:

@@ -13,7 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gradcli.dtypes import BOOL, COMPLEX, FLOAT, is_bool, is_half, is_inexact
+from gradcli.dtypes import BOOL, COMPLEX, FLOAT, is_bool, is_foreign, is_half, is_inexact
 from gradcli.files.text_output import Array, fit_in_columns, numerals, printable
 from gradcli.results import Digits, Outcome, Sparse
 
@@ -30,7 +30,7 @@ def _ends(count: int, most: int, each_end: int) -> list[int | None]:
 
 
 def _rounded(vector: np.ndarray) -> list[str]:
-    if not is_inexact(vector.dtype) or is_half(vector.dtype):
+    if not is_inexact(vector.dtype) or (is_half(vector.dtype) and not is_foreign(vector.dtype)):
         return numerals(vector)
     return [f"{number:.{_DIGITS}g}" for number in vector.tolist()]
 

@@ -100,6 +100,30 @@ def _write_npz(sink: Sink, outcome: Outcome) -> None:
     write_npz(sink, outcome)
 
 
+def _is_safetensors(file: InputFile) -> bool:
+    """It starts with the length of its header, in eight bytes."""
+    has_length = len(file.start) == 8 and 1 < int.from_bytes(file.start, "little") < 1 << 27
+    return has_length or file.ending == ".safetensors"
+
+
+def _read_safetensors(file: InputFile) -> Contents:
+    from gradcli.files.safetensors import read_safetensors
+
+    return read_safetensors(file)
+
+
+def _write_safetensors(sink: Sink, outcome: Outcome) -> None:
+    from gradcli.files.safetensors import write_safetensors
+
+    write_safetensors(sink, outcome)
+
+
+def _read_pytorch(file: InputFile) -> Contents:
+    from gradcli.files.pytorch import read_pytorch
+
+    return read_pytorch(file)
+
+
 def _refuse_mtx(file: InputFile) -> bool:
     """Its line of sizes would pass for a row of a text table."""
     if file.text.startswith("%%MatrixMarket"):
@@ -134,6 +158,8 @@ _TABLE = (
     Format("tsv", (".tsv",), _read_text, partial(_write_csv, name="tsv", separator="\t"), variety_of="csv"),
     Format("npy", (".npy",), _read_npy, _write_npy, _is_npy, is_binary=True, holds_one_array=True),
     Format("npz", (".npz",), _read_npz, _write_npz, lambda file: file.start.startswith(ZIP_MAGIC), is_binary=True),
+    Format("safetensors", (".safetensors",), _read_safetensors, _write_safetensors, _is_safetensors, is_binary=True),
+    Format("pytorch", (".pt", ".pth"), _read_pytorch, None, lambda f: f.ending in (".pt", ".pth"), is_binary=True),
     Format("mtx", (".mtx",), None, _write_mtx, _refuse_mtx, holds_one_array=True),
     PLOT := Format("plot", (), None, _write_plot, picture_library="plotext"),
     _image("png", (".png",), None, partial(_write_image, "png"), is_binary=True),

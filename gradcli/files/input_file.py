@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
+from io import BytesIO
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from gradcli import limits
@@ -31,7 +32,7 @@ class InputFile:
     """`where` names it in messages. The stream may be a pipe, and its first bytes have been taken into `start`."""
 
     def __init__(self, stream: BinaryIO, path: str, where: str, options: TableOptions) -> None:
-        self.stream, self.where, self.options = stream, where, options
+        self.stream, self.path, self.where, self.options = stream, path, where, options
         self.stem, ending = os.path.splitext(os.path.basename(path))
         self.ending = ending.lower()
         self.start = stream.read(_START_LENGTH)
@@ -48,6 +49,11 @@ class InputFile:
                 return b"".join(chunks)
             chunks.append(chunk)
             size += len(chunk)
+
+    @cached_property
+    def seekable(self) -> BinaryIO:
+        """The stream or, if that is a pipe, a copy of it."""
+        return self.stream if self.stream.seekable() else BytesIO(self.read())
 
     @cached_property
     def text(self) -> str:

@@ -26,7 +26,7 @@ def encode(result: Result) -> Any:
         return {"re": encode(result.real), "im": encode(result.imag)}
     if not is_float(result.dtype) or (not result.ndim and isfinite(result)) or (finite := np.isfinite(result)).all():
         return result.tolist()
-    return np.where(finite, result.astype(object), result.astype(str).astype(object)).tolist()
+    return np.where(finite, result.astype(object), result.astype(float).astype(str).astype(object)).tolist()
 
 
 def _strict(value: Any) -> Any:

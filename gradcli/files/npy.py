@@ -15,11 +15,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gradcli import dtypes
-from gradcli.errors import Error, UsageError
+from gradcli.errors import Error, Note, UsageError
 from gradcli.files.input_file import NPY_MAGIC, InputFile, Members
-from gradcli.files.text_output import Array, arrays_of, densely, sole_array
+from gradcli.files.text_output import Array, arrays_of, binary_array, note_rounding, sole_array
 from gradcli.files.validation import from_coordinates, require_room, supported
-from gradcli.results import Digits, Outcome, Sparse
+from gradcli.results import Outcome, Sparse
 
 _NAME_MEMBER = "_name"  # We add the result's name to SciPy's members of a sparse .npz.
 _SPARSE_MEMBERS = {"format", "shape", "data", "indptr", "indices", "row", "col", "coords", "offsets", "_is_array"}
@@ -90,10 +90,14 @@ def read_npz(file: InputFile) -> Members:
     """The arrays by name. The members that make up one of SciPy's sparse matrices count as one array."""
     import zipfile
 
-    where, stream = file.where, file.stream if file.stream.seekable() else BytesIO(file.read())
+    where, stream = file.where, file.seekable
     with _unzipping(where):
         archive = zipfile.ZipFile(stream)
     entries = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    if not entries and any(name.endswith("/data.pkl") for name in archive.namelist()):
+        from gradcli.files.pytorch import read_pytorch
+
+        return read_pytorch(file)
     if not entries:
         raise UsageError(f"{where} holds no NumPy arrays", hint="save a spreadsheet as CSV")
 
@@ -126,21 +130,23 @@ def _sparse_matrix(layout: np.ndarray, load: Callable[[str], np.ndarray], where:
 
 
 def _write_array(sink: Any, name: str, result: Array) -> None:
-    dense = densely(name, result)
-    array = np.asarray(dense.rounded if isinstance(dense, Digits) else dense, order="C")
+    array = binary_array(name, result)
     array = array.astype(dtypes.portable(array.dtype), copy=False)
     npy.write_array_header_1_0(sink, npy.header_data_from_array_1_0(array))
     sink.write(array.reshape(-1).view(np.uint8).data)
 
 
-def _note_rounding(outcome: Outcome, form: str) -> None:
-    if any(isinstance(result, Digits) for result in outcome.results.values()):
-        outcome.remarks.append(f"{form} holds rounded numbers; text, CSV and JSON keep all of --digits")
+def _note_changes(outcome: Outcome, form: str, written: list[str]) -> None:
+    note_rounding(outcome, form)
+    if widened := [name for name in written if dtypes.is_foreign(arrays_of(outcome)[name].dtype)]:
+        message = f"{form} has no bfloat16, so it holds {', '.join(widened)} as float32; .safetensors keeps the dtype"
+        outcome.notes.append(Note("widened", message))
 
 
 def write_npy(sink: Any, outcome: Outcome) -> None:
-    _write_array(sink, *sole_array(outcome, "npy holds one array"))
-    _note_rounding(outcome, "npy")
+    name, result = sole_array(outcome, "npy holds one array")
+    _write_array(sink, name, result)
+    _note_changes(outcome, "npy", [name])
 
 
 def _scipy_members(name: str, matrix: Sparse) -> dict[str, np.ndarray]:
@@ -174,4 +180,4 @@ def write_npz(sink: Any, outcome: Outcome) -> None:
         for name, result in members.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 _write_array(member, name, result)
-    _note_rounding(outcome, "npz")
+    _note_changes(outcome, "npz", list(results))

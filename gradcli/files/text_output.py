@@ -46,6 +46,17 @@ def densely(name: str, result: Array) -> np.ndarray | Digits:
     return result.dense()
 
 
+def binary_array(name: str, result: Array) -> np.ndarray:
+    """A result for a format that holds dense machine numbers, row by row."""
+    dense = densely(name, result)
+    return np.asarray(dense.rounded if isinstance(dense, Digits) else dense, order="C")
+
+
+def note_rounding(outcome: Outcome, form: str) -> None:
+    if any(isinstance(result, Digits) for result in outcome.results.values()):
+        outcome.remarks.append(f"{form} holds rounded numbers; text, CSV and JSON keep all of --digits")
+
+
 def printable(result: np.ndarray | Digits) -> np.ndarray:
     """An array whose elements `numerals` can spell."""
     if not isinstance(result, Digits):
@@ -60,7 +71,7 @@ def _complex(real: str, imaginary: str) -> str:
 
 
 def numerals(vector: np.ndarray) -> list[str]:
-    """Each element in the fewest digits that give it back at its own width."""
+    """Each element in the fewest digits that give it back at its own width, or at float32's for bfloat16."""
     if vector.dtype.hasobject:
         return vector.tolist()
     if is_complex(vector.dtype):

@@ -134,7 +134,7 @@ class LiveContract(Contract):
             if node.is_complex:
                 return np.where(broken > 0, np.nan, result)
             # The sum is infinite only if every broken term is an infinity of one sign.
-            a_sign, b_sign = np.sign(np.nan_to_num(a)), np.sign(np.nan_to_num(b))
+            a_sign, b_sign = (np.sign(np.where(np.isnan(x), 0, x)) for x in (a, b))
             signed = terms(a_sign * ~a_finite, b_sign) + terms(a_sign, b_sign * ~b_finite)
             limit = np.where(abs(signed) == broken, np.copysign(np.inf, signed), np.nan)
             return np.where(broken > 0, limit.astype(result.dtype), result)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gradcli import dtypes
 from gradcli.errors import UsageError
 from gradcli.functions.reference import markdown
 from gradcli.functions.registry import FUNCTIONS
@@ -82,10 +83,11 @@ def test_complex_inputs_work_or_are_refused(example):
         subject.check_orders(2)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float16", 0.05)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float16", 0.05), ("bfloat16", 0.3)])
 @each_example
 def test_narrow_floats(example, dtype, tolerance):
-    narrow = {name: x.astype({"f": dtype, "c": "complex64"}.get(x.dtype.kind, x.dtype)) for name, x in INPUTS.items()}
+    kinds = {"f": dtypes.named(dtype), "c": "complex64"}
+    narrow = {name: x.astype(kinds.get(x.dtype.kind, x.dtype)) for name, x in INPUTS.items()}
     subject, wide = Subject(example, narrow), Subject(example, INPUTS)
     assert_close(subject.values(), wide.values(), tolerance)
     gradients = [each.compiled(each.pulled_back(each.function.outputs))(each.arrays) for each in (subject, wide)]

@@ -7,6 +7,7 @@ from gradcli.backends.interface import Settings
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import Tangents
 from gradcli.derive.transforms import Differentiable
+from gradcli.dtypes import is_inexact, portable
 from gradcli.functions.indexing import index
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
@@ -24,6 +25,7 @@ def inner(xs, ys):
 def assert_close(got, wanted, tolerance):
     for a, b in zip(got, wanted, strict=True):
         assert np.shape(a) == np.shape(b)
+        a, b = (np.asarray(x, portable(np.asarray(x).dtype)) for x in (a, b))
         assert_allclose(a, b, rtol=tolerance, atol=tolerance * max(1, np.abs(b).max(initial=0)), equal_nan=False)
 
 
@@ -76,7 +78,7 @@ class Subject:
 
     def pulled_back(self, nodes):
         with self.space:
-            seeds = [constant(x) if x.dtype.kind in "fc" else None for x in self.cotangents]
+            seeds = [constant(x) if is_inexact(x.dtype) else None for x in self.cotangents]
             return Differentiable(nodes, self.function.variables).vjp(seeds)
 
     def check_orders(self, orders=3):
