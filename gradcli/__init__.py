@@ -27,7 +27,10 @@ if _typing.TYPE_CHECKING:
     from gradcli.api.tensor import tensor as tensor
     from gradcli.api.transforms import jit as jit
     from gradcli.api.transforms import jvp as jvp
+    from gradcli.api.transforms import value_and_grad as value_and_grad
     from gradcli.api.transforms import vjp as vjp
+    from gradcli.commands.python_call import run as run
+    from gradcli.errors import CheckError as CheckError
     from gradcli.errors import ComputeError as ComputeError
     from gradcli.errors import Error as Error
     from gradcli.errors import UsageError as UsageError
@@ -36,7 +39,7 @@ if _typing.TYPE_CHECKING:
 _HOMES = {
     name: module
     for module, names in {
-        "errors": "Error UsageError ComputeError",
+        "errors": "Error UsageError ComputeError CheckError",
         "api.arrays": "NumericalWarning",
         "api.backward": "grad",
         "api.compiled": "compile",
@@ -47,7 +50,8 @@ _HOMES = {
         "api.signatures": "seed",
         "api.tape": "no_grad",
         "api.tensor": "Tensor tensor",
-        "api.transforms": "vjp jvp jit",
+        "api.transforms": "vjp jvp value_and_grad jit",
+        "commands.python_call": "run",
     }.items()
     for name in names.split()
 }

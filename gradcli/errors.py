@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,6 +57,7 @@ class Error(Exception):
     """The base of every error that gradcli raises."""
 
     status = 2
+    results: Any = None  # `gradcli.run` puts here what the command gave before it failed.
 
     def __init__(self, message: str, span: Span | None = None, hint: str | None = None) -> None:
         super().__init__(message)
@@ -78,6 +79,12 @@ class ComputeError(Error, RuntimeError):
     status = 1
 
 
+class CheckError(Error, AssertionError):
+    """A result failed `check`, `expect` or `strict` in `gradcli.run`. The message is the diagnosis."""
+
+    status = 3
+
+
 class Code(StrEnum):
     """The kind of a warning. Users' scripts read these strings."""
 
@@ -87,6 +94,7 @@ class Code(StrEnum):
     OVERFLOW = "overflow"
     SHADOWED = "shadowed"
     BROADCAST = "broadcast"
+    DETACHED = "detached"
 
 
 class Cause(NamedTuple):

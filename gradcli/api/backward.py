@@ -9,12 +9,13 @@ import numpy as np
 
 from gradcli.api.arrays import require_flags, warn
 from gradcli.api.capture import as_recorded, by_serial, history, identity, join
+from gradcli.api.detached import conversions, warn_if_detached
 from gradcli.api.eager import AbstractTensor, Tensor, apply, as_tensor, call, call_on, known_data, make, zeros_like
 from gradcli.api.operation import Flags, overflow_trap, spec_of
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
 from gradcli.backends.numpy_backend import all_finite
-from gradcli.derive.transforms import as_seed
-from gradcli.errors import UsageError
+from gradcli.derive.transforms import Differentiable, as_seed
+from gradcli.errors import Code, Notice, UsageError
 from gradcli.fitting.updates import summed_rows
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
@@ -144,6 +145,10 @@ class BackwardPath:
         given = tuple([serial in totals and serial not in self.stops for serial in serials])
         return [totals[serial] for serial, flag in zip(serials, given) if flag], given
 
+    def meets_kink(self) -> bool:
+        """Whether some step, taken alone, is at a kink."""
+        return any(entry.op.meets_kink(needs, entry.arrays) for entry, needs in self.steps if entry.op.has_kinks)
+
     def free(self) -> None:
         ancestry = Ancestry(self.seen, self.cutoff)
         for entry, _ in self.steps:
@@ -189,7 +194,9 @@ def _on_arrays(path: BackwardPath, seeds: Sequence[tuple[Tensor, Tensor]]) -> li
     return [totals.get(x._serial) for x in path.targets]
 
 
-def _on_tensors(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[Any]) -> list[Tensor | None]:
+def _on_tensors(
+    path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[Any], warned_of_kinks: bool
+) -> list[Tensor | None]:
     """Each target's gradient, computed by operations that are themselves recorded."""
     trace = current_mode().trace or Trace("a backward pass", None)
     totals: dict[int, Tensor] = {}
@@ -214,17 +221,33 @@ def _on_tensors(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[A
         gradients = [identity(totals[x._serial]) if x._serial in totals else None for x in path.targets]
     known = [g for g in gradients if g is not None and type(g) is not AbstractTensor]
     if known and (degenerate or trace.overflowed or not all(all_finite(g._data) for g in known)):
-        _compute_again(known)
+        warn(notice for notice in _compute_again(known) if not (warned_of_kinks and notice.code == Code.KINK))
     return gradients
 
 
-def _compute_again(gradients: list[Tensor]) -> None:
+def _compute_again(gradients: list[Tensor]) -> list[Notice]:
     """Run the whole history as one graph, which alone can tell a discarded zero from a computed one."""
     op, inputs = join(history(gradients), [], gradients)
     results, notices = op.run_checked([x._data for x in inputs], explain=current_mode().trace is None)
     for gradient, result in zip(gradients, results):
         gradient._data = result
-    warn(notices)
+    return notices
+
+
+def _kinks_on(path: BackwardPath, outputs: Sequence[Tensor]) -> list[Notice]:
+    """Run the path as one graph, which alone can tell whether a kink reaches an output, and whether a tie lasts."""
+    entries = [entry for entry, _ in reversed(path.steps)]
+    on_path = set(entries)
+    variables = [x for x in path.targets if x._entry not in on_path]
+    op, others = join(entries, variables, outputs)
+
+    def build(params: list[Node], results: list[Node], _: list[Node]) -> list[Node]:
+        return Differentiable(results, params[: len(variables)]).vjp()
+
+    recorded = {x._serial: array for entry in entries for x, array in zip(entry.inputs, entry.arrays)}
+    arrays = [recorded.get(x._serial, x._data) for x in variables] + [x._data for x in others]
+    notices = op.derived(("kinks", len(variables)), [], build).run_checked(arrays, explain=True)[1]
+    return [notice for notice in notices if notice.code == Code.KINK]
 
 
 def _void_like(x: Node) -> Node:
@@ -238,6 +261,9 @@ def _is_finite(gradient: Any) -> bool:
 def _gradients(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[Any], create_graph: bool) -> list[Any]:
     """A tensor for each target, or None where nothing arrived."""
     traced = current_mode().trace is not None
+    at_kink = not traced and path.meets_kink()
+    if at_kink:
+        warn(_kinks_on(path, outputs))
     if not create_graph and not traced:
         seeds = [(y, _seed(y, cotangent)) for y, cotangent in zip(outputs, given)]
         try:
@@ -247,7 +273,7 @@ def _gradients(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[An
                 return [g if g is None or type(g) is RowSparse else make(g, x._spec.strong()) for g, x in pairs]
         except FloatingPointError:
             pass
-    gradients = _on_tensors(path, outputs, given)
+    gradients = _on_tensors(path, outputs, given, at_kink)
     return gradients if create_graph else [None if g is None else g.detach() for g in gradients]
 
 
@@ -265,6 +291,8 @@ def backward(y: Tensor, gradient: Any = None, retain_graph: bool | None = None, 
         hint = "make the variables with requires_grad=True, and compute outside no_grad"
         raise UsageError("this tensor was not computed from one that requires a gradient", hint=hint)
     path = BackwardPath([y], None)
+    if conversions:
+        warn_if_detached([y], None, path.seen if free else ())
     gradients = _gradients(path, [y], [gradient], create_graph)
     for x, new in zip(path.targets, gradients):
         if new is not None:
@@ -334,6 +362,8 @@ def grad(
     free = _frees_graph(retain_graph, create_graph, allow_unused)
     require_variables(xs)
     path = BackwardPath(ys, xs, {x._serial for x in stops})
+    if conversions:
+        warn_if_detached(ys, xs, path.seen if free else ())
     results: list[Tensor | None] = []
     for x, gradient in zip(xs, _gradients(path, ys, given, create_graph)):
         if gradient is None and (x._serial in path.seen or not allow_unused):

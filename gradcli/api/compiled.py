@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.api.arrays import host_array, is_python_number, is_usable, unshared, warn
+from gradcli.api.arrays import host_array, is_python_number, is_torch_tensor, is_usable, unshared, warn
 from gradcli.api.operation import remember
 from gradcli.backends.cuda.device import to_host
 from gradcli.backends.interface import Settings
@@ -76,7 +76,8 @@ class Compiled:
         return tuple(results) if several else results[0]
 
     def _array(self, name: str, value: Any) -> Any:
-        if not hasattr(value, "__cuda_array_interface__"):
+        # PyTorch's and JAX's arrays are copied from their devices. CuPy's stay where they are.
+        if is_torch_tensor(value) or hasattr(value, "devices") or not hasattr(value, "__cuda_array_interface__"):
             return host_array(value, f"the input {name}")
         if self._settings.backend != "cuda" or not is_usable(value.dtype):
             raise UsageError(f"the input {name} is on a GPU", hint='pass a CuPy array of numbers, with backend="cuda"')

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradcli.api.arrays import host_array, is_function, is_python_number, require_flags, warn
+from gradcli.api.detached import conversions, note_conversion, note_outside_number
 from gradcli.api.operation import Operation, Spec, overflow_trap, spec_of
 from gradcli.api.signatures import KEPT_CALLS, Static, static, static_key, traced
 from gradcli.api.tape import Entry, current_mode, in_mode, next_serial, refuse_in_trace
@@ -44,6 +45,8 @@ def _operators(symbol: str) -> tuple[Binary, Binary]:
         own, other = (a, b) if isinstance(a, Tensor) else (b, a)
         if type(other) is float or (type(other) is int and abs(other) < 1 << 53):
             if takes_numbers and is_inexact(own._spec.dtype) and current_mode().trace is None:
+                if conversions and type(other) is float:
+                    note_outside_number(other)
                 other = make(np.float64(other), _WEAK_FLOAT)
                 return call_on(symbol, build, a, other) if own is a else call_on(symbol, build, other, b)
         elif symbol in ("==", "!=") and not isinstance(other, (Tensor, *_ARRAY_LIKE)):
@@ -180,6 +183,7 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self._requires and current_mode().recording:
             refuse_in_trace("a tensor's conversion to NumPy", "use gradcli's functions; .numpy() drops the gradient")
+            note_conversion(self)
         if copy is False:
             raise UsageError("a tensor does not share its memory")
         return np.asarray(self.numpy(), dtype)
@@ -324,6 +328,8 @@ def as_tensor(value: Any, what: str) -> Tensor:
     if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in flatten(value)[1]):
         return call("array", FUNCTIONS["array"], value)
     array = host_array(value, what).copy(order="K")
+    if conversions and is_inexact(array.dtype):
+        note_outside_number(value)
     return make(array, spec_of(array, is_python_number(value)))
 
 
@@ -427,6 +433,10 @@ def _apply_fast(key: Any, inputs: tuple[Tensor, ...]) -> Tensor | None:
 def call(name: str, build: Build, /, *args: Any, **keywords: Any) -> Any:
     """A function of nodes, applied to tensors and static values."""
     key = None
+    if conversions:
+        for number in flatten((args, keywords))[1]:
+            if isinstance(number, float | complex):
+                note_outside_number(number)
     if args and type(first := args[0]) is Tensor:
         inputs = args[:2] if len(args) > 1 and type(args[1]) is Tensor else args[:1]
         rest = (args[len(inputs) :], *keywords, *keywords.values())

@@ -10,6 +10,7 @@ import numpy as np
 from gradcli.api.arrays import require_flags
 from gradcli.api.backward import BackwardPath, require_variables, tensors_of
 from gradcli.api.capture import as_recorded, join
+from gradcli.api.detached import warn_if_detached
 from gradcli.api.eager import apply, as_tensor, known_data, record
 from gradcli.api.tensor import Tensor
 from gradcli.api.transforms import as_derivatives, at_point
@@ -153,6 +154,7 @@ class Hessian(Jacobian):
 def _from_tape(name: str, y: Tensor, x: Tensor) -> Tensor:
     tensors_of([y, x], f"each argument of {name}")
     require_variables([x])
+    warn_if_detached([y], [x], ())
     op, others = join([entry for entry, _ in reversed(BackwardPath([y], [x]).steps)], [x], [y])
     whole = op.derived(name, [], lambda params, outputs, _: [FUNCTIONS[name](outputs[0], params[0])])
     return as_derivatives(apply(whole, [x, *others]), [x])[0]

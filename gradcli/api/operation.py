@@ -16,13 +16,15 @@ from gradcli import limits
 from gradcli.api.arrays import unshared
 from gradcli.api.closures import Getter, all_outputs, one_output
 from gradcli.backends.interface import Settings
-from gradcli.derive.kinks import strip_markers
+from gradcli.derive.kinks import has_kinks, strip_markers
 from gradcli.derive.reverse import pull_back
+from gradcli.derive.transforms import Differentiable
 from gradcli.errors import Notice
 from gradcli.graph.interpreter import Plan, guards_hold
 from gradcli.graph.node import Node, Shape, Workspace, workspace
 from gradcli.graph.primitive import leaf
 from gradcli.graph.walk import keeping_origin, ordered, substitute
+from gradcli.ops.constants import scalar
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING
 from gradcli.runtime.executable import Executable
 from gradcli.simplify.pipeline import simplify
@@ -37,6 +39,9 @@ _caches_lock = Lock()
 _overflow_trap = Context()
 _overflow_trap.run(np.seterr, all="ignore", over="raise")
 overflow_trap = _overflow_trap.copy
+_no_trap = Context()
+_no_trap.run(np.seterr, all="ignore")
+_unwatched = _no_trap.copy
 
 
 def remember(cache: dict[Any, list[Any]], key: Any, variant: Any, signatures: int = 64) -> None:
@@ -93,6 +98,8 @@ class Operation:
         self.sources = self._sources()  # for each output, a bit for each parameter that its derivative can reach
         reached = reduce(or_, self.sources, 0)
         self.flows = tuple(bool(reached >> place & 1) for place in range(len(params)))
+        self.has_kinks = has_kinks(self.outputs)
+        self._kink_alarms: dict[Flags, Operation] = {}
         self.pullbacks: dict[Any, tuple[Callable[..., Any], list[int]]] = {}
         self.looks_up_rows = False  # It is true of an embedding whose table takes a row-sparse gradient.
         self._derived: dict[Any, list[Operation]] = {}
@@ -148,6 +155,19 @@ class Operation:
             return False
         with np.errstate(all="ignore"):
             return bool(self._alarm(arrays)[0])
+
+    def meets_kink(self, needs: Flags, arrays: list[Any]) -> bool:
+        """Whether a derivative by the parameters that `needs` flags meets a kink. `arrays` start with theirs."""
+
+        def build(params: list[Node], outputs: list[Node], _: list[Node]) -> list[Node]:
+            function = Differentiable(outputs, [x for x, flag in zip(params, needs) if flag])
+            return [strip_markers(function.vjp())[1] or scalar(False)]
+
+        alarm = self._kink_alarms.get(needs) or self._kink_alarms.setdefault(needs, self.derived(needs, [], build))
+        arrays = arrays[: len(self.params)]
+        if self.settings:
+            return bool(alarm.run_checked(arrays, explain=False)[0][0])
+        return bool(_unwatched().run(alarm.kernel, arrays))
 
     @cached_property
     def plan(self) -> Plan:

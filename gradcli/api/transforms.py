@@ -1,4 +1,4 @@
-"""Functions of Python functions: `vjp`, `jvp` and `jit`. Each traces its function into one graph."""
+"""Functions of Python functions: `vjp`, `jvp`, `value_and_grad` and `jit`. Each traces its function into one graph."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gradcli.api.compiled import settings_for
 from gradcli.api.eager import apply, as_tensor, known_data
 from gradcli.api.operation import remember
 from gradcli.api.signatures import Static, rebuilt, static
-from gradcli.api.tape import current_mode
+from gradcli.api.tape import current_mode, refuse_in_trace
 from gradcli.api.tensor import Tensor
 from gradcli.api.trees import flatten, is_written_array, unflatten
 from gradcli.derive.transforms import Differentiable, as_seed, ones_like
@@ -74,22 +74,23 @@ def _seeds(v: Any, count: int, what: str) -> list[Tensor | None]:
 
 def _with_product(name: str, f: Any, xs: Any, v: Any) -> tuple[Any, Any]:
     captured, variables, treedef = at_point(name, f, xs)
-    op, what = captured.traced.op, "cotangent" if name == "vjp" else "tangent"
-    seeds = _seeds(v, len(op.outputs if name == "vjp" else variables), what)
+    op, reverse = captured.traced.op, name != "jvp"
+    what = "cotangent" if reverse else "tangent"
+    seeds = _seeds(v, len(op.outputs if reverse else variables), what)
     given = [seed for seed in seeds if seed is not None]
 
     def build(params: list[Node], outputs: list[Node], extra: list[Node]) -> list[Node]:
         function, remaining = Differentiable(outputs, params[: len(variables)]), iter(extra)
-        owners = function.outputs if name == "vjp" else function.variables
+        owners = function.outputs if reverse else function.variables
         nodes = [ones_like(x) if seed is None else as_seed(next(remaining), x, what) for seed, x in zip(seeds, owners)]
-        return function.outputs + (function.vjp(nodes) if name == "vjp" else function.jvp(nodes))
+        return function.outputs + (function.vjp(nodes) if reverse else function.jvp(nodes))
 
     key = (name, len(variables), *[seed is None for seed in seeds])
     inputs = variables + captured.closure + given
     results = apply(op.derived(key, [seed._spec for seed in given], build), inputs)
     values, products = results[: len(op.outputs)], as_derivatives(results[len(op.outputs) :], inputs)
     arrange = captured.traced.arranged
-    return arrange(values), unflatten(treedef, products) if name == "vjp" else arrange(products)
+    return arrange(values), unflatten(treedef, products) if reverse else arrange(products)
 
 
 def vjp(f: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
@@ -100,6 +101,44 @@ def vjp(f: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
 def jvp(f: Callable[..., Any], xs: Any, v: Any = None) -> tuple[Any, Any]:
     """The outputs of `f` at `xs`, and their derivatives as `xs` move along `v` (ones by default)."""
     return _with_product("jvp", f, xs, v)
+
+
+def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., tuple[Any, Any]]:
+    """A function that gives the one number which `f` returns, and its gradient by those arguments, as NumPy values.
+
+    So `scipy.optimize.minimize(value_and_grad(f), x0, jac=True)` works. Several `argnums` give a tuple of gradients.
+    """
+    require_function(f, "value_and_grad")
+    numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not numbers or not all(isinstance(number, int | np.integer) for number in numbers):
+        raise UsageError(f"argnums must be a whole number or a tuple of them, not {argnums!r}")
+
+    @wraps(f)
+    def evaluated(*args: Any, **keywords: Any) -> tuple[Any, Any]:
+        refuse_in_trace("value_and_grad", "it gives NumPy values, which have no derivative; use vjp or grad")
+        places = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
+        if len(set(places)) < len(numbers):
+            raise UsageError(f"argnums {argnums} must name different ones of the {len(args)} positional arguments")
+        treedefs, parts = zip(*[flatten(args[place], whole_arrays=True) for place in places])
+
+        def objective(*variables: Tensor) -> Tensor:
+            remaining = iter(variables)
+            moved = {place: unflatten(treedef, remaining) for place, treedef in zip(places, treedefs)}
+            y = f(*[moved.get(place, arg) for place, arg in enumerate(args)], **keywords)
+            if isinstance(y, tuple | list | dict) or (y := as_tensor(y, "the function's result")).size != 1:
+                raise UsageError(
+                    "the function given to value_and_grad must return one number", hint="sum it, or use vjp"
+                )
+            return y.reshape(())
+
+        value, by_leaf = _with_product(
+            "value_and_grad", objective, [_variable(x) for part in parts for x in part], None
+        )
+        arrays = iter([gradient.numpy() for gradient in by_leaf])
+        gradients = tuple(unflatten(treedef, arrays) for treedef in treedefs)
+        return value.numpy()[()], gradients if isinstance(argnums, Sequence) else gradients[0]
+
+    return evaluated
 
 
 def _is_data(value: Any) -> bool:

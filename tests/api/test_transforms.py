@@ -297,3 +297,26 @@ def test_a_new_library_function_takes_python_functions(monkeypatch):
     assert (y.tolist(), shape) == ([8.0, 32.0], (2,))
     assert [g.tolist() for g in grad(y, [x, w])] == [[16.0, 16.0], 20.0]
     assert jit(lambda a: function(f=lambda b: (b, b), g=gradcli.maximum, x=a)[0])(x).tolist() == [0.5, 2.0]
+
+
+def test_value_and_grad_serves_scipy():
+    from scipy.optimize import minimize, rosen, rosen_der
+
+    f = gradcli.value_and_grad(lambda x, a: gradcli.sum(a * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2))
+    start = np.array([-1.2, 1, 0.5])
+    value, gradient = f(start, 100)
+    assert isinstance(value, float) and type(gradient) is np.ndarray
+    np.testing.assert_allclose([value, *gradient], [rosen(start), *rosen_der(start)])
+    np.testing.assert_allclose(minimize(f, start, args=(100,), jac=True).x, 1, atol=1e-5)
+
+
+def test_value_and_grad_by_several_arguments_and_nests():
+    f = gradcli.value_and_grad(lambda p, s, k=1: k * s * gradcli.sum(p["w"] ** 2) if s > 0 else s, argnums=(0, -1))
+    value, (by_p, by_s) = f({"w": [1, 2]}, 3, k=2)
+    assert (value, by_p["w"].tolist(), by_s) == (30, [12, 24], 10)
+    assert f({"w": [1, 2]}, -3)[1][1] == 1
+    for wrong in (lambda x: x, lambda x: (x[0], x[1]), lambda x: np.asarray(x).sum()):
+        with pytest.raises(gradcli.UsageError):
+            gradcli.value_and_grad(wrong)(np.ones(2))
+    with pytest.raises(gradcli.UsageError, match="argnums"):
+        gradcli.value_and_grad(gradcli.sum, 1)(np.ones(2))
