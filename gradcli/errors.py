@@ -92,6 +92,7 @@ class Code(StrEnum):
     DEGENERATE = "degenerate"
     NONFINITE = "nonfinite"
     OVERFLOW = "overflow"
+    INACCURATE = "inaccurate"
     SHADOWED = "shadowed"
     BROADCAST = "broadcast"
     DETACHED = "detached"

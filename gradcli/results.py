@@ -61,6 +61,7 @@ class Outcome:
         self.command = command
         self.results: dict[str, Result] = {}
         self.backend = "numpy"
+        self.screened = "none"  # Whether "all" entries were screened for rounding errors, or a "sample".
         self.status = 0
         self.wrt: list[str] = []
         self.is_fit = False  # The results are fitted variables, with their value and history.
@@ -89,6 +90,7 @@ class Outcome:
             "format": FORMAT_VERSION,
             "command": self.command,
             "backend": self.backend,
+            "screened": self.screened,
             "status": self.status,
             "wrt": self.wrt,
             "arrays": arrays,

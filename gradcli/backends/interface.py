@@ -17,6 +17,7 @@ class Settings(NamedTuple):
     threads: int | None = None
     repeats: int = 1  # how often the graph is expected to run, for deciding whether compiling pays
     exact: bool = True  # on `numpy`, use only rewrites that keep every bit
+    screen: bool = False  # look for digits lost to rounding (see `gradcli.screen`)
 
 
 class Runner(Protocol):

@@ -15,7 +15,7 @@ from gradcli.commands.request import Request
 from gradcli.errors import ComputeError, UsageError
 from gradcli.progress import progress, showing_progress
 
-_PASSED_ON = ("backend", "mode", "threads", "max_memory")
+_PASSED_ON = ("backend", "mode", "threads", "max_memory", "no_screen")
 
 
 def run_batch(request: Request) -> int:

@@ -76,6 +76,7 @@ class Request:
     atol: float | None = option("--atol X", "computing", "Trust", "Absolute tolerance of --expect.", amount)
     precise: bool = option("--precise", "numeric", "Trust", "Use arbitrary precision, and take limits.")
     digits: int | None = option("--digits N", "numeric", "Trust", "Print N digits. Implies --precise.", whole(1))
+    no_screen: bool = option("--no-screen", "numeric batch", "Trust", "Do not look for digits lost to rounding.")
     strict: bool = option("--strict", "programs", "Trust", "Exit with 3 on any warning.")
 
     only: tuple[str, ...] = option("--only NAMES", "programs", "Output",

@@ -128,6 +128,8 @@ def _tangent_loop(node: Node, known: Sequence[Node], tangents: Maybe) -> list[No
 
 
 class Scan(HigherOrder):
+    screenable = True
+
     def infer(self, *args: Node, body: Body, sizes: tuple[int, int], length: int, reverse: bool) -> list[Type]:
         carry, rows = body.outputs[: sizes[1]], body.outputs[sizes[1] :]
         return [(x.shape, x.dtype) for x in carry] + [((length, *y.shape), y.dtype) for y in rows]

@@ -25,7 +25,7 @@ def unsmooth(value: Node, at: Node, kind: KinkKind) -> Node:
 
 
 def _step_function(name: str, run: Any, precise: Any) -> Elementwise:
-    return Elementwise(name, run, None, takes="f", precise=precise)
+    return Elementwise(name, run, None, takes="f", precise=precise, rounds=False)
 
 
 FLOOR, CEIL = _step_function("floor", np.floor, "floor"), _step_function("ceil", np.ceil, "ceil")
@@ -41,6 +41,7 @@ FLOOR_DIVIDE = Elementwise(
     hides=(1,),
     poles=lambda a, b: b == 0,
     wraps=True,
+    rounds=False,
 )
 MOD = Elementwise(
     "mod",

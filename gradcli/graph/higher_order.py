@@ -39,6 +39,7 @@ class HigherOrder(Primitive, ABC):
     """
 
     rules_if_linear = ("masked",)
+    screenable = False  # What steps until it meets a tolerance may never meet it, once the screen adds noise.
 
     def bodies(self, node: Node) -> list[Body]:
         return [value for value in node.params.values() if isinstance(value, Body)]

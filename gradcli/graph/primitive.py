@@ -32,6 +32,8 @@ class Primitive:
     repeats = False  # The result is its argument, repeated along some axes.
     composite = False  # It has rules of its own, but runs as `expand(node)`.
     wraps = False  # An integer result can wrap around.
+    rounds = True  # A float64 result may differ from the exact one. If not, the screen leaves it undisturbed.
+    screenable = True  # It can run on disturbed values, and in higher precision. If not, its job is not screened.
     numpy_name: str | None = None  # This function of NumPy or SciPy computes it from the same arguments.
     textbook_jvp: Any = None  # Formulas use this rule, where `jvp` goes a long way round to hold at zeros and ties.
     textbook_caveat: str | None = None  # This says where that rule fails.
@@ -132,6 +134,7 @@ class Item(Primitive):
     """One result of a node that has several."""
 
     is_view = True
+    rounds = False
 
     def make(self, *args: Node, **params: Any) -> Node:
         return args[0].args[params["index"]] if args[0].op is PACK else super().make(*args, **params)

@@ -119,7 +119,7 @@ class Extremum(Elementwise):
             weight = PRIMITIVES["undefined"].make(isnan(y), where(equal(own, other), cast(0.5, own.dtype), 1))
             return discard(loses(own, other), tangent * weight)
 
-        super().__init__(name, run, share, lambda t, y, a, b: share(t, y, b, a), takes=ORDERED)
+        super().__init__(name, run, share, lambda t, y, a, b: share(t, y, b, a), takes=ORDERED, rounds=False)
         self.loses = loses
 
     def textbook_jvp(self, node: Node, tangents: Any) -> Node:
@@ -148,18 +148,18 @@ def _imaginary(x: Any) -> Any:
 
 add = Additive("add", operator.add, _same, _same, wraps=True)
 sub = Additive("sub", operator.sub, _same, operator.neg, takes="iufc", wraps=True)
-neg = Additive("neg", operator.neg, operator.neg, takes="iufc", wraps=True)
+neg = Additive("neg", operator.neg, operator.neg, takes="iufc", wraps=True, rounds=False)
 mul = Multiply("mul", operator.mul, lambda t, y, a, b: t * b, lambda t, y, a, b: a * t, takes=ANY, wraps=True)
 div = Divide("div", operator.truediv, hides=(1,), poles=lambda a, b: b == 0)
-where = Where("where", np.where)
+where = Where("where", np.where, rounds=False)
 maximum = Extremum("maximum", np.maximum, operator.lt)
 minimum = Extremum("minimum", np.minimum, operator.gt)
 
-CONJ = Additive("conj", np.conjugate, lambda c: conj(c))
-REAL = Additive("real", np.real, lambda c: cast(c, complex_dtype(c.dtype)), gives="real")
-IMAG = Additive("imag", np.imag, lambda c: times_i(c), gives="real")
+CONJ = Additive("conj", np.conjugate, lambda c: conj(c), rounds=False)
+REAL = Additive("real", np.real, lambda c: cast(c, complex_dtype(c.dtype)), gives="real", rounds=False)
+IMAG = Additive("imag", np.imag, lambda c: times_i(c), gives="real", rounds=False)
 # Multiplying by 1j would make the real part of an infinite operand NaN.
-TIMES_I = Additive("times_i", lambda z: _imaginary(z.real) - z.imag, lambda c: -times_i(c))
+TIMES_I = Additive("times_i", lambda z: _imaginary(z.real) - z.imag, lambda c: -times_i(c), rounds=False)
 
 less = Comparison("less", operator.lt, takes=ORDERED, gives="bool")
 less_equal = Comparison("less_equal", operator.le, takes=ORDERED, gives="bool")
@@ -178,7 +178,7 @@ def _sign_tangent(t: Node, y: Node, z: Node) -> Node | None:
 
 
 absolute = Elementwise("abs", np.abs, lambda t, y, x: real(conj(sign(x)) * t), takes=ANY, gives="real", wraps=True)
-sign: Elementwise = Elementwise("sign", np.sign, _sign_tangent, takes="iufc", saturates=True)
+sign: Elementwise = Elementwise("sign", np.sign, _sign_tangent, takes="iufc", saturates=True, rounds=False)
 
 
 def conj(x: Node) -> Node:

@@ -46,7 +46,7 @@ class Elementwise(Primitive):
     - `saturates`: an infinite operand gives the right limit, so an overflow before it does no harm.
     - `signals=False`: the kernel does not report overflow as NumPy's do, so its result is inspected.
     - `poles(*arrays)`: where an infinite result is exact.
-    - `wraps` and `numpy_name`: see `Primitive`. A function of NumPy's own knows its name.
+    - `wraps`, `rounds` and `numpy_name`: see `Primitive`. A function of NumPy's own knows its name.
     """
 
     elementwise = True
@@ -65,6 +65,7 @@ class Elementwise(Primitive):
         signals: bool = True,
         poles: Callable[..., Any] | None = None,
         wraps: bool = False,
+        rounds: bool = True,
         numpy_name: str | None = None,
     ) -> None:
         super().__init__(name)
@@ -73,7 +74,7 @@ class Elementwise(Primitive):
         self.hides, self.saturates, self.signals = hides, saturates, signals
         own_name = getattr(run, "__name__", "")
         self.numpy_name = f"np.{own_name}" if run and vars(np).get(own_name) is run else numpy_name
-        self.poles, self.wraps = poles, wraps
+        self.poles, self.wraps, self.rounds = poles, wraps, rounds
 
     def __call__(self, *operands: Any, **params: Any) -> Node:
         dtype = common_dtype(operands)
@@ -160,7 +161,7 @@ class Cast(Elementwise):
         return node, masks[0]
 
 
-CAST = Cast("cast", None, wraps=True)
+CAST = Cast("cast", None, wraps=True, rounds=False)
 
 
 def cast(x: Any, dtype: np.dtype) -> Node:

@@ -29,6 +29,8 @@ AT_JUMP = KinkKind("is at a jump")
 
 
 class Marker(Primitive):
+    rounds = False
+
     def infer(self, x: Node, *others: Node, **params: Any) -> Type:
         return x.shape, x.dtype
 
@@ -82,6 +84,7 @@ class Kink(Marker):
 class Require(Primitive):
     """`require(x, holds)` is `x`, or an error unless the boolean `holds` is true throughout."""
 
+    rounds = False
     infer, is_weak, jvp = Marker.infer, Marker.is_weak, Marker.jvp
     batch, masked, influence = Marker.batch, Marker.masked, Marker.influence
 

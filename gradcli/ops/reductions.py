@@ -65,6 +65,8 @@ class Sum(Reduction, Linear):
 class Extreme(Reduction):
     """The largest or smallest element. Ties share the tangent equally."""
 
+    rounds = False
+
     def infer(self, x: Node, axes: Shape) -> Type:
         if any(x.shape[axis] == 0 for axis in axes):
             raise UsageError(f"{self.name} of an empty array has no value")

@@ -23,6 +23,7 @@ class Linear(Primitive):
 
 class Move(Linear):
     moves_data = True
+    rounds = False
 
     def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
         return node, masks[0] and node.with_args([full_mask(masks[0], node.args[0]), *node.args[1:]])
@@ -154,6 +155,7 @@ class Embed(Move):
 
 class Concatenate(Primitive):
     moves_data = True
+    rounds = False
 
     def infer(self, *parts: Node, axis: int) -> Type:
         first = parts[0].shape
