@@ -23,6 +23,7 @@ from gradcli.check.library.shape import add_at, rows_of, set_at
 from gradcli.check.matrix_steps import transposed
 from gradcli.syntax import tree
 from gradcli.syntax.names import names_of
+from gradcli.syntax.text import code_of, moment_of
 
 Scope = Mapping[str, Any]
 Literal = Callable[[Any, Any], Array]  # It takes a float, and its exact value as text or from SymPy.
@@ -68,9 +69,19 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
 }
 
 
+def _as_number(x: Any, other: Any) -> Any:
+    """Text is compared with the integer codes of a column of text, or else it is a date."""
+    if not isinstance(x, str):
+        return x
+    moment = moment_of(x)
+    return moment.days if moment and (isinstance(other, str) or array_of(other).kind != "i") else code_of(x)
+
+
 def _binary(symbol: str, a: Any, b: Any) -> Any:
     if type(a) is int and type(b) is int and symbol in _ON_INTEGERS and (b or symbol in "+-*"):
         return _ON_INTEGERS[symbol](a, b)
+    if isinstance(a, str) or isinstance(b, str):
+        a, b = _as_number(a, b), _as_number(b, a)
     if isinstance(a, tuple) and symbol == "+":
         return a + b
     if symbol == "**" and type(a) is int and type(b) is int and 0 <= b < 64 and abs(a**b) < 1 << 63:

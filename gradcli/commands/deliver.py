@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from gradcli.commands.catalog import COMMANDS
-from gradcli.commands.inputs import BINDING
+from gradcli.commands.inputs import files_alone, value_texts
 from gradcli.commands.request import Request
 from gradcli.errors import UsageError
 from gradcli.files.destination import is_stream, opened, require_writable
@@ -45,7 +45,7 @@ def require_deliverable(request: Request) -> None:
     if (path := output_path(request)) is not None:
         require_writable(path)
         if not request.force and os.path.isfile(path):
-            for source in _files_read(request):
+            for source in files_read(request):
                 if os.path.exists(source) and os.path.samefile(source, path):
                     raise UsageError(f"-o {path} would write over an input", hint="add --force if you mean it")
     form = output_format(request)
@@ -62,17 +62,14 @@ def require_deliverable(request: Request) -> None:
 
 
 def reads_standard_input(request: Request) -> bool:
-    return _STDIN in _files_read(request)
+    return _STDIN in files_read(request)
 
 
-def _files_read(request: Request) -> Iterator[str]:
+def files_read(request: Request) -> Iterator[str]:
     if request.file:
         yield _STDIN if request.file == STANDARD_STREAM else request.file
-    for word in (*request.inputs, *request.cotangent, *request.tangent, *request.expect):
-        if isinstance(word, str):
-            binding = BINDING.fullmatch(word)
-            if location := locate(binding[2].strip() if binding else word):
-                yield _STDIN if location.is_standard_input else location.path
+    for location in (*files_alone(request), *filter(None, map(locate, value_texts(request)))):
+        yield _STDIN if location.is_standard_input else location.path
 
 
 def deliver(outcome: Outcome, request: Request) -> None:

@@ -28,11 +28,17 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
         from gradcli.commands.examples import example_inputs
 
         inputs = example_inputs(source, request, kind.needs_scalar(request))
+    for name in (name for name, given in inputs.items() if given.labels and command.writes_formulas):
+        raise UsageError(
+            f"a formula cannot hold the text {name}", hint=f"compare it in an input: is_a=\"{name} == 'a'\""
+        )
+    for name in (name for name, given in inputs.items() if given.error is not None):
+        raise UsageError(f"{name} has a standard error, which only eval carries")
     arguments = request, source, inputs, _seeds(request, reader, inputs), reader.seed
     job = jobs.job(kind, *arguments) if jobs and kind.reusable and not on_examples else kind(*arguments)
     outcome = Outcome(request.command)
     outcome.wrt = job.wrt
-    outcome.inputs = {name: given.array for name, given in job.inputs.items()}
+    outcome.inputs = {name: given.array for name, given in job.inputs.items() if not given.labels}
     outcome.warnings += reader.warnings + job.warnings
     job.run(outcome, on_examples)
     outcome.notes[:0] = [*reader.notes, *job.space.notes]

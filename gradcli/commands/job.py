@@ -187,13 +187,18 @@ class Job:
         booleans = [name for name, given in self.given.items() if all_cast or dtypes.is_bool(given.array.dtype)]
         for name in set(booleans).intersection(self.request.wrt or ()):
             raise UsageError(f"{name} is boolean, so nothing can be differentiated by it")
-        return list(self.request.wrt or [name for name in self.given if name not in booleans])
+        for name in (name for name in self.request.wrt or () if self.given[name].labels):
+            raise UsageError(f"{name} is text, so nothing can be differentiated by it")
+        return list(
+            self.request.wrt or [name for name, x in self.given.items() if name not in booleans and not x.labels]
+        )
 
     def typed(self, inputs: Mapping[str, Input], cast: bool = True) -> dict[str, Input]:
         """Inputs in the dtypes that the graph takes: as --dtype asks, and with integer variables as floats."""
         typed = dict(inputs)
         for name, given in inputs.items():
-            if cast and self.request.dtype and not dtypes.is_bool(given.array.dtype) and name not in self.indices:
+            is_data = not (dtypes.is_bool(given.array.dtype) or given.labels or name in self.indices)
+            if cast and self.request.dtype and is_data:
                 typed[name] = given = converted(name, given, dtypes.named(self.request.dtype), self.warnings)
             if name in self.wrt and dtypes.is_integer(given.array.dtype):
                 typed[name] = given._replace(array=given.array.astype(dtypes.FLOAT))
@@ -214,7 +219,7 @@ class Job:
         """A placeholder for one slice of `whole` along a mapped axis."""
         stack = move_axis(whole, as_axis(axis, whole.ndim), 0)
         case = placeholder(stack.shape[1:], stack.dtype)
-        self.stacked[case] = stack
+        self.stacked[case], self.space.labels[case] = stack, self.space.labels.get(whole)
         return case
 
     def mapped(self, results: Mapping[str, Node]) -> dict[str, Node]:

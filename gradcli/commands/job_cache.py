@@ -30,7 +30,9 @@ class JobCache:
         seed: Any,
     ) -> Job:
         options = tuple([item for item in vars(request).items() if item[0] not in _NOT_IN_THE_GRAPH])
-        types = tuple([(name, x.array.shape, x.array.dtype, x.weak) for name, x in (*inputs.items(), *seeds.items())])
+        types = tuple(
+            [(name, x.array.shape, x.array.dtype, x.weak, x.labels) for name, x in (*inputs.items(), *seeds.items())]
+        )
         variants = self.jobs[options, types] = self.jobs.pop((options, types), [])
         for known in variants:
             job = known.on(request, inputs, seeds, seed)

@@ -19,6 +19,7 @@ class Option(NamedTuple):
     choices: Callable[[], Collection[str]] | None = None  # Calling it may import NumPy.
     repeats: bool = False  # Its values are gathered in a tuple.
     default: Any = None
+    values: Callable[[str], list[str]] | None = None  # It gives the VALUEs in a word. They may read inputs and files.
     name: str = ""  # of its field in a request
 
 
@@ -73,3 +74,12 @@ def named_axes(text: str) -> tuple[tuple[str, int], ...]:
     if not all(pairs):
         raise UsageError("NAME=AXIS pairs, such as x=0,y=1")
     return tuple((pair[1], int(pair[2] or 0)) for pair in pairs if pair)
+
+
+def itself(word: str) -> list[str]:
+    return [word]
+
+
+def after_the_name(word: str) -> list[str]:
+    """The VALUE of NAME=VALUE."""
+    return [word.partition("=")[2]]

@@ -6,7 +6,18 @@ from collections.abc import Collection
 from typing import Any
 
 from gradcli import limits
-from gradcli.commands.options import Option, amount, byte_size, named_axes, names, option, separator, whole
+from gradcli.commands.options import (
+    Option,
+    after_the_name,
+    amount,
+    byte_size,
+    itself,
+    named_axes,
+    names,
+    option,
+    separator,
+    whole,
+)
 from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.formats import FORMAT_CHOICES
 from gradcli.files.input_file import TableOptions
@@ -40,9 +51,10 @@ class Request:
     order: int = option("--order K", "grad jacobian formula", "Derivative",
         "Differentiate K times.", whole(1, limits.ORDER), default=1)
     cotangent: tuple[str, ...] = option("--cotangent VALUE", "vjp", "Derivative",
-        "Once for each output. Default: ones.", repeats=True)
+        "Once for each output. Default: ones.", repeats=True, values=itself)
     tangent: tuple[str, ...] = option("--tangent NAME=VALUE", "jvp hvp", "Derivative",
-        "A variable's direction. Default: ones; zeros for the rest once one is given.", repeats=True)
+        "A variable's direction. Default: ones; zeros for the rest once one is given.",
+        repeats=True, values=after_the_name)
     batched: bool = option("--batched", "jacobian hessian", "Derivative", "Axis 0 is a batch of independent rows.")
     index: str | None = option("--index KEY", "jacobian hessian", "Derivative", 'Compute only a part, such as "0,:".')
     diagonal: bool = option("--diagonal", "hessian", "Derivative", "Compute only the diagonal.")
@@ -68,10 +80,12 @@ class Request:
         "A table's column separator; also tab or space.", separator)
     decimal: str | None = option("--decimal CHAR", "programs", "Inputs",
         "A table's decimal mark.", choices=lambda: (".", ","))
+    missing: str | None = option("--missing HOW", "programs", "Inputs",
+        "For a table's empty or NA cells: drop their rows, or read them as nan.", choices=lambda: ("drop", "nan"))
 
     check: bool = option("--check", "programs", "Trust", "Check the results independently, at 50 digits.")
     expect: tuple[str, ...] = option("--expect NAME=VALUE", "computing", "Trust",
-        "Compare a result with your own.", repeats=True)
+        "Compare a result with your own.", repeats=True, values=after_the_name)
     rtol: float | None = option("--rtol X", "computing", "Trust", "Relative tolerance of --expect.", amount)
     atol: float | None = option("--atol X", "computing", "Trust", "Absolute tolerance of --expect.", amount)
     precise: bool = option("--precise", "numeric", "Trust", "Use arbitrary precision, and take limits.")
@@ -134,11 +148,19 @@ class Request:
 
     @property
     def table_options(self) -> TableOptions:
-        return TableOptions(self.skip_rows, self.delimiter, self.decimal)
+        return TableOptions(self.skip_rows, self.delimiter, self.decimal, self.missing)
+
+    @property
+    def option_values(self) -> list[str]:
+        """The VALUEs that its options hold."""
+        given = [(OPTIONS[name].values, value) for name, value in vars(self).items() if name in _WITH_VALUES]
+        words = [(split, word) for split, value in given for word in (value if isinstance(value, tuple) else [value])]
+        return [text.strip() for split, word in words if split and isinstance(word, str) for text in split(word)]
 
 
 # The declarations move from the class to this table, and leave their defaults in their place.
 OPTIONS = {name: field._replace(name=name) for name, field in vars(Request).items() if isinstance(field, Option)}
 for _option in OPTIONS.values():
     setattr(Request, _option.name, _option.default)
+_WITH_VALUES = {name for name, declared in OPTIONS.items() if declared.values}
 BY_FLAG = {flag: declared for declared in OPTIONS.values() for flag in declared.flags}

@@ -6,13 +6,14 @@ them when it is called.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradcli.errors import ComputeError, UsageError
-from gradcli.files.input_file import NPY_MAGIC, ZIP_MAGIC, Contents, InputFile
+from gradcli.files.input_file import NPY_MAGIC, ZIP_MAGIC, Contents, InputFile, reading, require_reader
 
 if TYPE_CHECKING:
     from gradcli.files.destination import Sink
@@ -124,6 +125,49 @@ def _read_pytorch(file: InputFile) -> Contents:
     return read_pytorch(file)
 
 
+def _read_gzip(file: InputFile) -> Contents:
+    import gzip
+
+    file.seekable.seek(0)
+    with reading(file.where, ".gz"):
+        stream: Any = gzip.GzipFile(fileobj=file.seekable)
+        inner = InputFile(stream, re.sub(r"(?i)\.gz$", "", file.path), file.where, file.options, file.notes)
+        is_json = _is_json(inner)  # This unpacks all of it, within the memory budget.
+    return _read_json(inner) if is_json else _read_text(inner)
+
+
+def _read_xlsx(file: InputFile) -> Contents:
+    require_reader("openpyxl", file.where)
+    from gradcli.files.workbook import Workbook
+
+    return Workbook(file)
+
+
+def _read_parquet(file: InputFile) -> Contents:
+    require_reader("pyarrow", file.where)
+    from gradcli.files.parquet import Parquet
+
+    return Parquet(file)
+
+
+def _read_mat(file: InputFile) -> Contents:
+    from gradcli.files.matlab import read_mat
+
+    return read_mat(file)
+
+
+def _read_hdf5(file: InputFile) -> Contents:
+    require_reader("h5py", file.where)
+    from gradcli.files.hdf5 import Hdf5
+
+    return Hdf5(file)
+
+
+def _input(name: str, endings: tuple[str, ...], read: Callable[[InputFile], Contents], *magic: bytes) -> Format:
+    """A binary format that is only read. Its ending or its first bytes tell it."""
+    return Format(name, endings, read, None, lambda f: f.ending in endings or f.start.startswith(magic), is_binary=True)
+
+
 def _refuse_mtx(file: InputFile) -> bool:
     """Its line of sizes would pass for a row of a text table."""
     if file.text.startswith("%%MatrixMarket"):
@@ -160,6 +204,11 @@ _TABLE = (
     Format("npz", (".npz",), _read_npz, _write_npz, lambda file: file.start.startswith(ZIP_MAGIC), is_binary=True),
     Format("safetensors", (".safetensors",), _read_safetensors, _write_safetensors, _is_safetensors, is_binary=True),
     Format("pytorch", (".pt", ".pth"), _read_pytorch, None, lambda f: f.ending in (".pt", ".pth"), is_binary=True),
+    _input("xlsx", (".xlsx",), _read_xlsx),
+    _input("parquet", (".parquet",), _read_parquet, b"PAR1\x15"),
+    _input("mat", (".mat",), _read_mat, b"MATLAB 5", b"MATLAB 7"),
+    _input("hdf5", (".h5", ".hdf5"), _read_hdf5, b"\x89HDF"),
+    _input("gzip", tuple(f".{text}.gz" for text in ("csv", "tsv", "txt", "dat", "json")), _read_gzip, b"\x1f\x8b\x08"),
     Format("mtx", (".mtx",), None, _write_mtx, _refuse_mtx, holds_one_array=True),
     PLOT := Format("plot", (), None, _write_plot, picture_library="plotext"),
     _image("png", (".png",), None, partial(_write_image, "png"), is_binary=True),

@@ -83,7 +83,7 @@ def decode_array(value: Any, where: str, exact: bool = False) -> np.ndarray:
         return array
     if value.keys() == _SPARSE and isinstance(value["shape"], list):
         row, col = (_numbers(value[part], f"{where}.{part}", False) for part in ("row", "col"))
-        return from_coordinates(value["shape"], row, col, decode_array(value["data"], f"{where}.data", exact), where)
+        return from_coordinates(value["shape"], (row, col), decode_array(value["data"], f"{where}.data", exact), where)
     raise UsageError(f"{where} is an object, not a number or a list of numbers")
 
 

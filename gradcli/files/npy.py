@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from math import prod
@@ -15,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gradcli import dtypes
-from gradcli.errors import Error, Note, UsageError
-from gradcli.files.input_file import NPY_MAGIC, InputFile, Members
+from gradcli.errors import Note, UsageError
+from gradcli.files.input_file import NPY_MAGIC, InputFile, Members, reading
 from gradcli.files.text_output import Array, arrays_of, binary_array, note_rounding, sole_array
 from gradcli.files.validation import from_coordinates, require_room, supported
 from gradcli.results import Outcome, Sparse
@@ -76,22 +75,12 @@ def read_npy(file: InputFile) -> Members:
     return Members(file, {file.stem: load})
 
 
-@contextmanager
-def _unzipping(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except Exception as error:  # The errors of zipfile and its decompressors share no base class.
-        raise UsageError(f"{where} is a damaged or truncated .npz file ({error})") from None
-
-
 def read_npz(file: InputFile) -> Members:
     """The arrays by name. The members that make up one of SciPy's sparse matrices count as one array."""
     import zipfile
 
     where, stream = file.where, file.seekable
-    with _unzipping(where):
+    with reading(where, ".npz"):
         archive = zipfile.ZipFile(stream)
     entries = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
     if not entries and any(name.endswith("/data.pkl") for name in archive.namelist()):
@@ -99,34 +88,34 @@ def read_npz(file: InputFile) -> Members:
 
         return read_pytorch(file)
     if not entries:
-        raise UsageError(f"{where} holds no NumPy arrays", hint="save a spreadsheet as CSV")
+        raise UsageError(f"{where} holds no NumPy arrays", hint="a workbook's name must end in .xlsx")
 
     def load(name: str, numbers: bool = True) -> np.ndarray:
-        with _unzipping(where), archive.open(entries[name]) as member:
+        with reading(where, ".npz"), archive.open(entries[name]) as member:
             return _read_array(member, member.read(npy.MAGIC_LEN), f"{where}:{name}", entries[name].file_size, numbers)
 
     loaders = {name: partial(load, name) for name in entries}
     layout = load("format", False) if {"format", "shape", "data"} <= entries.keys() else None
     if layout is None or dtypes.kind(layout.dtype) not in "SU":
         return Members(file, loaders)
-    with _unzipping(where):
+    with reading(where, ".npz"):
         name = str(load(_NAME_MEMBER, False)) if _NAME_MEMBER in entries else file.stem
     others = {key: loader for key, loader in loaders.items() if key not in (*_SPARSE_MEMBERS, _NAME_MEMBER)}
-    return Members(file, {**others, name: partial(_sparse_matrix, layout, load, where)}, name)
+    return Members(file, {**others, name: partial(_sparse_matrix, layout, "coords" in entries, load, where)}, name)
 
 
-def _sparse_matrix(layout: np.ndarray, load: Callable[[str], np.ndarray], where: str) -> np.ndarray:
-    with _unzipping(where):
+def _sparse_matrix(layout: np.ndarray, has_coords: bool, load: Callable[[str], np.ndarray], where: str) -> np.ndarray:
+    with reading(where, ".npz"):
         kind, data = str(layout.astype(str)), load("data")
-        if kind == "coo":
-            row, col = load("row"), load("col")
+        if kind == "coo":  # SciPy uses `row` and `col` only for two axes.
+            places = list(load("coords")) if has_coords else [load("row"), load("col")]
         elif kind in ("csr", "csc"):
             starts, minor = load("indptr"), load("indices")
             major = np.searchsorted(starts, np.arange(minor.size), side="right") - 1
-            row, col = (major, minor) if kind == "csr" else (minor, major)
+            places = [minor] if load("shape").size == 1 else [major, minor] if kind == "csr" else [minor, major]
         else:
             raise UsageError(f"{where} holds a sparse matrix in the {kind} layout", hint="save its .tocsr()")
-        return from_coordinates(load("shape").tolist(), row, col, data, where)
+        return from_coordinates(load("shape").tolist(), places, data, where)
 
 
 def _write_array(sink: Any, name: str, result: Array) -> None:

@@ -17,7 +17,11 @@ _EITHER_WAY = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _TRUTH = {"true": True, "false": False}
 # Not a number, but plainly standing where one should: 12%, $3, 1.2.3, 5 kg, NA, #DIV/0!
-_FAILED_NUMBER = re.compile(r"\W{0,3}\d[\W\d]*(?:[^\W\d]+[\W\d]*)?|\W+|n/?a|null|none|#.*", re.IGNORECASE)
+_FAILED_NUMBER = re.compile(r"\W{0,3}\d[\W\d]*(?:[^\W\d]+[\W\d]*)?|\W+|<?n/?a>?|null|none|#.*", re.IGNORECASE)
+# Fixed-width fields with no space between them, or too narrow for their number: 0.1D+01-0.2D-02, 1.0*****
+_RUN_TOGETHER = re.compile(
+    r"(?![0-9]+\.[0-9]+\.[0-9]+$)(?=.*[0-9])(?=.*(\..*\.|\*\*|[0-9][-+][0-9]*\.|[NI]))([-+*.0-9EDed]|NaN|Infinity)+"
+)
 _LONGEST_CELL = 20_000
 
 
@@ -52,7 +56,11 @@ def is_number(cell: str) -> bool:
 
 def stands_for_a_number(cell: str) -> bool:
     """Whether a cell is a number, or something written in place of one, and so no title or heading."""
-    return is_number(cell) or len(cell) < 40 and bool(_FAILED_NUMBER.fullmatch(cell))
+    return is_number(cell) or len(cell) < 40 and bool(_FAILED_NUMBER.fullmatch(cell)) or is_run_together(cell)
+
+
+def is_run_together(cell: str) -> bool:
+    return len(cell) < 400 and bool(_RUN_TOGETHER.fullmatch(cell)) and not is_number(cell)
 
 
 def reads_either_way(cell: str) -> bool:

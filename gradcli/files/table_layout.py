@@ -11,17 +11,22 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from gradcli.errors import UsageError
+from gradcli.files.columns import is_missing
 from gradcli.files.input_file import TableOptions
-from gradcli.files.numerals import is_number, number_in, stands_for_a_number
+from gradcli.files.names import aliases
+from gradcli.files.numerals import is_number, is_run_together, number_in, stands_for_a_number
+from gradcli.files.units import are_units
+from gradcli.syntax.text import moment_of
 
 SPACES = " "  # As a delimiter, this stands for any run of spaces and tabs.
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # Where several explain the lines equally well, the first wins.
+_MOST_SUBHEADINGS = 3  # Data loggers write names, units and then how each column was sampled.
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
 _SPACED_CELL = re.compile(r'"([^"]*)"(?![^ \t])|([^ \t]+)')
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|NV\b|#+ *[,;\t|])")
 _REMARK_AFTER_NUMBER = re.compile(r"(?<=[0-9.])[ \t]+#.*")
 _QUOTED = re.compile(r'"[^"]*"')
-_UNIT = re.compile(r"|\[.*\]|\(.*\)")
+_BRACKETED = re.compile(r"|\[.*\]|\(.*\)")
 _RULE = re.compile(r"[-=_+|: \t]*[-=_]{3}[-=_+|: \t]*")
 SKIP_HINT = "if the table starts lower down, drop the lines above it with --skip-rows N"
 
@@ -43,14 +48,17 @@ def count_cells(line: str, delimiter: str) -> int:
 
 def rows_of(lines: Sequence[str], start: int, delimiter: str, where: str) -> Iterator[Row]:
     """The rows that have anything in them, after the first `start` lines."""
-    kept = ("" if "#" in line and is_comment(line) else line for line in islice(lines, start, None))
+    number = start + 1  # The next row starts on this line. A later line lies in a quoted cell, and is no comment.
+    kept = (
+        "" if "#" in line and is_comment(line) and (at == number or delimiter == SPACES) else line
+        for at, line in enumerate(islice(lines, start, None), start + 1)
+    )
     if delimiter == SPACES:
         for number, line in enumerate(kept, start + 1):
             if cells := [quoted or bare for quoted, bare in _SPACED_CELL.findall(_REMARK_AFTER_NUMBER.sub("", line))]:
                 yield Row(number, cells)
         return
     reader = csv.reader((line.rstrip(" ") for line in kept), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = start + 1
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -145,6 +153,9 @@ class Layout(NamedTuple):
     start: int  # how many lines come before the first row of numbers
     numeric: set[int]  # the columns that hold numbers
     sample: list[Row]  # the first rows of numbers
+    heading_rows: Sequence[list[str]] = ()  # All the rows in which a name may be found, from the top.
+    doubtful: Sequence[int] = ()  # These lines were left out, though they are not plainly titles or units.
+    has_row_names: bool = False
 
 
 def _as_headings(line: str, cells: list[str], delimiter: str, width: int) -> list[str]:
@@ -155,6 +166,7 @@ def _as_headings(line: str, cells: list[str], delimiter: str, width: int) -> lis
     readings = [re.split(r"\s{2,}|\t", line.strip()), re.split(r"\s*[,;]\s*", line.strip())]
     if delimiter == SPACES:
         readings += [[line.strip()], words[1:] if words and words[0].endswith(":") else words]
+        readings.append(re.findall(r"\S+(?: [(\[][^()\[\]]*[)\]])?", line))  # as in `time (s) speed (m/s)`
     return next((reading for reading in readings if len(reading) == width), cells)
 
 
@@ -171,11 +183,15 @@ def _matches(headings: Sequence[str], names: Collection[str]) -> int:
     return len({heading.casefold() for heading in headings}.intersection(names))
 
 
+def _with_aliases(headings: Sequence[str]) -> list[str]:
+    return [name for heading in headings for name in (heading, *aliases(heading))]
+
+
 class _Finder:
     def __init__(self, lines: Sequence[str], start: int, delimiter: str, rows: list[Row], where: str) -> None:
         self.lines, self.start, self.delimiter, self.rows, self.where = lines, start, delimiter, rows, where
         numbered = [row for row in rows if any(map(is_number, row.cells))] or rows[-1:]
-        self.width = _usual_width(numbered)
+        self.width = _usual_width([row for row in numbered if not any(map(is_run_together, row.cells))] or numbered)
         typical = [row for row in numbered if len(row.cells) == self.width]
         counts = Counter(column for row in typical for column, cell in enumerate(row.cells) if is_number(cell))
         self.numeric = {column for column, count in counts.items() if 2 * count >= len(typical)}
@@ -185,9 +201,45 @@ class _Finder:
         cells = row.cells
         if all(map(is_number, filter(None, cells))):
             return True
+        if self.numeric and self.lacks_only_numbers(row):
+            return True
         if len(cells) <= max(self.numeric, default=0) or not any(map(is_number, cells)):
             return len(cells) == self.width and not _is_words(row) and not any(map(is_number, cells))
         return all(not cells[column] or stands_for_a_number(cells[column]) for column in self.numeric)
+
+    def lacks_only_numbers(self, row: Row) -> bool:
+        """Such as `,NA,M`: a gap wherever a number belongs, and a label that other rows have too."""
+        return all(map(is_missing, self.in_numeric_columns(row))) and self.shares_a_label(row)
+
+    def in_numeric_columns(self, row: Row) -> list[str]:
+        return [cell for column, cell in enumerate(row.cells) if column in self.numeric]
+
+    def shares_a_label(self, row: Row) -> bool:
+        labels = {(at, cell) for at, cell in enumerate(row.cells) if at not in self.numeric and cell.strip("-")}
+        rows = (other for other in self.rows if other.line > row.line and any(map(is_number, other.cells)))
+        return bool(labels) and any(not labels.isdisjoint(enumerate(other.cells)) for other in rows)
+
+    def is_subheading(self, row: Row) -> bool:
+        """Whether a row under the headings is units, or further words, where the rows below have numbers."""
+        if any(map(is_number, row.cells)) or self.shares_a_label(row):
+            return False
+        if all(map(_BRACKETED.fullmatch, row.cells)):
+            return any(row.cells)
+        cells = [cell for cell in self.in_numeric_columns(row) if cell != "-" and not is_missing(cell)]
+        return any(are_units([cell]) or not stands_for_a_number(cell) for cell in cells)
+
+    def words_over(self, row: Row) -> list[Row]:
+        """The rows of words, of the table's width, that lie on this one with no gap between."""
+        above = [other for other in self.rows if other.line == row.line - 1 and _is_words(other) and self.fits(other)]
+        return [*self.words_over(above[0]), *above] if above else []
+
+    def is_over_row_names(self, row: Row) -> bool:
+        """R leaves out the heading of its first column, which names the rows."""
+        below = [other for other in self.rows if other.line > row.line]
+        if len(row.cells) != self.width - 1 or not below or any(len(other.cells) > self.width for other in below):
+            return False
+        quoted = all(self.lines[each.line - 1].startswith('"') for each in (row, *below))
+        return quoted or (self.delimiter == "\t" and not any(stands_for_a_number(other.cells[0]) for other in below))
 
     def is_numeric_title(self, at: int) -> bool:
         """Such as a year, alone on its line over words."""
@@ -205,7 +257,10 @@ class _Finder:
         words = [row for row in above if _is_words(row)]
         fitting = [row for row in words if len(self.headings(row)) >= self.width and self.delimiter != SPACES]
         fitting = fitting or [row for row in words if len(self.headings(row)) == self.width]
-        fitting = [row for row in fitting if not all(map(_UNIT.fullmatch, row.cells))]
+        fitting = [row for row in fitting if not all(map(_BRACKETED.fullmatch, row.cells))]
+        if not fitting and not any(named.values()):
+            named = {row.line: _matches(_with_aliases(self.headings(row)), names) for row in above}
+            fitting = [row for row in words if self.is_over_row_names(row)]
         by_name = [row for row in above if named[row.line] and (row in fitting or self.may_head(row, named[row.line]))]
         if by_name:
             return max(by_name, key=lambda row: (row in fitting, named[row.line], row.line))
@@ -213,33 +268,49 @@ class _Finder:
 
     def may_head(self, row: Row, matches: int) -> bool:
         """Whether an odd row that holds some of the names asked for is the headings, and not a sentence."""
-        return self.delimiter != SPACES or len(self.headings(row)) == self.width or matches == len(row.cells)
+        return self.delimiter != SPACES or self.fits(row) or matches == len(row.cells) or self.is_over_row_names(row)
+
+    def fits(self, row: Row) -> bool:
+        return len(self.headings(row)) == self.width
 
     def layout(self, names: Collection[str]) -> Layout:
         heading = self.heading_row(names)
         if heading is not None:
-            headings = self.headings(heading)
             body = [row for row in self.rows if row.line > heading.line]
-            if body and all(map(_UNIT.fullmatch, body[0].cells)) and any(body[0].cells) and _is_words(body[0]):
-                del body[0]
+            under = list(takewhile(self.is_subheading, body[:_MOST_SUBHEADINGS]))
+            over = self.words_over(heading)
+            body, doubtful = body[len(under) :], [row.line for row in under if not are_units(self.headings(row))]
+            named = [row for row in under if self.delimiter != SPACES or self.fits(row)]
+            rows = list(map(self.headings, [*over, heading, *named]))
+            headings = next((cells for cells in rows[len(over) :: -1] if not are_units(cells)), rows[0])
         else:
             body = self.rows[next((at for at, row in enumerate(self.rows) if self.opens_body(row)), len(self.rows)) :]
-            headings = []
+            headings, rows = [], []
+            last = [row for row in self.rows if body and row.line == body[0].line - 1]
+            doubtful = [row.line for row in last if any(map(is_number, row.cells))]
         if not body:
             raise UsageError(f"{self.where} has no rows of numbers")
         if heading is None:
             self.require_no_stray_headings(body[0])
-        if not _matches(headings, names):
+        has_row_names = heading is not None and self.is_over_row_names(heading)
+        if has_row_names:
+            rows = [headings := ["", *headings]]
+        elif not any(_matches(_with_aliases(cells), names) for cells in rows):
             readings = self.commented(body[0])
-            by_name = [cells for cells in readings if _matches(cells, names)]
-            headings = (by_name or [headings] * bool(headings) or readings or [[]])[-1]
+            if by_name := [cells for cells in readings if _matches(_with_aliases(cells), names)]:
+                headings, rows = by_name[-1], by_name
+            elif not headings and readings:
+                rows = [headings := readings[-1]]
         elif heading is not None and '"' not in (line := self.lines[heading.line - 1]):
             cells = min(count_cells(line, self.delimiter), max(len(row.cells) for row in body))
             headings = headings + [""] * (cells - len(headings))  # A column of remarks often has no heading.
         width = len(headings) or len(body[0].cells)
-        if not headings:  # Empty cells at the end of the first row count too.
+        if not headings and any(is_run_together(cell) or "**" in cell for cell in body[0].cells):
+            width = self.width
+        elif not headings:  # Empty cells at the end of the first row count too.
             width = max(width, min(self.width, count_cells(self.lines[body[0].line - 1], self.delimiter)))
-        return Layout(self.delimiter, headings, width, body[0].line - 1, self.numeric, body)
+        start = body[0].line - 1
+        return Layout(self.delimiter, headings, width, start, self.numeric, body, rows, doubtful, has_row_names)
 
     def commented(self, first: Row) -> list[list[str]]:
         """Each of the last comments over the numbers as headings; empty where it cannot be that."""
@@ -250,7 +321,12 @@ class _Finder:
 
     def opens_body(self, row: Row) -> bool:
         """With no headings to end the titles, a row that may be a damaged row of numbers must not pass for one."""
-        numbers = sum(map(is_number, row.cells))
+        numbers = sum(is_number(cell) or is_run_together(cell) for cell in row.cells)
+        line, below = [*self.lines[row.line - 1 : row.line + 1], ""][:2]
+        if not line.strip("* ") and len(line) == len(
+            below
+        ):  # Fortran fills a field with stars if its number is too wide.
+            return True
         return self.is_data(row) or (numbers > 0 and (len(row.cells) == self.width or 2 * numbers > len(row.cells)))
 
     def require_no_stray_headings(self, first: Row) -> None:
@@ -268,8 +344,11 @@ class _Finder:
 
 def _is_one_column(layout: Layout, lines: Sequence[str]) -> bool:
     """Whether lines that were cut in two, such as `1,5` or `12 500`, are single numbers under a single heading."""
-    cut = any(len(row.cells) > 1 for row in layout.sample)
-    return cut and len(layout.headings) == 1 and all(is_number(lines[row.line - 1].strip()) for row in layout.sample)
+    cut, texts = (
+        any(len(row.cells) > 1 for row in layout.sample),
+        [lines[row.line - 1].strip() for row in layout.sample],
+    )
+    return cut and len(layout.headings) == 1 and all(is_number(text) or moment_of(text) for text in texts)
 
 
 def _require_two_columns_meant(layout: Layout, lines: Sequence[str], rows: list[Row], where: str) -> None:
@@ -312,6 +391,6 @@ def find_layout(lines: Sequence[str], options: TableOptions, names: Collection[s
         if _is_one_column(layout, lines):
             return find_layout(lines, options._replace(delimiter=";"), names, where)
         _require_two_columns_meant(layout, lines, rows, where)
-        if delimiter == "," and not _matches(layout.headings, names):
+        if delimiter == "," and not _matches(_with_aliases(layout.headings), names):
             _require_commas_to_separate(layout, lines, where)
     return layout

@@ -20,9 +20,9 @@ _WIDEST_OF_KIND = {"c": np.complex128, "i": np.int64, "u": np.uint64}
 def read_text(file: InputFile) -> Contents:
     if "#" in file.text and not file.options.skip_rows and (loaders := _declared_arrays(file.text, file.where)):
         return Members(file, loaders)
-    from gradcli.files.text_table import Columns
+    from gradcli.files.headings import Columns
 
-    return Columns(file)
+    return Columns(file, file.text, file.where)
 
 
 def _declared_arrays(text: str, where: str) -> dict[str, Loader]:
@@ -57,4 +57,4 @@ def _array(declaration: re.Match[str], end: int, where: str) -> np.ndarray:
         return as_declared(rows if len(shape) > 1 else rows.reshape(-1), shape, dtype, where)
     if rows.shape[1] != 3:
         raise UsageError(f"{where} is sparse, so each line needs a row, a column and a value")
-    return from_coordinates(shape, rows[:, 0].real, rows[:, 1].real, as_declared(rows[:, 2], None, dtype, where), where)
+    return from_coordinates(shape, list(rows[:, :2].real.T), as_declared(rows[:, 2], None, dtype, where), where)

@@ -9,10 +9,20 @@ from itertools import islice
 import numpy as np
 
 from gradcli import limits
-from gradcli.errors import UsageError, did_you_mean
-from gradcli.files.input_file import AS_NPY_HINT, InputFile, Named, TableOptions
-from gradcli.files.numerals import Number, decimal_mark_of, is_number, number_in, reads_either_way, stands_for_a_number
+from gradcli.errors import UsageError
+from gradcli.files.columns import dates_of, is_missing, looks_like_a_date, missing_cell, numbers_of, text_of
+from gradcli.files.input_file import AS_NPY_HINT, Column, TableOptions, side_by_side
+from gradcli.files.numerals import (
+    Number,
+    decimal_mark_of,
+    is_number,
+    is_run_together,
+    number_in,
+    reads_either_way,
+    stands_for_a_number,
+)
 from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, count_cells, find_layout, is_comment, rows_of
+from gradcli.syntax.text import moment_of
 
 _SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
@@ -42,33 +52,7 @@ class Table:
         self.layout = find_layout(self.lines, options, {name.casefold() for name in names}, where)
         self.headings = self.layout.headings
 
-    def position_of(self, name: str, taken: Collection[str] = ()) -> int | None:
-        """The column headed `name`, exactly or else in another letter case. Headings in `taken` match only exactly."""
-        found = [at for at, heading in enumerate(self.headings) if heading == name] or [
-            at for at, text in enumerate(self.headings) if text.casefold() == name.casefold() and text not in taken
-        ]
-        if len(found) > 1:
-            hint = f"choose by position, counted from 0, as {self.where}:{found[0]}"
-            columns = " and ".join(str(at + 1) for at in found)
-            raise UsageError(f"{self.where}: the heading {name} is ambiguous: it fits columns {columns}", hint=hint)
-        return found[0] if found else None
-
-    def column(self, key: str) -> np.ndarray:
-        """One column, by heading or position."""
-        position, width = self.position_of(key), self.layout.width
-        if position is None and re.fullmatch(r"-?[0-9]{1,9}", key) and -width <= int(key) < width:
-            position = int(key) % width
-        if position is None:
-            hint = did_you_mean(key, self.headings) or self.contents()
-            raise UsageError(f"{self.where} has no column {key!r}", hint=hint)
-        return self.columns([position])[0]
-
-    def contents(self) -> str:
-        if self.headings:
-            return f"the headings of {self.where} are {', '.join(self.headings[:20])}"
-        return f"{self.where} has no headings; its columns are {self.where}:0 to {self.where}:{self.layout.width - 1}"
-
-    def whole(self) -> np.ndarray:
+    def whole(self) -> Column:
         """Every column: a matrix, or a vector if there is one row or column. A lone number is a scalar."""
         filled = {at for row in self.layout.sample for at, cell in enumerate(row.cells) if cell}
         positions = [at for at in range(self.layout.width) if at in filled or self._heading(at)]
@@ -78,18 +62,25 @@ class Table:
             if self.layout.delimiter != "\t":  # Tabs may only align, but any other gap is a column of missing cells.
                 first = positions[0] if len(self.layout.sample) > 1 else 0
                 positions = list(range(first, positions[-1] + 1))
+        positions = positions[self.layout.has_row_names :]
         if self.headings and not self._heading(positions[0]):
             hint = f"if it only numbers the rows, save the table without it, or name a column, as {self.where}:NAME"
             raise UsageError(f"{self.where}: column {positions[0] + 1} has no heading, and the others do", hint=hint)
-        matrix = self._in_one_pass(positions)
-        matrix = np.column_stack(self._cell_by_cell(positions, True)) if matrix is None else matrix
-        if matrix.size == 1 and (not self.headings or is_comment(self.lines[self.layout.start - 1])):
-            return matrix.reshape(())
-        return matrix.reshape(-1) if 1 in matrix.shape else matrix
+        if (matrix := self._in_one_pass(positions)) is not None:
+            gaps = np.isnan(matrix).any(axis=1) if self.options.missing == "drop" else None
+        elif (columns := self._cell_by_cell(positions, True))[0].labels and len(columns) == 1:
+            return columns[0]
+        else:
+            matrix, gaps, *_ = side_by_side(columns, self.where)
+        if len(matrix) == 1 and (gaps is None or not gaps.any()):
+            is_scalar = matrix.size == 1 and (not self.headings or is_comment(self.lines[self.layout.start - 1]))
+            return Column(matrix.reshape(() if is_scalar else -1))
+        return Column(matrix[:, 0] if len(positions) == 1 else matrix, gaps)
 
-    def columns(self, positions: Sequence[int]) -> list[np.ndarray]:
-        matrix = self._in_one_pass(positions)
-        return self._cell_by_cell(positions, False) if matrix is None else [column.copy() for column in matrix.T]
+    def columns(self, positions: Sequence[int]) -> list[Column]:
+        if (matrix := self._in_one_pass(positions)) is None:
+            return self._cell_by_cell(positions, False)
+        return [numbers_of(column.copy(), self.options) for column in matrix.T]
 
     def _heading(self, position: int) -> str:
         return self.headings[position] if position < len(self.headings) else ""
@@ -124,7 +115,11 @@ class Table:
         if rows is None and len(filled := [line for line in body if line.strip(delimiter + " \t")]) < len(body):
             rows = _loaded(filled, fields, delimiter)
         if rows is None:
-            if len(body) > _BLOCK and not any(line.count('"') % 2 for line in body if '"' in line):
+            if (
+                len(body) > _BLOCK
+                and not (self.options.missing or self.options.text)
+                and not any(line.count('"') % 2 for line in body if '"' in line)
+            ):
                 self._refuse_early(lines, fields, positions)
             return None
         if every:
@@ -174,11 +169,16 @@ class Table:
         numbered = [at for _, cells in layout.sample for at, cell in enumerate(cells) if is_number(cell)]
         least = layout.width if layout.delimiter == SPACES else min(layout.width, max(numbered, default=0) + 1)
         for line, cells in rows:
+            if len(cells) < layout.width and layout.delimiter == SPACES:
+                for at in (at for at, cell in enumerate(cells) if is_run_together(cell) or not cell.strip("*")):
+                    raise self._bad_cell(line, at, cells[at], ".", whole=False)
             if len(cells) > layout.width or (len(cells) < least and self._count_cells(line) < least):
                 above = "the headings have" if self.headings else f"line {layout.start + 1} has"
-                hint = SKIP_HINT if line <= layout.start + 2 else None
-                if layout.delimiter == ",":
+                hint = SKIP_HINT if line <= layout.start + 2 and not self.headings else None
+                if layout.delimiter == "," and len(cells) > layout.width:
                     hint = "a cell that holds a comma needs quotes; for a column of decimal commas, use --decimal ,"
+                elif self.headings and all(len(row.cells) == layout.width + 1 for row in rows):
+                    hint = "one column has no heading; if it is the first, and names the rows, give it any"
                 cells_found = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
                 raise UsageError(f"{self.where}, line {line}: {cells_found}, but {above} {layout.width}", hint=hint)
         summaries = [self._has_summary(self.lines[row.line - 1]) for row in rows[-50:]]
@@ -213,7 +213,7 @@ class Table:
                     hint = "put the label in quotes, or a space after the # of a comment"
                     raise UsageError(f"{self.where}, line {number}: is this a comment, or a row?", hint=hint)
 
-    def _cell_by_cell(self, positions: Sequence[int], whole: bool) -> list[np.ndarray]:
+    def _cell_by_cell(self, positions: Sequence[int], whole: bool) -> list[Column]:
         rows = self._checked_rows()
         declared = self.options.decimal
         decimal = declared or self._proven_mark(rows, positions)
@@ -221,25 +221,47 @@ class Table:
         doubtful = {".", ","} - {decimal or ("" if self.layout.delimiter == ";" else ".")}
         if declared or (decimal and self._groups_thousands(rows, positions, decimal)):
             doubtful = set()
-        columns: list[list[Number]] = [[] for _ in positions]
-        for line, cells in rows:
-            for at, column in zip(positions, columns):
-                cell = cells[at] if at < len(cells) else ""
-                number = number_in(cell, decimal or ".")
-                if number is None or (cell[-4:-3] in doubtful and reads_either_way(cell)):
-                    raise self._bad_cell(line, at, cell, decimal or ".", whole)
-                column.append(number)
-        return [np.array(column) for column in columns]
+        return [self._column(rows, at, decimal or ".", doubtful, whole) for at in positions]
+
+    def _column(self, rows: Sequence[Row], at: int, decimal: str, doubtful: set[str], whole: bool) -> Column:
+        """Dates if the first cell is one; else numbers; else text, if the job may compare it."""
+        cells, options = [row.cells[at] if at < len(row.cells) else "" for row in rows], self.options
+
+        def place(row: int) -> str:
+            return self._place(rows[row].line, at)
+
+        if dates := dates_of(cells, place, options):
+            return dates
+        numbers: list[Number] = []
+        for row, cell in enumerate(cells):
+            number = number_in(cell, decimal)
+            if number is None and options.missing and is_missing(cell):
+                number = np.nan
+            elif number is None or (cell[-4:-3] in doubtful and reads_either_way(cell)):
+                error = self._bad_cell(rows[row].line, at, cell, decimal, whole)
+                if options.text and any(not is_number(cell) and not is_missing(cell) for cell in cells):
+                    return text_of(cells, place, options, error.message)
+                raise error
+            numbers.append(number)
+        return numbers_of(np.array(numbers), options)
 
     def _groups_thousands(self, rows: Sequence[Row], positions: Sequence[int], decimal: str) -> bool:
         other = "." if decimal == "," else ","
         cells = (cells[at] for _, cells in rows for at in positions if at < len(cells))
         return any(other in cell and decimal_mark_of(cell) == decimal for cell in cells)
 
+    def _place(self, line: int, at: int) -> str:
+        return f"{self.where}, line {line}, column {at + 1}" + f" ({self._heading(at)})" * bool(self._heading(at))
+
     def _bad_cell(self, line: int, at: int, cell: str, decimal: str, whole: bool) -> UsageError:
-        place = f"{self.where}, line {line}, column {at + 1}" + f" ({self._heading(at)})" * bool(self._heading(at))
-        if not cell:
-            return UsageError(f"{place}: the cell is empty", hint="fill it in, write nan, or remove the row")
+        place = self._place(line, at)
+        if is_missing(cell):
+            return missing_cell(place, cell)
+        if looks_like_a_date(cell) and not is_number(cell) and not moment_of(cell):
+            return UsageError(f"{place}: {cell} is a date, but not in ISO 8601 form", hint="write it as 2024-01-31")
+        if "**" in cell or is_run_together(cell):
+            cause = "has stars where a number was too wide" if "**" in cell else "is numbers that touch"
+            return UsageError(f"{place}: {cell[:40]!r} {cause}", hint="write the file with wider fields")
         if reads_either_way(cell):
             hint = "say which mark is the decimal one, with --decimal , or --decimal ."
             return UsageError(f"{place}: {cell} is ambiguous: its mark may group thousands", hint=hint)
@@ -250,31 +272,7 @@ class Table:
         if not stands_for_a_number(cell) or (cell == "-" and line == self.layout.start + 1):
             advice = "a line that is not a row of numbers can be made a comment, with #"
             advice = SKIP_HINT if line <= self.layout.start + 3 and not self.headings else advice
-        if whole and at not in self.layout.numeric and self.layout.width > 1:
-            advice = f"name a column of numbers, as {self.where}:NAME"
+        if at not in self.layout.numeric and self.layout.width > 1:
+            advice = f"a column of text can only be compared, as in NAME == {cell[:40]!r}"
+            advice = f"name columns of numbers, as {self.where}:NAME,NAME" if whole else advice
         return UsageError(f"{place}: {cell[:40]!r} is not a number", hint=advice)
-
-
-class Columns:
-    """A table as a file's contents. Its layout is found once it is known which headings are asked for."""
-
-    def __init__(self, file: InputFile) -> None:
-        self.table_with = lambda names: Table(file.text, file.options, names, file.where)
-        self.stem = file.stem
-
-    def one(self, key: str | None) -> np.ndarray:
-        if key is None:
-            return self.table_with([]).whole()
-        is_position = key.lstrip("-").isdecimal() and len(key) < 4  # A longer number is a heading, like a year.
-        return self.table_with([] if is_position else [key]).column(key)
-
-    def named(self, wanted: Collection[str]) -> Named:
-        table = self.table_with(wanted)
-        found = {name: at for name in wanted if (at := table.position_of(name, wanted)) is not None}
-        if len(set(found.values())) < len(found):
-            raise UsageError(f"{table.where}: one heading fits several of {', '.join(found)}", hint=table.contents())
-        if self.stem in wanted and not set(wanted).intersection(table.headings) and found.keys() <= {self.stem}:
-            return Named({self.stem: table.whole()}, table.contents())
-        names = sorted(found, key=found.__getitem__)
-        columns = table.columns([found[name] for name in names]) if names else []
-        return Named(dict(zip(names, columns)), table.contents())

@@ -39,18 +39,18 @@ def require_room(shape: Sequence[Any], dtype: np.dtype, where: str) -> None:
 
 
 def from_coordinates(
-    shape: Sequence[Any], row: np.ndarray, col: np.ndarray, data: np.ndarray, where: str
+    shape: Sequence[Any], coordinates: Sequence[np.ndarray], data: np.ndarray, where: str
 ) -> np.ndarray:
-    """A sparse matrix as the dense array that programs take. Repeated entries add up, as in SciPy."""
+    """A sparse array as the dense array that programs take. Repeated entries add up, as in SciPy."""
     require_room(shape, data.dtype, f"the sparse matrix in {where}")
-    if len(shape) != 2 or data.ndim != 1 or not row.shape == col.shape == data.shape:
-        raise UsageError(f"{where} is not a sparse matrix: it needs two sizes, and a row and column for each entry")
-    for places, size in zip((row, col), shape):
+    if not 0 < len(shape) == len(coordinates) or data.ndim != 1 or any(x.shape != data.shape for x in coordinates):
+        raise UsageError(f"{where} is not a sparse matrix: each entry needs a position along each axis")
+    for places, size in zip(coordinates, shape):
         is_real = dtypes.is_integer(places.dtype) or dtypes.is_float(places.dtype)
         if not is_real or not np.all((places >= 0) & (places < size) & (places == places.round())):
             raise UsageError(f"{where} has an entry outside its shape {tuple(shape)}")
     dense = np.zeros(shape, data.dtype)
-    np.add.at(dense, (row.astype(np.intp), col.astype(np.intp)), data)
+    np.add.at(dense, tuple(places.astype(np.intp) for places in coordinates), data)
     return dense
 
 

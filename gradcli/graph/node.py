@@ -119,6 +119,7 @@ class Workspace:
         self.span: Span | None = None  # given to new nodes, as is `derived`
         self.derived = False
         self.values: dict[Node, Any] = {}  # inputs' arrays, for shapes that depend on values
+        self.labels: dict[Node, Any] = {}  # for the inputs that are columns of text
         self.guards: dict[Node, np.ndarray] = {}  # the graph holds only while these nodes have these values
         self.index_uses: list[Node] = []  # nodes that served as an index or a size
         self.open_bodies: list[Any] = []  # the loops and maps being traced

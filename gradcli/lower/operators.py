@@ -13,9 +13,11 @@ from gradcli.functions.elementwise import floor_divide, mod, unsmooth
 from gradcli.functions.powers import power
 from gradcli.functions.products import matmul
 from gradcli.graph.node import Node
+from gradcli.lower.text import comparable
 from gradcli.ops import arithmetic
 from gradcli.ops.elementwise import Elementwise, cast, common_dtype, promoted
 from gradcli.ops.markers import AT_TIE
+from gradcli.syntax.tree import COMPARISONS
 
 Binary = Callable[[Any, Any], Any]
 
@@ -96,6 +98,8 @@ _ON_INTEGERS: dict[str, Binary] = {
 def binary(symbol: str, a: Any, b: Any) -> Any:
     if type(a) is int and type(b) is int and symbol in _ON_INTEGERS:
         return _between_integers(symbol, a, b)
+    if symbol in COMPARISONS:
+        a, b = comparable(symbol, a, b)
     if isinstance(a, tuple) or isinstance(b, tuple):
         if (
             symbol == "+"

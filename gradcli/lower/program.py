@@ -19,6 +19,7 @@ from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, workspace
 from gradcli.lower import operators
 from gradcli.lower.attributes import At, Update, attribute
+from gradcli.lower.text import TextColumn, as_bound
 from gradcli.ops.constants import PI, E, Exact
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import variable
@@ -119,7 +120,7 @@ class _Lowering:
         self.counts: dict[int, tuple[Any, int]] = {}  # the tuples and lists so far, by identity, and what each holds
 
     def run(self, program: tree.Program, inputs: Mapping[str, Node]) -> tuple[Any, list[Node]]:
-        result = self.block(program, {name: self.named(name, node) for name, node in inputs.items()})
+        result = self.block(program, {name: self.named(name, as_bound(name, node)) for name, node in inputs.items()})
         try:
             outputs = [as_array(part) for part in leaves_of(result)]
         except Error as error:
@@ -287,6 +288,8 @@ def _mentioned(root: tree.Expression) -> set[str]:
 
 
 def _subscript(base: Any, key: Any) -> Any:
+    if isinstance(base, TextColumn):
+        return TextColumn(base.name, index(base.codes, key), base.labels)
     if isinstance(base, At):
         return Update(base.array, key)
     if not isinstance(base, tuple):

@@ -190,7 +190,7 @@ def test_plain_numbers_mean_what_the_expression_means(text):
         ("x=@.", "cannot read"),
         ("y=1", "does not use the input y"),
         ("-order", "did you mean --order"),
-        ("table.xlsx", "not an input"),
+        ("table.xls", "not an input"),
     ],
 )
 def test_bad_words(word, message):
