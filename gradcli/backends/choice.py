@@ -12,6 +12,7 @@ from gradcli.backends.numpy_backend import NumpyRunner
 from gradcli.errors import ComputeError
 from gradcli.graph.node import Node
 from gradcli.simplify.pipeline import simplify
+from gradcli.simplify.rewriter import expand_composites
 
 _SECONDS_TO_IMPORT = 0.07
 _PATIENCE = 1.5  # A first run may compile for this many times what it saves, since the cache keeps the code.
@@ -33,7 +34,7 @@ def runner_for(inputs: Sequence[Node], outputs: Sequence[Node], settings: Settin
     if settings.backend == "cuda":
         from gradcli.backends.cuda.runner import CudaRunner
 
-        return CudaRunner(inputs, simplify(outputs, rounding=fused, compiled=True), settings)
+        return CudaRunner(inputs, simplify(expand_composites(outputs), rounding=fused, compiled=True), settings)
     if settings.backend == "native":
         if obstacle := native_obstacle():
             raise ComputeError(f"the native back end is not available: {obstacle}", hint="use --backend numpy")

@@ -54,11 +54,15 @@ def blocked(outputs: Sequence[Node], threads: int | None) -> Sequence[Node]:
 
 def host_binding(threads: int | None) -> Callable[[Node], Kernel]:
     """What gives each node its NumPy kernel, under this limit on threads."""
-    if threads is None:
-        return host_kernel
-    from gradcli.backends.strips import kernel_in_strips
 
-    return lambda node: kernel_in_strips(node, threads)
+    def bind(node: Node) -> Kernel:
+        if threads is None and not node.op.has_kernel:
+            return host_kernel(node)
+        from gradcli.backends.strips import kernel_in_strips, kernel_in_tasks
+
+        return kernel_in_strips(node, threads) if threads and not node.op.has_kernel else kernel_in_tasks(node, threads)
+
+    return bind
 
 
 class NumpyRunner:

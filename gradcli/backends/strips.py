@@ -6,11 +6,12 @@ shape alone, and our own threads each hand BLAS one strip at a time.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradcli.backends.threads import blas_limited, in_blocks_of
+from gradcli.backends.threads import blas_limited, default_threads, in_blocks_of
 from gradcli.dtypes import FLOAT, SINGLE, real_dtype
 from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
@@ -45,3 +46,13 @@ def kernel_in_strips(node: Node, threads: int) -> Kernel:
         return result
 
     return run
+
+
+def kernel_in_tasks(node: Any, threads: int | None) -> Kernel:
+    """The kernel of a composite that cuts its products into tasks itself. A lone task may have BLAS's threads."""
+
+    def run_tasks(do: Callable[[int], None], count: int) -> None:
+        with blas_limited(1 if threads or count > 1 else None):
+            in_blocks_of(1, count, lambda block: do(block.start or 0), threads or default_threads())
+
+    return node.op.kernel(node, run_tasks)

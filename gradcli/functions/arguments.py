@@ -200,13 +200,15 @@ def as_positions(value: Any, size: int, negative: bool = True) -> Node:
 def widened(build: Callable[..., Any]) -> Callable[..., Any]:
     """Compute a function of half-precision arrays in float32, so that it rounds once and no step overflows early."""
 
+    def single(arg: Any) -> Any:
+        return cast(arg, SINGLE) if isinstance(arg, Node) and is_half(arg.dtype) else arg
+
     @wraps(build)
     def wide(*args: Any, **keywords: Any) -> Any:
-        kinds = {arg.dtype for arg in args if isinstance(arg, Node) and arg.is_inexact and not arg.weak}
+        kinds = {x.dtype for x in (*args, *keywords.values()) if isinstance(x, Node) and x.is_inexact and not x.weak}
         if not any(map(is_half, kinds)) or keywords.get("dtype") is not None:
             return build(*args, **keywords)
-        args = tuple(cast(arg, SINGLE) if isinstance(arg, Node) and is_half(arg.dtype) else arg for arg in args)
-        result = build(*args, **keywords)
+        result = build(*map(single, args), **{name: single(arg) for name, arg in keywords.items()})
         return result if len(kinds) > 1 else map_tree(lambda y: cast(y, *kinds) if y.dtype == SINGLE else y, result)
 
     return wide

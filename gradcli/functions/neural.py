@@ -144,10 +144,17 @@ def embedding(table: Any, ids: Any) -> Node:
     return GATHER(table, as_positions(ids, table.shape[0], negative=False))
 
 
-@function("neural", "cross_entropy(R, i)", "cross_entropy(x, p)")
+def _is_class(labels: Node, number: int) -> Node:
+    """Not by `equal`, which formulas would take for a guard, and leave out."""
+    wide = cast(as_real(labels, "a class number"), FLOAT)
+    return (wide >= number) & (wide <= number)
+
+
+@function("neural", "cross_entropy(R, i)", "cross_entropy(x, p)", "cross_entropy(R, i, ignore_index=0)")
 @widened
-def cross_entropy(logits: Any, labels: Any) -> Node:
-    """One loss for each row, classes on the last axis. Labels are class numbers, or probabilities shaped as logits."""
+def cross_entropy(logits: Any, labels: Any, *, ignore_index: Any = None) -> Node:
+    """One loss for each row, classes on the last axis. Labels are class numbers, or probabilities shaped as logits.
+    A row whose class number is ignore_index has the loss 0."""
     logits, labels = as_real(as_inexact(logits), "cross_entropy"), as_array(labels)
     if not logits.ndim:
         raise UsageError("the logits must have an axis of classes")
@@ -155,8 +162,12 @@ def cross_entropy(logits: Any, labels: Any) -> Node:
     logs = _normalised(LOG_SOFTMAX, logits, -1)
     given = [size for size in labels.shape if size != 1]
     if labels.shape != logits.shape and given == [size for size in rows if size != 1]:
-        classes = reshape(as_positions(labels, logits.shape[-1], negative=False), (*rows, 1))
-        return -reshape(gather_along(logs, classes, last), rows)
+        ignored = None if ignore_index is None else _is_class(labels, as_int(ignore_index, "ignore_index"))
+        classes = as_positions(where(ignored, 0, labels) if ignored else labels, logits.shape[-1], negative=False)
+        losses = -reshape(gather_along(logs, reshape(classes, (*rows, 1)), last), rows)
+        return where(reshape(ignored, rows), 0, losses) if ignored else losses
+    if ignore_index is not None and as_int(ignore_index, "ignore_index") >= 0:
+        raise UsageError("ignore_index needs labels that are class numbers, not probabilities")
     if given != [size for size in logits.shape if size != 1]:
         raise UsageError(
             f"labels of shape {labels.shape} do not fit logits of shape {logits.shape}",

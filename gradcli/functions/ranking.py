@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradcli.dtypes import INT
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import as_axes, as_choice, as_flag, as_inexact, as_real, widened
+from gradcli.functions.arguments import as_axes, as_choice, as_flag, as_inexact, as_int, as_real, widened
 from gradcli.functions.reduce import along, kept, mean, merged_last, tied_extreme
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
@@ -18,7 +18,7 @@ from gradcli.ops.arithmetic import equal, isinf, isnan, where
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import gather_along, scatter_along
 from gradcli.ops.markers import AT_TIE, kink
-from gradcli.ops.reductions import ANY, CUMSUM, MAX, MIN, AlongAxis, Extreme, Ranking, all_axes
+from gradcli.ops.reductions import ANY, CUMSUM, MAX, MIN, AlongAxis, Extreme, Ranking, all_axes, flip
 from gradcli.ops.shapes import concatenate, filled, reshape, slice_axis
 
 
@@ -128,6 +128,36 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Nod
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Node:
     """The positions that sort an array. It is always stable."""
     return _ranked(ARGSORT, a, axis, kind, stable)
+
+
+class TopK(NamedTuple):
+    values: Any
+    indices: Any
+
+
+@function("layers", "topk(x*y, 2).values", "topk(T, 2, dim=1, largest=False)[0]**2", "y[topk(x, 3).indices]")
+def topk(input: Any, k: Any, dim: Any = -1, largest: Any = True, sorted: Any = True) -> TopK:
+    """(values, indices) of the k largest elements along an axis, always sorted. NaN counts as the largest, and at a tie
+    the first comes first."""
+    whole = as_real(input, "topk")
+    x, axis = along(whole, as_int(dim, "dim"))
+    k, length = as_int(k, "k", least=0), x.shape[axis]
+    as_flag(sorted, "sorted")
+    if k > length:
+        raise UsageError(f"topk cannot take {k} of {length} elements")
+    if not whole.ndim:
+        return TopK(whole, filled(0, (), INT))
+    if as_flag(largest, "largest"):  # Sorting it reversed keeps ties in their order.
+        order = length - 1 - flip(ARGSORT(flip(x, axis), axis=axis), axis)
+    else:
+        order = ARGSORT(x, axis=axis)
+    indices = slice_axis(order, axis, 0, k)
+    values = gather_along(x, indices, axis)
+    if not x.is_inexact or not k:
+        return TopK(values, indices)
+    before, after = beside(_equal_pairs(gather_along(x, slice_axis(order, axis, 0, k + 1), axis), axis), axis)
+    at_tie = slice_axis(before | after, axis, 0, k) & ~isinf(values)
+    return TopK(kink(values, at_tie, AT_TIE), kink(indices, at_tie, AT_TIE))
 
 
 @function("reduce", "median(x*y)", "median(T, axis=1)", "median(T, axis=(0, 2), keepdims=True)")

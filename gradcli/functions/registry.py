@@ -71,7 +71,8 @@ class Function:
 
 # Importing a module registers its functions. To start quickly, a search imports them in turn, the most used first.
 _MODULES = """elementwise reduce products shape create derivatives neural control special running moments linalg.norms
-    ranking arrange linalg.systems signal linalg.decompositions linalg.determinants linalg.expm"""
+    ranking arrange linalg.systems signal linalg.decompositions linalg.determinants linalg.expm
+    layers.normalization layers.attention layers.convolution layers.pooling"""
 _registered: dict[str, Function] = {}
 _imported: set[str] = set()
 

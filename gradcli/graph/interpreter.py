@@ -19,7 +19,7 @@ def host_kernel(node: Node) -> Kernel:
     """A node's NumPy kernel. A composite runs its expansion, and an operation with bodies their plans."""
     if node.parts is not None and isinstance(node.op, HigherOrder):
         return node.op.interpret(node, [Plan(*body) for body in node.op.bodies(node)])
-    if not node.op.composite:
+    if not node.op.composite or node.op.has_kernel:
         return node.op.kernel(node)
     plan = Plan(node.args, [node.op.expand(node)])
     return lambda *arrays: plan(arrays)[0]

@@ -31,6 +31,7 @@ class Primitive:
     is_view = False  # The result shares its first argument's memory, so it costs nothing.
     repeats = False  # The result is its argument, repeated along some axes.
     composite = False  # It has rules of its own, but runs as `expand(node)`.
+    has_kernel = False  # A composite whose `kernel(node, run_tasks)` the host runs, being quicker than the expansion.
     wraps = False  # An integer result can wrap around.
     rounds = True  # A float64 result may differ from the exact one. If not, the screen leaves it undisturbed.
     screenable = True  # It can run on disturbed values, and in higher precision. If not, its job is not screened.

@@ -62,12 +62,12 @@ def expand_composites(outputs: Sequence[Node]) -> list[Node]:
 
 
 def apply_rules(outputs: Sequence[Node], rounding: bool) -> list[Node]:
-    """Expand the composites, and apply the exact rules; with `rounding`, the others too."""
+    """Expand the composites that have no kernel, and apply the exact rules; with `rounding`, the others too."""
     chosen: dict[object, list[Rewrite]] = {}
 
     def first_match(node: Node) -> Node | None:
         op = node.op
-        if op.composite:
+        if op.composite and not op.has_kernel:
             return op.expand(node)
         if op not in chosen:
             keys: tuple[Primitive | type, ...] = (op, *type(op).__mro__)

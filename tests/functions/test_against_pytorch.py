@@ -19,6 +19,7 @@ from tests.support.pytorch_translations import TRANSLATIONS, Name
 torch = pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+SDPBackend, sdpa_kernel = torch.nn.attention.SDPBackend, torch.nn.attention.sdpa_kernel
 
 OPERATORS = {".".join(filter(None, (op.name, op.variant_test_name))): op for op in op_db}
 SAMPLES_EACH = 10**6 if os.environ.get("GRADCLI_ALL_SAMPLES") else 6
@@ -110,7 +111,7 @@ def test_operator(name):
     operator, compared = OPERATORS[name], 0
     for dtype in (torch.float64, torch.complex128):
         if dtype in operator.supported_backward_dtypes("cpu"):
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), sdpa_kernel(SDPBackend.MATH):  # The fused attention has one order only.
                 warnings.simplefilter("ignore")
                 samples = list(operator.sample_inputs("cpu", dtype, requires_grad=True))
                 for sample in samples[:: max(1, len(samples) // SAMPLES_EACH)]:

@@ -26,8 +26,9 @@ def _gelu(x, approximate="none"):
     return x * special.ndtr(x)
 
 
-def _cross_entropy(logits, labels):
-    weights = labels if labels.shape == logits.shape else np.eye(logits.shape[-1])[labels]
+def _cross_entropy(logits, labels, ignore_index=None):
+    classes = np.arange(logits.shape[-1])
+    weights = labels if labels.shape == logits.shape else np.diag(classes != ignore_index)[labels]
     return -(weights * special.log_softmax(logits, axis=-1)).sum(-1)
 
 
@@ -60,7 +61,8 @@ def _by_the_check(name):
 
     def function(*args, **keywords):
         with Evaluation(Budget(np.inf), 30).running():
-            return tree_map(lambda x: floats_of(array_of(x)), LIBRARY[name](*args, **keywords))
+            result = LIBRARY[name](*args, **keywords)
+            return getattr(result, "_make", lambda plain: plain)(tree_map(lambda x: floats_of(array_of(x)), result))
 
     return function
 

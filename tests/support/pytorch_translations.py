@@ -54,6 +54,14 @@ def with_axes(translate):
     return lambda x, *args, **keywords: translate(x, *args, **keywords) if x.ndim else None
 
 
+def layer(name):
+    return lambda *args, **keywords: call(name, *args, **keywords)
+
+
+def _attention(*args, **keywords):
+    return None if keywords.get("dropout_p") else call("scaled_dot_product_attention", *args, **keywords)
+
+
 def _cross_entropy(x, target, reduction="mean", **others):
     if others or x.ndim < 2 or (target.shape != x.shape and target.ndim != x.ndim - 1):
         return None
@@ -95,6 +103,7 @@ _SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh angle ceil conj cos c
     real reciprocal remainder rsqrt sigmoid sign sin sinc sinh sqrt square tan tanh trace tril triu trunc xlogy dot vdot
     broadcast_to reshape diag lgamma tile special.i1 special.ndtr special.log_ndtr special.xlog1py linalg.det linalg.inv
     linalg.slogdet linalg.svdvals linalg.matrix_power"""
+_LAYERS = "linear conv1d conv2d max_pool2d avg_pool2d layer_norm rms_norm"
 _RENAMED = {
     "sgn": "sign",
     "mm": "matmul",
@@ -141,6 +150,9 @@ TRANSLATIONS = {
         f"where({beta}*{x} > {threshold}, {x}, softplus({beta}*{x})/{beta})"
     ),
     "nn.functional.embedding": lambda table, ids, **others: None if others else call("embedding", table, ids),
+    **{f"nn.functional.{name}": layer(name) for name in _LAYERS.split()},
+    "nn.functional.scaled_dot_product_attention": _attention,
+    "topk": layer("topk"),
     "nn.functional.cross_entropy": _cross_entropy,
     "max.reduction_no_dim": same("max"),
     "min.reduction_no_dim": same("min"),

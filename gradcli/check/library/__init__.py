@@ -4,4 +4,16 @@ Each module defines again the family of the same name in `gradcli.functions`. Im
 """
 
 # ruff: noqa: F401
-from gradcli.check.library import control, create, elementwise, linalg, neural, products, reduce, shape, signal, special
+from gradcli.check.library import (
+    control,
+    create,
+    elementwise,
+    layers,
+    linalg,
+    neural,
+    products,
+    reduce,
+    shape,
+    signal,
+    special,
+)

@@ -76,10 +76,12 @@ def one_hot(ids: Any, n: Any) -> Array:
 
 
 @defines()
-def cross_entropy(logits: Any, labels: Any) -> Array:
+def cross_entropy(logits: Any, labels: Any, ignore_index: Any = None) -> Array:
     logs, labels = log_softmax(logits), array_of(labels)
     rows = logs.shape[:-1]
     if labels.shape != logs.shape and [n for n in labels.shape if n != 1] == [n for n in rows if n != 1]:
-        return -logs[(*np.indices(rows, sparse=True), integers(labels).reshape(rows))]
+        classes = integers(labels).reshape(rows)
+        counts = np.asarray(classes != static(ignore_index))
+        return where(counts, -logs[(*np.indices(rows, sparse=True), np.asarray(classes * counts))], 0.0)
     weights = reshaped(labels, logs.shape)
     return -total(weights * where(equal(weights, 0) * isinf(logs), 0.0, logs), -1)

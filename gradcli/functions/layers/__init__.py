@@ -1,0 +1,1 @@
+"""The layers of `torch.nn.functional`, with its arguments and meanings."""
