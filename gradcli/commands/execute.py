@@ -34,7 +34,8 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
         )
     for name in (name for name, given in inputs.items() if given.error is not None):
         raise UsageError(f"{name} has a standard error, which only eval carries")
-    arguments = request, source, inputs, _seeds(request, reader, inputs), reader.seed
+    seeds = {} if command.writes_formulas else _seeds(request, reader, inputs)  # A formula's cotangent is a name.
+    arguments = request, source, inputs, seeds, reader.seed
     job = jobs.job(kind, *arguments) if jobs and kind.reusable and not on_examples else kind(*arguments)
     outcome = Outcome(request.command)
     outcome.wrt = job.wrt

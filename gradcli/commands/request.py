@@ -50,8 +50,8 @@ class Request:
         "The variables, in order. Default: every input.", names, repeats=True, default=None)
     order: int = option("--order K", "grad jacobian formula", "Derivative",
         "Differentiate K times.", whole(1, limits.ORDER), default=1)
-    cotangent: tuple[str, ...] = option("--cotangent VALUE", "vjp", "Derivative",
-        "Once for each output. Default: ones.", repeats=True, values=itself)
+    cotangent: tuple[str, ...] = option("--cotangent VALUE", "vjp formula", "Derivative",
+        "Once for each output. Default: ones. For formula, the name of a new input.", repeats=True, values=itself)
     tangent: tuple[str, ...] = option("--tangent NAME=VALUE", "jvp hvp", "Derivative",
         "A variable's direction. Default: ones; zeros for the rest once one is given.",
         repeats=True, values=after_the_name)
@@ -60,6 +60,7 @@ class Request:
     diagonal: bool = option("--diagonal", "hessian", "Derivative", "Compute only the diagonal.")
     sparse: bool = option("--sparse", "grad jacobian hessian minimize", "Derivative", "Keep only the entries in use.")
     hessian: bool = option("--hessian", "formula", "Derivative", "The Hessian, not the gradient.")
+    jacobian: bool = option("--jacobian", "formula", "Derivative", "The Jacobian, not the gradient.")
 
     method: str = option("--method NAME", "minimize", "Method",
         "lbfgs (default), lsq (the output is residuals), sgd or adam.", choices=_methods, default="lbfgs")
@@ -96,6 +97,10 @@ class Request:
     only: tuple[str, ...] = option("--only NAMES", "programs", "Output",
         "Compute and keep only these results.", names, repeats=True)
     notation: str = option("--as FORM", "formula", "Output", "{choices}.", choices=lambda: NOTATIONS, default=TEXT.name)
+    keep: tuple[str, ...] = option("--keep NAMES", "formula", "Output",
+        "Leave these definitions as names.", names, repeats=True)
+    name: str | None = option("--name NAME", "formula", "Output",
+        "The function's name in C, Fortran, Julia or MATLAB. Default: derivatives.")
     output: str | None = option("--output -o FILE", "programs batch", "Output",
         "Write to a file, in its ending's format.")
     format: str | None = option("--format NAME", "programs", "Output", "{choices}.", choices=lambda: FORMAT_CHOICES)

@@ -24,13 +24,12 @@ from gradcli.functions.linalg.stacks import (
 from gradcli.functions.linalg.systems import INVERSE, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.functions.softmax import DOMINANT
-from gradcli.graph.higher_order import HigherOrder, everything_under
+from gradcli.graph.higher_order import everything_under, rebuild_everywhere
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
-from gradcli.graph.walk import rebuild
 from gradcli.ops import arithmetic
 from gradcli.ops.constants import scalar, uniform_value
-from gradcli.ops.markers import HELD, REQUIRE, UNDEFINED, Marker
+from gradcli.ops.markers import HELD, KEPT, REQUIRE, UNDEFINED, Marker
 from gradcli.ops.reductions import MAX, MIN
 from gradcli.ops.shapes import (
     BROADCAST,
@@ -45,19 +44,10 @@ from gradcli.ops.shapes import (
 def cleaned(outputs: Sequence[Node], can_call: Callable[[Primitive], bool]) -> list[Node]:
     """The graph without guards and markers, and in the functions that the notation `can_call`."""
     # Markers go last: a comparison that the user wrote is told from a rule's by the kink marker around it.
-    unguarded = rewritten(outputs, _unguarded)
-    while (defined := rewritten(unguarded, partial(_defined, can_call))) != unguarded:
-        unguarded = rewritten(defined, _unguarded)
-    return prune_loops(rewritten(unguarded, _unmarked))
-
-
-def rewritten(outputs: Sequence[Node], rewrite: Callable[[Node], Node]) -> list[Node]:
-    def visit(node: Node) -> Node:
-        if isinstance(node.op, HigherOrder):
-            return node.op.map_bodies(node, partial(rewritten, rewrite=rewrite))
-        return rewrite(node)
-
-    return rebuild(outputs, visit)
+    unguarded = rebuild_everywhere(outputs, _unguarded)
+    while (defined := rebuild_everywhere(unguarded, partial(_defined, can_call))) != unguarded:
+        unguarded = rebuild_everywhere(defined, _unguarded)
+    return prune_loops(rebuild_everywhere(unguarded, _unmarked))
 
 
 def _is_exceptional(condition: Node) -> bool:
@@ -83,7 +73,7 @@ def _unguarded(node: Node) -> Node:
 
 
 def _unmarked(node: Node) -> Node:
-    return node.args[0] if isinstance(node.op, Marker) or node.op is REQUIRE else node
+    return node.args[0] if (isinstance(node.op, Marker) and node.op is not KEPT) or node.op is REQUIRE else node
 
 
 def _defined(can_call: Callable[[Primitive], bool], node: Node) -> Node:
@@ -129,7 +119,7 @@ def _textbook(node: Node) -> Node:
 
 
 def with_textbook_rules(outputs: Sequence[Node]) -> list[Node]:
-    return rewritten(outputs, _textbook)
+    return rebuild_everywhere(outputs, _textbook)
 
 
 def caveats(outputs: Sequence[Node]) -> list[str]:

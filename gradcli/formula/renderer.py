@@ -5,6 +5,7 @@ Products over several axes become `@`, `sum`, `trace`, `outer` and `diag`, and `
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -65,15 +66,18 @@ def _place(factor: Factor) -> tuple[int, int, Rational, int]:
     """Factors are written as in 2*pi*n*x*sin(x)*(x + 1)*(A@x), scalars first."""
     atom, labels, _ = factor
     rank = {"group": 4, "radicand": 4, "contraction": 6, "call": 5 if atom.name == "pow" else 3}.get(atom.kind, 2)
-    if atom.kind == "opaque" and not atom.operands:
+    if atom.kind == "opaque" and (not atom.operands or atom.name == "kept"):
         rank = 1 if atom.name == "input" or labels else 0
     offset = magnitude(atom.parts[0].get((), 0)) if atom.kind == "group" else 0  # as in (n - 1)*(n - 2)
     return min(len(labels), 2), rank, offset, atom.serial
 
 
 class Renderer:
-    def __init__(self, sizes: SizeFormulas) -> None:
+    def __init__(self, sizes: SizeFormulas, program: str) -> None:
         self.sizes = sizes
+        # Numbers are spelled as the program spells them: a fraction stays one, unless it has decimals there.
+        self.decimal_factors = bool(re.search(r"\.[0-9]|[0-9][eE]-", program))
+        self.decimal_exponents = bool(re.search(r"(\*\*|\^)[-+( ]*[0-9]*\.[0-9]", program))
         self.atoms: dict[Atom, dict[Labels, Expr]] = {}  # by the order of their axes
 
     def result(self, terms: Sum, shape: Sizes) -> Expr:
@@ -202,7 +206,7 @@ class Renderer:
         if any(atom.is_mask for atom, _, _ in factors):
             chosen = self.array({tuple(factors): coefficient}, order)
             return write.product([(chosen, len(order)), last]) if last else chosen
-        top, bottom = spelled_number(coefficient)
+        top, bottom = spelled_number(coefficient, fractions=not self.decimal_factors)
         above = [] if top == "1" else [(write.number(top), 0)]
         below = [] if bottom == "1" else [(write.number(bottom), 0)]
         factors = sorted(with_means(with_powers_merged(factors), self.sizes.formula, self.full), key=_place)
@@ -231,7 +235,11 @@ class Renderer:
         base = self.factor(atom, labels, order)
         if power == Fraction(1, 2):
             return write.call("sqrt", base)
-        return base if power == 1 else write.power(base, self.array({(): power}, [], decimals=True), len(order))
+        if power == 1:
+            return base
+        top, bottom = spelled_number(power, self.decimal_exponents, fractions=not self.decimal_exponents)
+        exponent = write.product([(write.number(top), 0)], [(write.number(bottom), 0)] * (bottom != "1"))
+        return write.power(base, exponent, len(order))
 
     def factor(self, atom: Atom, labels: Labels, order: Sequence[int]) -> Expr:
         own = [label for label in order if label in labels]

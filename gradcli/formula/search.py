@@ -5,15 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from math import prod
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradcli import dtypes
 from gradcli.errors import Error
-from gradcli.formula.expression import Expr, fresh_table
+from gradcli.formula.entries import entries_of
+from gradcli.formula.expression import Expr, fresh_table, make, plain
 from gradcli.formula.notations import TEXT, Notation
 from gradcli.formula.preparation import caveats, cleaned, with_textbook_rules
+from gradcli.formula.printers.temporaries import Vocabulary
 from gradcli.formula.printers.text import Printer
 from gradcli.formula.renderer import Renderer
 from gradcli.formula.rules import along_axes, closed_forms, linear_algebra, loops, subscripts  # noqa: F401
@@ -26,14 +30,19 @@ from gradcli.graph.higher_order import everything_under
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Workspace
 from gradcli.graph.primitive import LEAF
-from gradcli.graph.walk import ordered
+from gradcli.graph.walk import ordered, substitute
 from gradcli.jacobians.methods import preferring
 from gradcli.lower.program import source_of
 from gradcli.ops.elementwise import cast
+from gradcli.ops.markers import KEPT
 from gradcli.ops.reductions import SUM, all_axes
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 _CHECKED_ELEMENTS = 1 << 22
+_MOST_ENTRIES = 10  # A Jacobian of more rows or columns is not written entry by entry.
+# A program with a slice, a long number or a product of numbers may change its form at sizes past those of the trials.
+_MAY_CHANGE_FAR_OUT = re.compile(r":|(?<![.0-9])[0-9]{4}|[0-9][eE]\+?[0-9]|[0-9] *(\*\*?|\^) *[0-9]")
+_FAR_SIZES = (1 << 24, 1 << 16, 1 << 11)
 
 
 class Trace(NamedTuple):
@@ -43,6 +52,7 @@ class Trace(NamedTuple):
     leaves: dict[str, Node]
     outputs: list[Node]
     derive: Callable[[list[Node]], dict[str, Node]]
+    definitions: dict[str, Node]  # the program's own names for its values
 
 
 class Problem(NamedTuple):
@@ -53,17 +63,20 @@ class Problem(NamedTuple):
     text: str = ""  # Trials avoid the numbers in the program's text.
     first_order: bool = False
     needs_scalar: bool = False  # Only sizes that leave the output one number are tried.
+    jacobian: str | None = None  # This result may be written entry by entry.
+    kept: Collection[str] = ()  # These definitions stay as names.
+    cotangents: Arrays = MappingProxyType({})  # These inputs take their shapes from the outputs.
 
 
 class Formulas(NamedTuple):
     results: dict[str, Expr]
     notes: list[str]  # They say where the formulas hold.
     printer: type[Printer]
-    inputs: Arrays
+    vocabulary: Vocabulary
 
     def written(self, names: Sequence[str]) -> str:
         """These results, as one document."""
-        return self.printer.document({name: self.results[name] for name in names}, self.inputs)
+        return self.printer.document({name: self.results[name] for name in names}, self.vocabulary)
 
 
 def find_formulas(problem: Problem, notation: Notation = TEXT, most_trials: int | None = None) -> Formulas:
@@ -72,12 +85,25 @@ def find_formulas(problem: Problem, notation: Notation = TEXT, most_trials: int 
         return _Search(problem, notation).formulas(most_trials)
 
 
+def _as_text(formulas: Formulas) -> str:
+    return Printer.document(formulas.results, formulas.vocabulary)
+
+
 def _inputs_under(nodes: Sequence[Node]) -> set[str]:
     return {node.params["name"] for node in ordered(nodes) if node.op is LEAF}
 
 
+class _Graph(NamedTuple):
+    """What is translated, for one trial."""
+
+    results: dict[str, Node]
+    entries: list[Node]  # of the Jacobian, if it is written so
+    definitions: dict[str, Node]
+
+
 class _Search:
     def __init__(self, problem: Problem, notation: Notation) -> None:
+        assert notation.printer
         self.problem, self.printer = problem, notation.printer()
         self.trace = problem.trace(problem.inputs)
         self.deciding = _inputs_under(list(self.trace.space.guards))  # The values of these inputs decide a shape.
@@ -87,6 +113,21 @@ class _Search:
             is_size = name in self.deciding and name in problem.indices and not array.shape
             if is_size and array.real % 1 == 0 and array.real >= 0:
                 self.given[name, None] = int(array.real)
+        self.free = free_axes(self.trace.outputs, self.given, self.fits)
+        self.by_entries = bool(problem.jacobian) and self.has_few_entries()
+
+    def has_few_entries(self) -> bool:
+        """Whether the Jacobian is small, and the program lists its outputs, so they do not grow with the inputs."""
+
+        def shape(trace: Trace) -> tuple[int, int]:
+            return sum(y.size for y in trace.outputs), sum(trace.leaves[name].size for name in self.problem.wrt)
+
+        rows, columns = shape(self.trace)
+        with suppress(Error):
+            more_rows, more_columns = shape(self.resized(similar_trials(self.given, self.free)[0]))
+            is_fixed = more_rows == rows and (rows > 1 or more_columns == columns)
+            return is_fixed and 0 < min(rows, columns) <= max(rows, columns) <= _MOST_ENTRIES
+        return False
 
     def resized(self, trial: Trial) -> Trace:
         inputs = dict(self.problem.inputs)
@@ -105,14 +146,34 @@ class _Search:
             return self.resized(trial).outputs[0].size == 1 or not self.problem.needs_scalar
         return False
 
-    def graph(self, trace: Trace) -> dict[str, Node]:
+    def graph(self, trace: Trace) -> _Graph:
         with trace.space:
-            results = trace.derive(with_textbook_rules(trace.outputs))
-            return dict(zip(results, cleaned(list(results.values()), self.printer.can_call)))
+            # A kept number would be one node with every equal number, so a marker sets it apart.
+            numbers = {node: name for name in self.problem.kept if not _inputs_under([node := trace.definitions[name]])}
+            marked = {node: KEPT(node.args[0], name=name) for node, name in numbers.items()}
+            nodes = with_textbook_rules(substitute([*trace.outputs, *trace.definitions.values()], marked))
+            results = trace.derive(nodes[: len(trace.outputs)])
+            results = dict(zip(results, cleaned(list(results.values()), self.printer.can_call)))
+            definitions = dict(zip(trace.definitions, cleaned(nodes[len(trace.outputs) :], self.printer.can_call)))
+            matrix = results.get(self.problem.jacobian or "")
+            entries = entries_of(matrix) if matrix and self.by_entries and max(matrix.shape) <= _MOST_ENTRIES else []
+            return _Graph(results, entries, definitions)
+
+    def far_trial(self) -> list[tuple[Trial, _Graph]]:
+        """A trial at very large sizes, if one is called for and can be made. Only masks need its arrays to exist."""
+        for size in _FAR_SIZES if _MAY_CHANGE_FAR_OUT.search(self.problem.text) else ():
+            trial = unrelated_trials(self.given, self.free, size)[0]
+            counts = {name: prod(n for axis, n in trial.items() if axis[0] == name) for name in self.problem.inputs}
+            if all(
+                count <= (_CHECKED_ELEMENTS if name in self.deciding else 1 << 56) for name, count in counts.items()
+            ):
+                with suppress(Error):
+                    return [(trial, self.graph(self.resized(trial)))]
+        return []
 
     def attempts(self, most_trials: int | None) -> Iterator[tuple[list[Trial], str | None]]:
         """Sets of trials, the most general first, each with what to say of a formula that they share."""
-        free = free_axes(self.trace.outputs, self.given, self.fits)
+        free = self.free
         growing = {axis for axes, _ in free for axis in axes}
         stuck = ", ".join(dict.fromkeys(axis[0] for axis in self.given if axis not in growing))
         note = f"the formulas keep the sizes of {stuck} that the program ties down" if stuck else None
@@ -129,26 +190,56 @@ class _Search:
 
     def formulas(self, most_trials: int | None) -> Formulas:
         own = self.graph(self.trace)
-        for node in everything_under(list(own.values())):
+        self.by_entries = bool(own.entries)
+        for node in everything_under(list(own.results.values())):
             self.printer.require_support(node)
-        shapes = {name: self.problem.inputs[name].shape for name in [*self.problem.wrt, *self.problem.inputs]}
-        for trials, note in self.attempts(most_trials):
+        for attempt, (trials, note) in enumerate(self.attempts(most_trials)):
             try:
-                graphs = [self.graph(self.resized(trial)) for trial in trials]
+                others = [(trial, self.graph(self.resized(trial))) for trial in trials]
             except Error:
                 continue
             # The given sizes may be too small to show the pattern. Then they only check the formula of the others.
-            for with_given in (True, False):
-                with suppress(NoCommonFormula), fresh_table():
-                    sizes = SizeFormulas(shapes, trials + [self.given] * with_given)
-                    graph = ZippedGraph([list(each.values()) for each in graphs + [own] * with_given])
-                    t = Translator(graph, Renderer(sizes), self.problem.first_order)
-                    results = {name: t.renderer.result(t.final(y), y.shape) for name, y in zip(own, graph.roots)}
-                    if with_given or self.agrees(results, own):
-                        return Formulas(
-                            results, [*filter(None, [note]), *self.notes(sizes)], self.printer, self.problem.inputs
-                        )
+            for given in ([(self.given, own)], []):
+                with suppress(NoCommonFormula):
+                    found = self.translated(others + given, self.problem.kept)
+                    if not (given or self.agrees(found, own.results)):
+                        continue
+                    if trials and not attempt and (far := self.far_trial()):
+                        self.translated(others + given + far, self.problem.kept)
+                    if own.definitions and len(_as_text(found).splitlines()) > 1:
+                        # The program's own definitions serve as the parts, if the formulas are then shorter.
+                        in_own_parts = self.translated(others + given, own.definitions)
+                        found = min(found, in_own_parts, key=lambda formulas: len(_as_text(formulas)))
+                    return found._replace(notes=[*filter(None, [note]), *found.notes])
         raise AssertionError("one trial always has a formula")
+
+    def translated(self, trials: Sequence[tuple[Trial, _Graph]], whole: Collection[str]) -> Formulas:
+        """The formulas that these trials share. The definitions that stay `whole` are not taken apart."""
+        problem, graphs = self.problem, [graph for _, graph in trials]
+        shapes = {name: problem.inputs[name].shape for name in [*problem.wrt, *problem.inputs]}
+        kept = {node for name in whole if (node := graphs[0].definitions[name]).args and node.op is not KEPT}
+        with fresh_table():
+            renderer = Renderer(SizeFormulas(shapes, [trial for trial, _ in trials]), problem.text)
+
+            def written(roots: Sequence[Sequence[Node]]) -> list[Expr]:
+                graph = ZippedGraph(roots)
+                t = Translator(graph, renderer, problem.first_order or self.by_entries, kept=kept)
+                return [renderer.result(t.final(y), y.shape) for y in graph.roots]
+
+            names = [name for name in graphs[0].results if name != problem.jacobian or not self.by_entries]
+            parts = written([[*map(graph.results.__getitem__, names), *graph.entries] for graph in graphs])
+            results = dict(zip(names, parts))
+            if problem.jacobian and self.by_entries:
+                entries, width = parts[len(names) :], graphs[0].results[problem.jacobian].shape[1]
+                rows = [entries[start : start + width] for start in range(0, len(entries), width)]
+                results[problem.jacobian] = make("matrix", None, plain(rows))
+            notes, definitions = self.notes(renderer.sizes), dict[Expr, str]()
+            with suppress(Error, NoCommonFormula):  # A definition that no result reads may have no formula.
+                own_names = list(graphs[0].definitions)
+                pairs = zip(written([list(graph.definitions.values()) for graph in graphs]), own_names)
+                definitions = dict(sorted(pairs, key=lambda pair: pair[1] in problem.kept))
+        vocabulary = Vocabulary({**problem.inputs, **problem.cotangents}, problem.indices, definitions, problem.kept)
+        return Formulas({name: results[name] for name in graphs[0].results}, notes, self.printer, vocabulary)
 
     def notes(self, sizes: SizeFormulas) -> list[str]:
         space, outputs = self.trace.space, self.trace.outputs
@@ -160,15 +251,15 @@ class _Search:
         notes = [f"the formulas hold only for the given value of {', '.join(sorted(fixed))}"] if fixed else []
         return notes + caveats(outputs)
 
-    def agrees(self, results: dict[str, Expr], own: dict[str, Node]) -> bool:
+    def agrees(self, formulas: Formulas, own: dict[str, Node]) -> bool:
         """Whether formulas that were found at other sizes give the given sizes' numbers, where those are finite."""
-        inputs = self.problem.inputs
-        space, leaves, *_ = self.problem.trace(inputs)
+        inputs = formulas.vocabulary.inputs
+        space, leaves, *_ = self.problem.trace(self.problem.inputs)
         with suppress(Error), space, np.errstate(all="ignore"):
             expected = Plan([self.trace.leaves[name] for name in inputs], list(own.values()))
             if expected.peak_bytes > 8 * _CHECKED_ELEMENTS:
                 return False
-            program = TEXT.printer().document(results, inputs)
+            program = _as_text(formulas)
             found = Plan([leaves[name] for name in inputs], source_of(program).lower(leaves))
             return all(map(_close, found(list(inputs.values())), expected(list(inputs.values()))))
         return False

@@ -87,14 +87,18 @@ def _decimal(value: Fraction) -> str:
     return format(exact, "f") if -5 < exact.adjusted() < 15 else format(exact, "e").replace("e+", "e")
 
 
-def spelled_number(value: Rational, decimals: bool = False) -> tuple[str, str]:
-    """The numerator and denominator of a number that is not negative. A decimal's denominator is "1"."""
+def spelled_number(value: Rational, decimals: bool = False, fractions: bool = False) -> tuple[str, str]:
+    """The numerator and denominator of a number that is not negative. A decimal's denominator is "1".
+
+    It is spelled in the shorter way, unless `decimals` or `fractions` are preferred.
+    """
     ratio = Fraction(value)
     top, bottom = ratio.numerator, ratio.denominator
     if bottom == 1:
         return str(top) if top < _LARGEST_INTEGER else _decimal(ratio), "1"
     ends = pow(10, bottom.bit_length(), bottom) == 0
     is_small = bottom < 10 and top < 100 and (bottom != 5 or top == 1)
+    is_small |= fractions and bottom < 10_000 and bottom % 100 != 0
     if ends and (decimals or not (is_small or (bottom & (bottom - 1) == 0 and bottom <= 1024))):
         return _decimal(ratio), "1"
     if max(top, bottom) >= _LARGEST_INTEGER or bottom % 1000 == 0:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, leaf
-from gradcli.graph.walk import ordered, substitute
+from gradcli.graph.walk import ordered, rebuild, substitute
 
 BodyFunction: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -87,3 +87,14 @@ def everything_under(roots: Sequence[Node]) -> Iterator[Node]:
         yield node
         for body in bodies_of(node):
             yield from everything_under(body.outputs)
+
+
+def rebuild_everywhere(roots: Sequence[Node], rewrite: Callable[[Node], Node]) -> list[Node]:
+    """`walk.rebuild`, inside bodies too."""
+
+    def visit(node: Node) -> Node:
+        if isinstance(node.op, HigherOrder):
+            return node.op.map_bodies(node, lambda outputs: rebuild(outputs, visit))
+        return rewrite(node)
+
+    return rebuild(roots, visit)

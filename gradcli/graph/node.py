@@ -124,6 +124,7 @@ class Workspace:
         self.index_uses: list[Node] = []  # nodes that served as an index or a size
         self.open_bodies: list[Any] = []  # the loops and maps being traced
         self.notes: dict[Note, None] = {}  # what building the graph found surprising, in order and without repeats
+        self.scope: dict[str, Any] = {}  # what each name of the program stood for at its end
         self.seed = seed  # a number or a generator, for `rand`
         self.has_drawn = False
         self._tokens: list[Token[Workspace]] = []

@@ -120,7 +120,8 @@ class _Lowering:
         self.counts: dict[int, tuple[Any, int]] = {}  # the tuples and lists so far, by identity, and what each holds
 
     def run(self, program: tree.Program, inputs: Mapping[str, Node]) -> tuple[Any, list[Node]]:
-        result = self.block(program, {name: self.named(name, as_bound(name, node)) for name, node in inputs.items()})
+        self.space.scope = {name: self.named(name, as_bound(name, node)) for name, node in inputs.items()}
+        result = self.block(program, self.space.scope)
         try:
             outputs = [as_array(part) for part in leaves_of(result)]
         except Error as error:

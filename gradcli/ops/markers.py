@@ -105,6 +105,7 @@ SEED = Seed("seed")
 KINK = Kink("kink")
 WATCHING = Watching("watching")  # watching(derivative, *values): holds on to the kinks of what was differentiated
 PROBE = Marker("probe")  # a differentiated value, which diagnosis moves a little to see whether a tie persists
+KEPT = Marker("kept")  # a number that a formula leaves as the name which the program gave it
 REQUIRE = Require("require")
 
 # The rule of `log` divides by `undefined_where(x < 0, x)`. A `where` would discard the tangent, and lose the NaN.

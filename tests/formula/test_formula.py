@@ -11,6 +11,7 @@ import pytest
 
 from gradcli.errors import UsageError
 from gradcli.files.json_output import to_json
+from gradcli.lower.program import source_of
 from tests.support.formula_laws import assert_same, check_formulas, evaluated, imported
 from tests.support.helpers import results, run
 
@@ -50,6 +51,21 @@ TEXTBOOK = {
     '"tanh(x)"': "1 - tanh(x)**2",
     '"erf(x)"': "2*exp(-x**2)/sqrt(pi)",
     '"0.3*x**2 + 1e-8*x"': "0.6*x + 1e-8",
+    '"[r*cos(t), r*sin(t)]" --jacobian': "[[cos(t), -r*sin(t)], [sin(t), r*cos(t)]]",
+    '"(x[0]*x[1], sin(x[2]))" x=1,2,3 --jacobian': "[[x[1], x[0], 0], [0, 0, cos(x[2])]]",
+    '"[[cos(t), -sin(t)], [sin(t), cos(t)]]@[a, 1]" a=1 t=2 --jacobian': (
+        "[[cos(t), -a*sin(t) - cos(t)], [sin(t), a*cos(t) - sin(t)]]"
+    ),
+    '"tanh(A@x)" --wrt x --jacobian': "(1 - tanh(A@x)**2)[:, None]*A",
+    '"softmax(x)" --jacobian': "diag(softmax(x)) - outer(softmax(x), softmax(x))",
+    '"A@x" --wrt A --cotangent dy': "outer(dy, x)",
+    '"r = A@x - b; sum(r**2)" --wrt x': "2*A.T@(A@x - b)",
+    '"r = A@x - b; sum(r**2)" --wrt x --keep r': "r = A@x - b\n2*A.T@r",
+    '"k = 2; k*x**2" --keep k': "k = 2\n2*k*x",
+    '"p = sigmoid(X@w); -sum(y*log(p) + (1 - y)*log(1 - p))" --wrt w --keep p': "p = sigmoid(X@w)\nX.T@(p - y)",
+    '"x**(1/5)"': "1/(5*x**(4/5))",
+    '"x**(1/5)" --order 2 --only grad2_x': "-4/(25*x**(9/5))",
+    '"x**1.3"': "1.3*x**0.3",
     '"abs(z)**2" z=1+2j': "2*z",
     '"a*x**2 + b*x" --wrt x --order 3 --only grad3_x': "0",
 }
@@ -133,7 +149,7 @@ def test_an_input_that_is_a_size():
 )
 def test_a_note_says_where_a_formula_holds(program, said):
     check_formulas(program, {"x": VECTOR})
-    assert said in " ".join(run("formula", program, x=VECTOR).remarks)
+    assert said in " ".join(note.message for note in run("formula", program, x=VECTOR).notes)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +202,7 @@ def test_each_numpy_result_is_a_whole_module():
     [
         ('"sum((A@x - b)**2)" --wrt x', r"2\, A^{\top} \left(A x - b\right)"),
         ('"slogdet(X)[1]"', r"X^{-\top}"),
+        ('"[a*b, a]" --jacobian', r"\begin{pmatrix} b & a \\ 1 & 0 \end{pmatrix}"),
         ('"alpha*θ**2*learning_rate*w1" --wrt θ', r"2\, \alpha\, \theta\, \mathit{learning\_rate}\, w_{1}"),
     ],
 )
@@ -217,6 +234,13 @@ def test_latex_compiles(tmp_path):
     [
         ('"sin(x)" x=1,2 --hessian', "a Hessian needs a scalar"),
         ('"x**3" --hessian --order 2', "--order"),
+        ('"x**3" --jacobian --cotangent dy', "--jacobian and --cotangent"),
+        ('"x**3" --cotangent 1,2', "takes a name"),
+        ('"x*y" --cotangent y', "that the program does not use"),
+        ('"(x, x*x)" --cotangent dy', "2 outputs"),
+        ('"rate = x*x; rate" --keep rat', "--keep names rat"),
+        ('"x**3" --name f', "--name names the function in C"),
+        ('"j0(x)" --as torch', "no function for j0"),
         ('"abs(z)**3" z=1j --hessian', "without abs, conj, real or imag"),
         ('"digamma(z)" z=1+1j --as numpy', "SciPy has no polygamma"),
         ('"x*randn(20000)" x=1', "limit of 10,000"),
@@ -241,3 +265,75 @@ def test_refusals(words, said):
 )
 def test_a_run_without_inputs_shows_short_formulas(words, shown):
     assert run(*shlex.split(words)).formulas == shown
+
+
+@pytest.mark.parametrize(
+    "program", ["mean(x[:1000])", "sum(x[:10**4]**2)", "k = 90; mean(x[-k*k:])", "mean(x[::2000])"]
+)
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_a_formula_that_changes_at_a_large_size_says_so(program, size):
+    others = [{"x": np.cos(np.arange(n))} for n in (5, 10_003)]
+    check_formulas(program, {"x": np.ones(size)}, others=others)
+
+
+def test_a_large_number_alone_makes_no_note():
+    assert not run("formula", "1000*sum(x[1:]**2)", x=VECTOR).notes
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "[norm(x), a*arctan2(x[1], x[0])]",
+        "(x@x*a, a**3)",
+        "a*exp(-x*a)",
+        "cross([a, 1, a*a], x[:3])",
+        "solve([[a, 1], [2, a]], [1, a])",
+        "f(s) = [s[1], sin(s[0])*a]; iterate(f, [a, 1], 3)",
+        "array([a, a*a, pi])[[2, 0, 0]].at[[1, 1]].add(a)",
+    ],
+)
+def test_jacobians(program):
+    first, second = (
+        {"a": np.array(0.7), "x": x} if "x" in source_of(program).required else {"a": np.array(x[0])}
+        for x in (VECTOR, OTHER)
+    )
+    check_formulas(program, first, "--jacobian", others=[second])
+
+
+def test_definitions_name_the_shared_parts():
+    program, inputs = "r = sqrt(x**2 + y**2); 1/r", {"x": np.array(0.3), "y": np.array(0.9)}
+    assert written(program, "--hessian").startswith("r = sqrt(x**2 + y**2)\n")
+    assert "**(5/2)" in written("1/sqrt(x**2 + y**2)", "--hessian")
+    check_formulas(program, inputs, "--hessian")
+
+
+@pytest.mark.parametrize("name", ["u", "np", "torch", "class", "pi", "t1", "grad_x", "sum", "row"])
+def test_kept_definitions(name):
+    program = (
+        f"{name} = 2*x[::-1] + 1; g = 9.81; f(c, r) = (sin(c*r)*g*sum({name}), c); scan(f, np.pi, x)[0]*({name})@x"
+    )
+    check_formulas(program, {"x": VECTOR}, f"--keep={name},g", others=[{"x": OTHER}])
+
+
+def test_a_named_cotangent_is_a_new_input():
+    program, inputs = "(tanh(A@x), x@x)", {"A": MATRIX, "x": VECTOR}
+    formulas = run("formula", program, "--cotangent", "u", "--cotangent", "w", "--check", **inputs)
+    expected = results("vjp", program, "--cotangent", "1,2,3,4", "--cotangent", "5", **inputs)
+    assert formulas.status == 0 and list(formulas.results) == list(expected)
+    for name, text in formulas.results.items():
+        assert_same(
+            evaluated(text, inputs | {"u": np.arange(1.0, 5), "w": np.array(5.0)})["value"], expected[name], text
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_torch_keeps_the_dtype_and_the_device(dtype, device):
+    torch = pytest.importorskip("torch")
+    module = imported(
+        written("sum(maximum(x[i], 0)*arange(3)/2)*sqrt(pi) + a", "x=1,2,3", "i=0,0,2", "a=1", "--as", "torch")
+    )
+    x = torch.ones(3, dtype=getattr(torch, dtype), device=device)
+    for name in ("value", "grad_x", "grad_a"):
+        found = module[name](x=x, i=torch.tensor([0, 0, 2], device=device), a=0.5)
+        assert (found.dtype, found.device) == (x.dtype, x.device)

@@ -81,3 +81,10 @@ def test_hessians_of_random_programs(seed):
     program = without_literal_sizes(random_program(seed, depth=3))
     inputs = used(program, random_inputs(seed))
     check_formulas(program, inputs, "--hessian", others=where_it_runs(program, resized(inputs, {3: 4})))
+
+
+@pytest.mark.parametrize("seed", range(200, 206))
+def test_jacobians_of_random_programs(seed):
+    program = without_literal_sizes(random_program(seed, result="v", depth=2))
+    inputs = used(program, random_inputs(seed))
+    check_formulas(program, inputs, "--jacobian", others=where_it_runs(program, resized(inputs, {3: 4})))

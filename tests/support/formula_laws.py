@@ -1,7 +1,10 @@
-"""Running formulas, as text and as NumPy, against the engine's numbers."""
+"""Running formulas, as text, as NumPy and as PyTorch, against the engine's numbers."""
+
+from importlib.util import find_spec
 
 import numpy as np
 
+from gradcli.errors import UsageError
 from gradcli.lower.program import source_of
 from tests.support.helpers import results, run
 
@@ -23,17 +26,40 @@ def imported(module):
     return namespace
 
 
+def in_torch(program, inputs, options):
+    """The modules for PyTorch, if that is installed and has the functions."""
+    try:
+        return results("formula", program, *options, "--as", "torch", **inputs) if find_spec("torch") else {}
+    except UsageError as error:
+        assert "has no" in error.message
+        return {}
+
+
+def run_in_torch(module, name, point):
+    import torch
+
+    found = imported(module)[name](**{key: torch.tensor(x) for key, x in point.items()})
+    assert found.real.dtype == torch.float64, module
+    return found.resolve_conj().resolve_neg().numpy()
+
+
 def check_formulas(program, inputs, *options, others=(), tolerance=1e-8):
     """Compare at `inputs`, and at each of `others` unless a note says that the sizes matter. Gives those notes."""
     written = run("formula", program, *options, **inputs)
-    modules = results("formula", program, *options, "--as", "numpy", **inputs)
+    modules, for_torch = (
+        results("formula", program, *options, "--as", "numpy", **inputs),
+        in_torch(program, inputs, options),
+    )
     assert all(results("formula", program, *options, "--as", "latex", **inputs).values())
-    notes = [note for note in written.remarks if "sizes" in note or "given value" in note]
-    command = "hessian" if "--hessian" in options else "grad"
+    notes = [note.message for note in written.notes if "sizes" in note.message or "given value" in note.message]
+    command = next((flag[2:] for flag in options if flag in ("--jacobian", "--hessian")), "grad")
+    plain = [word for word in options if word != f"--{command}" and not word.startswith("--keep=")]
     for point in [inputs, *(() if notes else others)]:
-        for name, expected in results(command, program, *[o for o in options if o != "--hessian"], **point).items():
+        for name, expected in results(command, program, *plain, **point).items():
             text = written.results[name]
             assert_same(evaluated(text, point)["value"], expected, f"{name} = {text}", tolerance)
             with np.errstate(all="ignore"):
                 assert_same(imported(modules[name])[name](**point), expected, modules[name], tolerance)
+            if for_torch:
+                assert_same(run_in_torch(for_torch[name], name, point), expected, for_torch[name], tolerance)
     return notes

@@ -6,10 +6,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from gradcli.formula.expression import Expr
-from gradcli.formula.printers.temporaries import Naming
+from gradcli.formula.printers.temporaries import Naming, Vocabulary
 from gradcli.formula.printers.text import AND, ATOM, COMPARISON, OR, POWER, PRODUCT, SUM, UNARY, Printed, Printer
 
 _SMALL_GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi
@@ -76,10 +74,10 @@ class LatexPrinter(Printer):
             self.identifier(name)
 
     @classmethod
-    def document(cls, results: Mapping[str, Expr], inputs: Mapping[str, np.ndarray]) -> str:
+    def document(cls, results: Mapping[str, Expr], vocabulary: Vocabulary) -> str:
         """One formula as it is; several, or one with named parts, as aligned equations."""
-        naming = Naming(list(results.values()), inputs)
-        printer = cls(naming, list(inputs))
+        naming = Naming(list(results.values()), vocabulary)
+        printer = cls(naming, list(vocabulary.inputs))
         lines = printer.definitions(naming.outside_loops())
         lines += [(printer.heading(name), printer.text(result)) for name, result in results.items()]
         if len(lines) == 1:
@@ -208,17 +206,20 @@ class LatexPrinter(Printer):
         if name == "where":
             rows = rf"{self.text(args[1])} & \text{{if }} {self.text(args[0])} \\ {self.text(args[2])} & \text{{else}}"
             return rf"\left.\begin{{cases}} {rows} \end{{cases}}\right\}}"
-        if name == "array" and (matrix := self._matrix(args[0])):
+        if name == "array" and (matrix := self._table(args[0], "bmatrix")):
             return matrix
         head = _FUNCTIONS.get(name) or rf"\operatorname{{{''.join(map(_character, name))}}}"
         return head + self.bracketed(self.listed(args)), POWER
 
-    def _matrix(self, listed: Expr) -> str | None:
+    def _matrix(self, part: Expr) -> str:
+        return self._table(part.args[0], "pmatrix") or self._list(part.args[0])
+
+    def _table(self, listed: Expr, environment: str) -> str | None:
         rows = [row.args if row.kind == "list" else (row,) for row in listed.args]
         if any(len(row) > _MOST_COLUMNS or row[0].kind == "list" for row in rows):
             return None
         lines = r" \\ ".join(" & ".join(map(self.text, row)) for row in rows)
-        return rf"\begin{{bmatrix}} {lines} \end{{bmatrix}}"
+        return rf"\begin{{{environment}}} {lines} \end{{{environment}}}"
 
     def _index(self, part: Expr) -> str | Printed:  # type: ignore[override]
         base, *keys = part.args
@@ -261,4 +262,6 @@ class LatexPrinter(Printer):
         """The left side of a result's line: the program is f."""
         if match := re.fullmatch(r"grad([0-9]*)_(.+)", result):
             return rf"\nabla{match[1] and f'^{{({match[1]})}}'}_{{{self.identifier(match[2])}}} f"
-        return r"\nabla^{2} f" if result == "hessian" else "f" if result == "value" else f"f_{{{result[6:]}}}"
+        if result.startswith("vjp_"):
+            return rf"\operatorname{{vjp}}_{{{self.identifier(result[4:])}}}"
+        return {"hessian": r"\nabla^{2} f", "jacobian": "J_{f}", "value": "f"}.get(result, f"f_{{{result[6:]}}}")

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import keyword
-import unicodedata
-from collections.abc import Mapping
-
-import numpy as np
 
 from gradcli import dtypes
 from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
-from gradcli.formula.printers.temporaries import Naming, unused
-from gradcli.formula.printers.text import ATOM, Printer
+from gradcli.formula.printers.python_module import ITERATE, PythonPrinter
+from gradcli.formula.printers.temporaries import Vocabulary
+from gradcli.formula.printers.text import ATOM
 from gradcli.functions.special import POLYGAMMA
 from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Primitive
@@ -40,10 +37,7 @@ _HELPERS = {
     result = np.array(array, np.result_type(array, values))
     np.add.at(result, key, np.broadcast_to(values, result[key].shape))
     return result''',
-    "_iterate": """def _iterate(step, carry, count):
-    for _ in range(count):
-        carry = step(carry)
-    return carry""",
+    "_iterate": ITERATE,
     "_scan": '''def _scan(step, carry, xs, length=None, reverse=False):
     """Run step(carry, row) over the rows of xs. Gives the last carry, and the steps' other results stacked."""
     rows = [None] * length if xs is None else list(zip(*xs) if isinstance(xs, tuple) else xs)
@@ -52,35 +46,18 @@ _HELPERS = {
         carry, ys[place] = step(carry, rows[place])
     return carry, tuple(map(np.array, zip(*ys))) if ys and isinstance(ys[0], tuple) else np.array(ys)''',
 }
-_RESERVED = ("np", "scipy", "inputs", "__debug__", *_DTYPES.values(), *_HELPERS, *keyword.kwlist)
 
 
-def _is_safe(name: str) -> bool:
-    """Python would read some names as others, and refuses some that gradcli takes."""
-    return name.isidentifier() and unicodedata.normalize("NFKC", name) == name and name not in _RESERVED
+class NumpyPrinter(PythonPrinter):
+    library, helpers = "import numpy as np", _HELPERS
+    reserved = ("np", "scipy", *_DTYPES.values())
 
-
-def _safe(name: str, taken: set[str]) -> str:
-    return name if _is_safe(name) else unused("".join(c if c.isascii() else f"u{ord(c):x}" for c in name) + "_", taken)
-
-
-class NumpyPrinter(Printer):
-    def __init__(self, naming: Naming, needs: set[str]) -> None:
-        super().__init__(naming)
-        self.needs = needs  # modules and helpers
-        self.locals = {name: _safe(name, naming.taken) for name in naming.inputs}
-
-    @classmethod
-    def document(cls, results: Mapping[str, Expr], inputs: Mapping[str, np.ndarray]) -> str:
-        """A function NAME(**inputs) for each result."""
-        needs: set[str] = set()
-        taken = set(results)
-        functions = [_function(name, result, inputs, needs, taken) for name, result in results.items()]
-        imports = ["import numpy as np", *(f"import {name}" for name in sorted(needs) if name.startswith("scipy."))]
-        return (
-            "\n\n\n".join(["\n".join(imports), *(text for name, text in _HELPERS.items() if name in needs), *functions])
-            + "\n"
-        )
+    def opening(self, vocabulary: Vocabulary) -> list[str]:
+        return [
+            f"{self.identifier(name)} = np.asarray(inputs[{name!r}], {_DTYPES[dtypes.kind(array.dtype)]})"
+            for name, array in vocabulary.inputs.items()
+            if name in self.naming.inputs
+        ]
 
     @staticmethod
     def can_call(op: Primitive) -> bool:
@@ -91,9 +68,6 @@ class NumpyPrinter(Printer):
         super().require_support(node)
         if node.op is POLYGAMMA and node.is_complex:
             raise UsageError("SciPy has no polygamma of complex numbers, which this needs", node.span, "use --as text")
-
-    def _name(self, part: Expr) -> str:
-        return self.locals[part.value]
 
     def _constant(self, part: Expr) -> str:
         return part.value if keyword.iskeyword(part.value) else f"np.{part.value}"
@@ -109,36 +83,10 @@ class NumpyPrinter(Printer):
         args = list(map(self.text, part.args))
         return template.format(*args, all=", ".join(args))
 
+    def _matrix(self, part: Expr) -> str:
+        return f"np.array({self.text(part.args[0])})"
+
     def _add_at(self, part: Expr) -> str:
         self.needs.add("_add_at")
         base, added, *key = part.args
         return f"_add_at({self.text(base)}, np.s_[{self.listed(key)}], {self.text(added)})"
-
-    def statements(self, parts: list[Expr], result: Expr) -> list[str]:
-        lines = []
-        for part in parts:
-            name = self.naming.names[part]
-            if part.kind == "step":
-                parameters = ", ".join(self.naming.parameters[role] for role in part.value)
-                lines += [
-                    "",
-                    f"def {name}({parameters}):",
-                    *self.statements(self.naming.inside(part), part.args[0]),
-                    "",
-                ]
-            else:
-                lines.append(f"{name} = {self.spelled(part)[0]}")
-        return [line and "    " + line for line in [*lines, f"return {self.text(result)}"]]
-
-
-def _function(name: str, result: Expr, inputs: Mapping[str, np.ndarray], needs: set[str], taken: set[str]) -> str:
-    naming = Naming([result], [*inputs, *_RESERVED])
-    printer, own = NumpyPrinter(naming, needs), _safe(name, taken)
-    lines = [f"def {own}(**inputs):"]
-    for given, array in inputs.items():
-        if given in naming.inputs:
-            lines.append(
-                f"    {printer.locals[given]} = np.asarray(inputs[{given!r}], {_DTYPES[dtypes.kind(array.dtype)]})"
-            )
-    lines += printer.statements(naming.outside_loops(), result)
-    return "\n".join(lines + ([] if own == name else ["", "", f"globals()[{name!r}] = {own}"]))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
+from typing import NamedTuple
+
+import numpy as np
 
 from gradcli.formula.expression import Expr
 
@@ -38,19 +41,32 @@ def unused(wanted: str, taken: set[str]) -> str:
     return wanted
 
 
+class Vocabulary(NamedTuple):
+    """The program's own names."""
+
+    inputs: Mapping[str, np.ndarray]
+    indices: Collection[str]  # These inputs serve only as indices or sizes.
+    definitions: Mapping[Expr, str]
+    kept: Collection[str]  # These definitions are named wherever they occur, and the others where that helps.
+
+
 class Naming:
     """`names` has the named parts, each after those that it reads. `taken` holds every name in use."""
 
-    def __init__(self, roots: Sequence[Expr], reserved: Iterable[str]) -> None:
+    def __init__(self, roots: Sequence[Expr], vocabulary: Vocabulary, reserved: Iterable[str] = ()) -> None:
         parts = in_order(roots)
         self.inputs = list(dict.fromkeys(part.value for part in parts if part.kind == "name"))
-        self.taken = {*reserved, *self.inputs}
+        self.taken = {*reserved, *vocabulary.inputs}
+        chosen = _chosen(parts, roots, vocabulary)
+        own = {
+            part: unused(vocabulary.definitions[part], self.taken) for part in chosen if part in vocabulary.definitions
+        }
         self.parameters = {role: unused(role, self.taken) for role in ("carry", "row")}
         self.names: dict[Expr, str] = {}
         temporaries = (name for number in count(1) if (name := f"t{number}") not in self.taken)
         steps = (name for number in count(1) if (name := f"step{number}") not in self.taken)
-        for part in _chosen(parts, roots):
-            self.names[part] = unused(next(steps if part.kind == "step" else temporaries), self.taken)
+        for part in chosen:
+            self.names[part] = own.get(part) or unused(next(steps if part.kind == "step" else temporaries), self.taken)
 
     def outside_loops(self) -> list[Expr]:
         return [part for part in self.names if not part.in_loop]
@@ -59,7 +75,7 @@ class Naming:
         return [part for part in in_order(step.args, enter_steps=False) if part.in_loop and part in self.names]
 
 
-def _chosen(parts: list[Expr], roots: Sequence[Expr]) -> list[Expr]:
+def _chosen(parts: list[Expr], roots: Sequence[Expr], vocabulary: Vocabulary) -> list[Expr]:
     uses = Counter([*roots, *(arg for part in parts for arg in part.args)])
     hoisted = {arg for part in parts if part.in_loop for arg in part.args if not arg.in_loop}
     written_out: dict[Expr, int] = {}
@@ -75,7 +91,9 @@ def _chosen(parts: list[Expr], roots: Sequence[Expr]) -> list[Expr]:
         repeated = (is_long and uses[part] > 1) or part in hoisted
         unwieldy = (length[part] > _LONGEST or depth[part] > _DEEPEST) and part not in roots
         costly = part.kind == "call" and (part.value == "scan" or (part.value in _COSTLY and uses[part] > 1))
-        worthy = (repeated and length[part] >= _WORTH_A_NAME) or unwieldy or costly or part.kind == "step"
+        own = vocabulary.definitions.get(part)
+        worthy = (repeated and length[part] >= (2 if own else _WORTH_A_NAME)) or own in vocabulary.kept
+        worthy = worthy or unwieldy or costly or part.kind == "step"
         if worthy and part.kind not in _NOT_VALUES:
             chosen.append(part)
             length[part] = depth[part] = 1

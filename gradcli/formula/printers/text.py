@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
-from gradcli.formula.printers.temporaries import Naming, in_order, unused
+from gradcli.formula.printers.temporaries import Naming, Vocabulary, in_order, unused
 from gradcli.formula.rules.translator import RULES, is_library_function
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 
 COMPARISON, OR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(8)
 Printed = tuple[str, int]  # with how tightly it binds
+_MODULES = ("np", "numpy", "scipy")
 _LEVELS = {"|": OR, "&": AND, "//": PRODUCT, "%": PRODUCT}
 
 
@@ -25,9 +24,9 @@ class Printer:
         self.naming = naming
 
     @classmethod
-    def document(cls, results: Mapping[str, Expr], inputs: Mapping[str, np.ndarray]) -> str:
+    def document(cls, results: Mapping[str, Expr], vocabulary: Vocabulary) -> str:
         """A program whose output is the one result, or a tuple of them all."""
-        naming = Naming(list(results.values()), inputs)
+        naming = Naming(list(results.values()), vocabulary, _MODULES)
         printer, lines = cls(naming), []
         for part in naming.outside_loops():
             if part.kind == "step":
@@ -78,7 +77,7 @@ class Printer:
 
     def _name(self, part: Expr) -> str:
         # Followed by a dot, these would be read as a module.
-        return f"({part.value})" if part.value in ("np", "numpy", "scipy") else part.value
+        return f"({part.value})" if part.value in _MODULES else part.value
 
     def _parameter(self, part: Expr) -> str:
         return self.identifier(self.naming.parameters[part.value])
@@ -94,6 +93,12 @@ class Printer:
 
     def _whole(self, part: Expr) -> Printed:
         return self.printed(part.args[0])
+
+    def _kept(self, part: Expr) -> Printed:
+        return self.printed(part.args[0])
+
+    def _matrix(self, part: Expr) -> str:
+        return self._list(part.args[0])
 
     def _sum(self, part: Expr) -> Printed:
         pieces = []

@@ -50,6 +50,7 @@ from gradcli.ops import arithmetic
 from gradcli.ops.constants import CONSTANT, EPSILON, IOTA, VOID, Exact
 from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.markers import KEPT
 
 LARGEST_CONSTANT = 10_000
 _MOST_PRODUCTS = 400
@@ -323,3 +324,11 @@ def _complex(t: Translator, node: ZippedNode) -> Sum:
     if node.op is arithmetic.TIMES_I:
         return times(terms, symbol("1j"))
     return conjugate(terms) if node.op is arithmetic.CONJ else part(node.op.name, terms)
+
+
+@rule(KEPT)
+def _kept(t: Translator, node: ZippedNode) -> Sum:
+    [arg], name = node.args, node["name"]
+    return opaque(
+        ("kept", name), lambda x: write.make("kept", name, x), [t.operand(arg)], node.shape, **dtype_flags(node)
+    )

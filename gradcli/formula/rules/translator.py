@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar
 
 from gradcli.errors import UsageError
@@ -18,12 +18,14 @@ from gradcli.formula.algebra.sums import (
     grouped,
     has_delta,
     has_mask,
+    lone_factor,
     opaque,
 )
 from gradcli.formula.expression import Expr
 from gradcli.formula.renderer import Renderer
 from gradcli.formula.sizes.zipped import ZippedGraph, ZippedNode
 from gradcli.functions.registry import FUNCTIONS
+from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -49,17 +51,29 @@ def is_library_function(op: Primitive) -> bool:
 
 
 class Translator:
-    """Holds each node of a graph as a sum. In a loop's body, `given` has the sums for the parameters."""
+    """Holds each node of a graph as a sum. In a loop's body, `given` has the sums for the parameters.
+
+    The algebra does not look into the nodes that are `kept`, so each stays in one piece.
+    """
 
     def __init__(
-        self, graph: ZippedGraph, renderer: Renderer, first_order: bool, given: Mapping[ZippedNode, Sum] | None = None
+        self,
+        graph: ZippedGraph,
+        renderer: Renderer,
+        first_order: bool,
+        given: Mapping[ZippedNode, Sum] | None = None,
+        kept: Container[Node] = (),
     ) -> None:
         self.graph, self.renderer, self.sizes, self.first_order = graph, renderer, renderer.sizes, first_order
         self.raw: dict[ZippedNode, Any] = dict(given or {})
         self.sigmoids: dict[object, Sum] = {}  # It maps x/2 to sigmoid(x), once the slope of that has been met.
         for node in graph.order:
             if node not in self.raw:
-                self.raw[node] = self._translated(node)
+                terms = self.raw[node] = self._translated(node)
+                if node.first in kept and not (node.first.is_bool or lone_factor(terms)):
+                    self.raw[node] = opaque(
+                        ("whole part",), lambda x: x, [self.operand(node)], node.shape, **dtype_flags(node)
+                    )
 
     def _translated(self, node: ZippedNode) -> Any:
         first = node.first
