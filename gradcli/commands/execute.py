@@ -42,7 +42,7 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
     outcome.inputs = {name: given.array for name, given in job.inputs.items() if not given.labels}
     outcome.warnings += reader.warnings + job.warnings
     job.run(outcome, on_examples)
-    outcome.notes[:0] = [*reader.notes, *job.space.notes]
+    outcome.notes[:0] = [*reader.notes, *job.notes(outcome)]
     printed_as_text = not (request.json or request.output) and request.format in (None, "text")
     if on_examples and printed_as_text and "derivatives" in command.groups:
         from gradcli.commands.formula import short_formulas

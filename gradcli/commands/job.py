@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -12,7 +12,8 @@ from gradcli.backends.interface import Settings
 from gradcli.commands.inputs import Input, converted, leaves_for
 from gradcli.commands.request import Request
 from gradcli.derive.batching import batch
-from gradcli.errors import Notice, UsageError, did_you_mean
+from gradcli.derive.reach import note_idle_variables
+from gradcli.errors import Code, Note, Notice, UsageError, did_you_mean
 from gradcli.functions.arguments import as_axis
 from gradcli.functions.control import common_length
 from gradcli.graph.node import Node, Workspace
@@ -83,6 +84,7 @@ class Job:
         if self.has_variables and not self.wrt:
             raise UsageError("there is nothing to differentiate by: the program has no numeric input", hint="use eval")
         self.variables = [self.cases[name] for name in self.wrt]
+        self._prepare_notes()
 
     @classmethod
     def needs_scalar(cls, request: Request) -> bool:
@@ -203,6 +205,31 @@ class Job:
             if name in self.wrt and dtypes.is_integer(given.array.dtype):
                 typed[name] = given._replace(array=given.array.astype(dtypes.FLOAT))
         return typed
+
+    def _prepare_notes(self) -> None:
+        with self.space:
+            note_idle_variables(self.outputs, self.variables, self.wrt)
+        self._find_notes: Callable[[Sequence[Any]], list[Note]] | None = None
+        if self.space.has_noted:
+            from gradcli.runtime.notes import NoteFinder
+
+            with self.space:
+                outputs = list(self.mapped({str(place): y for place, y in enumerate(self.outputs)}).values())
+                self._find_notes = NoteFinder(
+                    list(self.leaves.values()), outputs, Settings(threads=self.request.threads)
+                )
+
+    def notes(self, outcome: Outcome) -> list[Note]:
+        """What building the graph found, and what holds at these inputs."""
+        notes = [*self.space.notes, *(self._find_notes(self.arrays) if self._find_notes else ())]
+        branches = set(self.space.branches)
+        is_finite = all(warning.code != Code.NONFINITE for warning in outcome.warnings)
+        if branches and is_finite and self.executable and self.executable.needed_masks(self.arrays):
+            message = (
+                "a discarded branch held a NaN or an infinity; that is harmless here, but PyTorch and JAX may give NaN"
+            )
+            notes.append(Note("discarded", message, branches.pop() if len(branches) == 1 else None))
+        return notes
 
     def _lower(self) -> None:
         self.space = Workspace(deepcopy(self.seed))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -62,19 +62,25 @@ def watching(derivative: Node, values: Sequence[Node]) -> Node:
     return WATCHING(derivative, *values)
 
 
-def strip_markers(outputs: Sequence[Node]) -> tuple[list[Node], Node | None]:
-    """The graph without markers, and a scalar that is true if a run met an active kink (None if there is none)."""
+def _is_active_kink(marker: Node) -> bool:
+    return marker.op is KINK and marker.params["active"]
+
+
+def strip_markers(
+    outputs: Sequence[Node], watched: Callable[[Node], bool] = _is_active_kink
+) -> tuple[list[Node], Node | None]:
+    """The graph without markers, and a scalar that is true where a `watched` one's condition holds, or None."""
     alarms: list[Node] = []
 
     def strip(node: Node) -> Node:
         if isinstance(node.op, HigherOrder):
             return strip_bodies(node.op, node)
-        if node.op is KINK and node.params["active"]:
+        if isinstance(node.op, Marker) and watched(node):
             alarms.append(node.args[1])
         return node.args[0] if isinstance(node.op, Marker) else node
 
     def strip_bodies(op: HigherOrder, node: Node) -> Node:
-        values, flags = zip(*[strip_markers(body.outputs) for body in op.bodies(node)])
+        values, flags = zip(*[strip_markers(body.outputs, watched) for body in op.bodies(node)])
         node = op.with_bodies(node, [Body(body.params, tuple(new)) for body, new in zip(op.bodies(node), values)])
         if not any(flags):
             return node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradcli.derive.reach import note_idle_variables
 from gradcli.derive.transforms import Differentiable, as_seed
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, leaves_of, map_tree, shaped_like
@@ -22,6 +23,7 @@ def _differentiable(y: Any, x: Any) -> Differentiable:
     space = workspace()
     for body in space.open_bodies:
         body.derivatives.append((outputs, variables, space.span))
+    note_idle_variables(outputs, variables)
     return Differentiable(outputs, variables)
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import BOOL
 from gradcli.errors import UsageError
 from gradcli.functions import powers, sinc  # noqa: F401  (the rest of the family)
 from gradcli.functions.arguments import as_array, as_flag, as_int, as_operand, as_real, as_real_float, widened
 from gradcli.functions.registry import function
 from gradcli.functions.transcendental import ARCTAN2, HYPOT
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, workspace
 from gradcli.ops import arithmetic
 from gradcli.ops.arithmetic import absolute, discard, equal, nonzero_or_one, times_i
 from gradcli.ops.constants import PI
@@ -22,6 +23,11 @@ from gradcli.ops.shapes import broadcast, filled
 
 def unsmooth(value: Node, at: Node, kind: KinkKind) -> Node:
     return kink(value, broadcast(at, value.shape), kind)
+
+
+def truth(x: Node) -> Node:
+    """Whether each element is not 0. For a float that jumps at 0."""
+    return unsmooth(cast(x, BOOL), equal(x, 0), AT_JUMP) if x.is_inexact else cast(x, BOOL)
 
 
 def _step_function(name: str, run: Any, precise: Any) -> Elementwise:
@@ -168,7 +174,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 @function("elementwise", "where(x > 0, x*y, sin(y))")
 def where(condition: Any, x: Any, y: Any) -> Node:
     """x where the condition holds, else y. The branch not taken never makes a NaN."""
-    return arithmetic.where(as_array(condition), as_operand(x), as_operand(y))
+    workspace().branches.append(workspace().span)
+    return arithmetic.where(truth(as_array(condition)), as_operand(x), as_operand(y))
 
 
 @function("elementwise", "hypot(x, y)")

@@ -179,9 +179,7 @@ def set_at(x: Any, key: Any, values: Any) -> Node:
     x = as_array(x)
     places = _analyse(x.shape, key)
     x, values = _update_operands(x, places, values)
-    if not values.size:
-        return x
-    if not places.arrays:
+    if not places.arrays or not values.size:
         return where(_spread(filled(True, values.shape, BOOL), x.shape, places), _spread(values, x.shape, places), x)
     flat = reshape(_read(reshape(iota(x.size), x.shape), places), (values.size,))
     writer = reshape(LAST_WRITER(flat, size=x.size), x.shape)

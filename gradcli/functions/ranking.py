@@ -10,7 +10,7 @@ import numpy as np
 from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_axes, as_choice, as_flag, as_inexact, as_int, as_real, widened
-from gradcli.functions.reduce import along, kept, mean, merged_last, tied_extreme
+from gradcli.functions.reduce import along, at_ties_of, kept, mean, merged_last
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Type
@@ -55,10 +55,17 @@ def beside(pairs: Node, axis: int) -> tuple[Node, Node]:
 
 def shared_among_ties(tangent: Node, tied_pairs: Node, axis: int) -> Node:
     """The tangent of sorted values, averaged over each run of ties."""
+    return _run_totals(tangent, tied_pairs, axis) / cast(run_lengths(tied_pairs, axis), tangent.dtype)
+
+
+def _run_totals(x: Node, tied_pairs: Node, axis: int) -> Node:
     run = CUMSUM(cast(~beside(tied_pairs, axis)[0], INT), axis=axis) - 1
-    lengths = scatter_along(filled(1, run.shape, INT), run, axis)
-    totals = gather_along(scatter_along(tangent, run, axis), run, axis)
-    return totals / cast(gather_along(lengths, run, axis), tangent.dtype)
+    return gather_along(scatter_along(x, run, axis), run, axis)
+
+
+def run_lengths(tied_pairs: Node, axis: int) -> Node:
+    """How many sorted values each one ties with, itself included."""
+    return _run_totals(filled(1, beside(tied_pairs, axis)[0].shape, INT), tied_pairs, axis)
 
 
 def _equal_pairs(ordered: Node, axis: int) -> Node:
@@ -86,7 +93,7 @@ def _winner(op: Winner, extreme: Extreme, a: Any, axis: Any, keepdims: Any) -> N
     x, place = along(whole, axis)
     position = op(x, axis=place)
     if x.is_inexact:
-        position = kink(position, tied_extreme(extreme(x, axes=(place,))), AT_TIE)
+        position = at_ties_of(position, extreme(x, axes=(place,)))
     return kept(position, whole, all_axes(whole) if axis is None else (place,), keepdims)
 
 
@@ -114,8 +121,8 @@ def _ranked(op: AlongAxis, a: Any, axis: Any, kind: Any = None, stable: Any = No
     if not x.is_inexact:
         return result
     ordered = SORT(x, axis=place)
-    before, after = beside(_equal_pairs(ordered, place), place)
-    return kink(result, (before | after) & ~isinf(ordered), AT_TIE)
+    before, after = beside(pairs := _equal_pairs(ordered, place), place)
+    return kink(result, (before | after) & ~isinf(ordered), AT_TIE, run_lengths(pairs, place))
 
 
 @function("reduce", "sort(x)*y", "sort(T, axis=1)**2", "sort(R, axis=None)")
@@ -173,11 +180,13 @@ def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Node:
     ordered = SORT(rows, axis=last)
     low, high = (n - 1) // 2, n // 2
 
-    def ranked(position: int) -> Node:
-        return reshape(slice_axis(ordered, last, position, position + 1), rows.shape[:-1])
+    def ranked(position: int, of: Node = ordered) -> Node:
+        return reshape(slice_axis(of, last, position, position + 1), rows.shape[:-1])
 
     middle = ranked(low) if low == high else 0.5 * ranked(low) + 0.5 * ranked(high)
     middle = middle * where(ANY(isnan(rows), axes=(last,)), cast(np.nan, x.dtype), 1)
     # A tie between the middle two alone is no kink: they have equal weights.
     at_tie = equal(ranked(low - 1), ranked(low)) | equal(ranked(high), ranked(high + 1))
-    return kept(kink(middle, at_tie & ~isinf(middle), AT_TIE), x, axes, keepdims)
+    lengths = run_lengths(_equal_pairs(ordered, last), last)
+    ties = ranked(low, lengths) + ranked(high, lengths)
+    return kept(kink(middle, at_tie & ~isinf(middle), AT_TIE, ties), x, axes, keepdims)

@@ -15,7 +15,7 @@ from gradcli.graph.node import Node, Shape
 from gradcli.ops import reductions
 from gradcli.ops.arithmetic import isinf, isnan, where
 from gradcli.ops.elementwise import cast
-from gradcli.ops.markers import AT_TIE, kink
+from gradcli.ops.markers import AT_JUMP, AT_TIE, kink
 from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM, Extreme, Reduction
 from gradcli.ops.shapes import reshape, transpose
 
@@ -47,10 +47,18 @@ def merged_last(x: Node, axes: Shape) -> Node:
     return reshape(transpose(x, [*others, *axes]), (*(x.shape[axis] for axis in others), count_of(x, axes)))
 
 
-def tied_extreme(extreme: Node) -> Node:
-    """Where a finite max or min is reached more than once."""
+def at_ties_of(value: Node, extreme: Node) -> Node:
+    """`value`, marked where a finite max or min is reached more than once."""
     assert isinstance(extreme.op, Extreme)
-    return (extreme.op.winners(extreme) > 1) & ~(isinf(extreme) | isnan(extreme))
+    winners = extreme.op.winners(extreme)
+    return kink(value, (winners > 1) & ~(isinf(extreme) | isnan(extreme)), AT_TIE, winners)
+
+
+def _truth(op: Reduction, a: Any, axis: Any, keepdims: Any) -> Node:
+    """Of floats it is false only through exact zeros, which the least move makes true."""
+    x = as_array(a)
+    holds = reduced(op, cast(x, BOOL), axis, keepdims)
+    return kink(holds, ~holds, AT_JUMP) if x.is_inexact else holds
 
 
 def accumulated(a: Any, dtype: Any) -> Node:
@@ -90,7 +98,7 @@ def _extreme(op: Extreme, a: Any, others: tuple[Any, ...], axis: Any, keepdims: 
     axes = as_axes(axis, x.ndim)
     y = op(x, axes=axes)
     if axes and x.is_inexact:
-        y = kink(y, tied_extreme(y), AT_TIE)
+        y = at_ties_of(y, y)
     return kept(y, x, axes, keepdims)
 
 
@@ -109,10 +117,10 @@ def min_(a: Any, *others: Any, axis: Any = None, keepdims: Any = False) -> Node:
 @function("reduce", "any(R > 0.6, axis=0)*x")
 def any_(a: Any, axis: Any = None, *, keepdims: Any = False) -> Node:
     """Whether any element is true."""
-    return reduced(ANY, cast(as_array(a), BOOL), axis, keepdims)
+    return _truth(ANY, a, axis, keepdims)
 
 
 @function("reduce", "all(R > -0.5, axis=0)*x")
 def all_(a: Any, axis: Any = None, *, keepdims: Any = False) -> Node:
     """Whether every element is true."""
-    return reduced(ALL, cast(as_array(a), BOOL), axis, keepdims)
+    return _truth(ALL, a, axis, keepdims)

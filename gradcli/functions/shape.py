@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from gradcli.dtypes import is_float, is_integer
+from gradcli.dtypes import is_bool, is_float, is_integer
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
     as_array,
@@ -20,7 +20,7 @@ from gradcli.functions.arguments import (
     as_shape,
 )
 from gradcli.functions.create import row_and_column
-from gradcli.functions.elementwise import trunc
+from gradcli.functions.elementwise import trunc, truth
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
 from gradcli.ops import shapes
@@ -177,6 +177,7 @@ def triu(m: Any, k: Any = 0) -> Node:
 def astype(x: Any, dtype: Any) -> Node:
     """Convert to another dtype."""
     x, dtype = as_array(x), as_dtype(dtype)
+    x = truth(x) if is_bool(dtype) else x
     return strong(trunc(x) if is_float(x.dtype) and is_integer(dtype) else x, dtype)
 
 

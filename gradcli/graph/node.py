@@ -126,7 +126,8 @@ class Workspace:
         self.notes: dict[Note, None] = {}  # what building the graph found surprising, in order and without repeats
         self.scope: dict[str, Any] = {}  # what each name of the program stood for at its end
         self.seed = seed  # a number or a generator, for `rand`
-        self.has_drawn = False
+        self.has_drawn = self.has_noted = False
+        self.branches: list[Span | None] = []  # where the program itself calls `where`
         self._tokens: list[Token[Workspace]] = []
 
     def __enter__(self) -> Workspace:

@@ -171,6 +171,11 @@ logical_or = Elementwise("or", operator.or_, takes="biu")
 logical_not = Elementwise("not", operator.invert, takes="biu")
 
 
+class Sign(Elementwise):
+    def is_stepwise(self, node: Node) -> bool:
+        return not node.is_complex
+
+
 def _sign_tangent(t: Node, y: Node, z: Node) -> Node | None:
     if not z.is_complex:
         return None
@@ -178,7 +183,7 @@ def _sign_tangent(t: Node, y: Node, z: Node) -> Node | None:
 
 
 absolute = Elementwise("abs", np.abs, lambda t, y, x: real(conj(sign(x)) * t), takes=ANY, gives="real", wraps=True)
-sign: Elementwise = Elementwise("sign", np.sign, _sign_tangent, takes="iufc", saturates=True, rounds=False)
+sign: Elementwise = Sign("sign", np.sign, _sign_tangent, takes="iufc", saturates=True, rounds=False)
 
 
 def conj(x: Node) -> Node:

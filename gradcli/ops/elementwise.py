@@ -125,6 +125,10 @@ class Elementwise(Primitive):
     def axis_after(self, node: Node, place: int, axis: int) -> int:
         return axis + node.ndim - node.args[place].ndim
 
+    def is_stepwise(self, node: Node) -> bool:
+        """Whether it passes no tangent on."""
+        return bool(self.partials) and not any(self.partials)
+
     def at_pole(self, arrays: Sequence[Any]) -> Any:
         return self.poles(*arrays) if self.poles else np.False_
 

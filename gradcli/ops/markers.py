@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.errors import Code, Error
-from gradcli.graph.node import Node, serials
+from gradcli.errors import Code, Error, Note
+from gradcli.graph.node import Node, serials, workspace
 from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type
 from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import scalar
@@ -106,6 +106,7 @@ KINK = Kink("kink")
 WATCHING = Watching("watching")  # watching(derivative, *values): holds on to the kinks of what was differentiated
 PROBE = Marker("probe")  # a differentiated value, which diagnosis moves a little to see whether a tie persists
 KEPT = Marker("kept")  # a number that a formula leaves as the name which the program gave it
+NOTED = Marker("noted")
 REQUIRE = Require("require")
 
 # The rule of `log` divides by `undefined_where(x < 0, x)`. A `where` would discard the tangent, and lose the NaN.
@@ -119,12 +120,19 @@ def variable(x: Node) -> Node:
     return VARIABLE(x, identity=next(serials))
 
 
-def kink(value: Node, at: Node, kind: KinkKind) -> Node:
+def noted(value: Node, at: Node, code: str, message: str) -> Node:
+    """`value`, with a note for a command to give if the boolean `at` holds anywhere."""
+    workspace().has_noted = True
+    return NOTED(value, at, note=Note(code, message, workspace().span))
+
+
+def kink(value: Node, at: Node, kind: KinkKind, *ties: Node) -> Node:
     """Mark `value` as not smooth where the boolean `at` holds. It warns only if something differentiates through it.
 
-    `at` has the shape of `value` or of its leading axes.
+    `at` has the shape of `value` or of its leading axes. Where more than two values can tie, `ties` counts them, so
+    that a tie which lasts at nearby inputs does not hide another beside it.
     """
-    return KINK(value, at, kind=kind, active=False)
+    return KINK(value, at, *ties, kind=kind, active=False)
 
 
 def met_kink(factor: Node, at: Node, kind: KinkKind) -> Node:

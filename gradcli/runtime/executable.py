@@ -31,7 +31,8 @@ class Executable:
         self.careful = False
         self.result_bytes = sum(node.nbytes for node in outputs.values())
         limits.require_memory(self.result_bytes, "the result", memory_hint)
-        self.runner = self._runner(list(outputs.values()))
+        self.runner = self._unmasked = self._runner(list(outputs.values()))
+        self._unmasked_report: int | None = None  # of the latest call, if that ran without masks first
 
     def _runner(self, outputs: list[Node]) -> Runner:
         values, alarm = strip_markers(outputs)
@@ -55,6 +56,7 @@ class Executable:
     def __call__(self, arrays: Sequence[Any], explain: bool = True) -> tuple[list[Any], list[Notice]]:
         """The outputs, which may be views of the inputs or of each other, and (if `explain`) the warnings."""
         results, report = self.runner(arrays)
+        self._unmasked_report = None if self.careful else report
         if report and not self.careful:
             with self.space:
                 plain, careful = self._masked_outputs()
@@ -72,6 +74,13 @@ class Executable:
 
         found, warnings = self._diagnosed(list(map(to_host, arrays)), list(map(to_host, results)), at_kink, report)
         return found if isinstance(results[0], np.ndarray | np.generic) else list(map(to_device, found)), warnings
+
+    def needed_masks(self, arrays: Sequence[Any]) -> bool:
+        """Whether the latest call, on these arrays, would not have been finite if discarded elements counted."""
+        if self.runner is self._unmasked:
+            return False
+        report = self._unmasked(arrays)[1] if self._unmasked_report is None else self._unmasked_report
+        return bool(report & NONFINITE_RESULT)
 
     def _diagnosed(
         self, arrays: Sequence[Any], results: list[Any], at_kink: bool, report: int

@@ -20,10 +20,11 @@ from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.marks import NONFINITE, OVERFLOW, Kink, Ledger, Traced, carried_value, earliest_marks, marked
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, Kernel
-from gradcli.ops.arithmetic import Comparison
+from gradcli.ops.arithmetic import Comparison, add, sub
 from gradcli.ops.integers import Watched
 from gradcli.ops.markers import KINK, PROBE, WATCHING
 
+_NUDGE = 1e-3  # relative, or absolute at 0
 _MOST_KINKS = 8  # each costs an array for each value
 
 
@@ -36,9 +37,14 @@ class Tracer:
         self.ledger = Ledger()
         self.visits: Counter[Node] = Counter()
         self.kinks: set[Any] = set()
+        self.planned = False
+        self.moved: set[Node] = set()  # the nodes that a nudge may reach
         self.overflowed = False
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
+        if self.planned:  # These are a body's parameters, which any nudge may reach.
+            self.moved.update(inputs)
+        self.planned = True
         return Plan(inputs, outputs, self._bind)
 
     def run(self, plan: Plan, inputs: Sequence[Node], arrays: Sequence[Any]) -> list[Traced]:
@@ -54,6 +60,7 @@ class Tracer:
         if isinstance(node.op, HigherOrder):
             return self._bind_bodies(node.op, node)
         if node.op is ITEM:
+            self.moved.add(node)
             return host_kernel(node)
         run = host_kernel(node)
 
@@ -97,6 +104,11 @@ class Tracer:
         return traced
 
     def _inherited(self, node: Node, args: Sequence[Traced], concern: Any) -> Any:
+        # An array may be empty only because a mask is at its edge. It keeps one mark, for all that is made from it.
+        if isinstance(concern, Kink) and not all(x.size for x in (node, *node.args)):
+            kept = max(np.max(arg.marks.get(concern, 0)) for arg in args if not np.size(arg.array) or not node.size)
+            if kept or not node.size:
+                return kept
         marks = [np.broadcast_to(arg.marks.get(concern, 0), np.shape(arg.array)) for arg in args]
         if isinstance(concern, Kink) and node.op is WATCHING:
             return max(mark.max(initial=0) for mark in marks)
@@ -113,7 +125,8 @@ class Tracer:
         elif node.op is KINK and node.params["active"]:
             self.visits[node] += 1
             # A tie that survives a nudge, like a point's distance to itself, is no kink of the whole program.
-            at = np.asarray(arrays[1] & ~self.persistent.get((node, self.visits[node]), np.False_))
+            still_met, ties = self.persistent.get((node, self.visits[node]), (np.False_, 0))
+            at = np.asarray(arrays[1] & ~(still_met & (ties == arrays[-1] if "harm" not in node.params else True)))
             kind = node.params["kind"]
             concern = Kink(kind.code, node.span, kind.phrase, kind.continuous and node.is_inexact)
             if at.any() and (concern in self.kinks or len(self.kinks) < _MOST_KINKS):
@@ -131,19 +144,47 @@ class Tracer:
             marks[NONFINITE] = np.maximum(inherited, own)
             if np.any(overflowed):
                 marks[OVERFLOW] = np.maximum(marks.get(OVERFLOW, 0), np.where(np.isinf(result) & overflowed, own, 0))
-        return Traced(result, {key: np.broadcast_to(mark, result.shape) for key, mark in marks.items() if np.any(mark)})
+        shape = result.shape if result.size else ()
+        return Traced(
+            result,
+            {
+                key: np.broadcast_to(mark if result.size else np.max(mark), shape)
+                for key, mark in marks.items()
+                if np.any(mark)
+            },
+        )
 
     def _nudged(self, node: Node, result: Any, arrays: list[Any]) -> Any:
         assert self.nudges is not None
-        if node.op is PROBE:
-            size = max(1e-3, 16 * eps(node.dtype)) * np.where(result == 0, 1, abs(result))
+        if node.op is PROBE or any(arg in self.moved for arg in node.args):
+            self.moved.add(node)
+        if node.op in (add, sub) and node.is_float and node in self.moved:
+            result = _kept_moving(result, *arrays)
+        elif node.op is PROBE:
+            size = _nudge_size(node.dtype) * np.where(result == 0, 1, abs(result))
             moved = result + size * self.nudges.uniform(0.5, 1.5, node.shape) * (1 + 0.7j if node.is_complex else 1)
             result = np.where(np.isfinite(result), moved, result).astype(node.dtype)
         elif node.op is KINK and node.params["active"] and node.params["kind"].code == Code.KINK:
             self.visits[node] += 1
             if arrays[1].any():
-                self.persistent[node, self.visits[node]] = arrays[1]
+                self.persistent[node, self.visits[node]] = arrays[1], arrays[-1]
         return Traced(result, {}) if node.parts is None else [Traced(part, {}) for part in result]
+
+
+def _nudge_size(dtype: np.dtype) -> float:
+    return max(_NUDGE, 16 * eps(dtype))
+
+
+def _kept_moving(total: Any, a: Any, b: Any) -> Any:
+    """A sum, moved by some ulp where rounding would swallow the nudge of its smaller term, as in `x + 1e5` in float32.
+
+    The move is a function of the terms, so that sums which tie at all inputs still do.
+    """
+    small, large, ulp = np.minimum(abs(a), abs(b)).astype(float), np.maximum(abs(a), abs(b)), eps(total.dtype)
+    is_tail = (abs(total) == large) & (small < _NUDGE / 4)  # as in 1 + exp(-50), or a term of 0
+    swallowed = (small * _nudge_size(total.dtype) < 2 * ulp * abs(total)) & ~is_tail
+    steps = 2 + np.asarray(small).view(np.int64) % (1021 if ulp < 1e-5 else 13)
+    return np.where(swallowed, total * (1 + steps * ulp), total).astype(total.dtype)
 
 
 def _padded(marks: dict[Any, Any], ndim: int) -> dict[Any, Any]:

@@ -10,13 +10,12 @@ from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_flag, as_inexact, as_int, as_real, widened
 from gradcli.functions.layers.windows import Window, per_axis, unfolded, zero_padded
-from gradcli.functions.reduce import tied_extreme
+from gradcli.functions.reduce import at_ties_of
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node, Shape
 from gradcli.ops.arithmetic import equal, isnan, keep, where
 from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast
-from gradcli.ops.markers import AT_TIE, kink
 from gradcli.ops.reductions import MAX, MIN, SUM
 from gradcli.ops.shapes import reshape
 
@@ -96,7 +95,7 @@ def max_pool2d(
         value = SUM(keep(wins & equal(place, first), taps), axes=_TAPS)
         if not all(taps_on_image.any(0).all() for taps_on_image in pool.within()):  # A dilated window can miss it.
             value = where(top <= lowest, top, value)
-        top = kink(value, tied_extreme(top), AT_TIE)
+        top = at_ties_of(value, top)
     return (top, cast(first, INT)) if as_flag(return_indices, "return_indices") else top
 
 

@@ -30,6 +30,7 @@ from gradcli.functions.linalg.stacks import (
     main_diagonal,
     on_diagonal,
     per_matrix,
+    taken_as_hermitian,
 )
 from gradcli.functions.linalg.systems import SOLVE_TRIANGULAR
 from gradcli.functions.products import matmul
@@ -263,7 +264,7 @@ def eigh(a: Any, UPLO: Any = None) -> EighResult:
         slack = maximum(rounding(x), 1e-12) * reduce_keeping(MAX, absolute(x), last_two(x))
         message = "UPLO is supported only for a Hermitian matrix: both triangles are read"
         x = require(x, ~(absolute(x - adjoint(x)) > slack), UsageError, message, "mirror one: tril(A) + tril(A, -1).mT")
-    return EighResult(*items(EIGH(hermitian_part(x))))
+    return EighResult(*items(EIGH(taken_as_hermitian(x, "eigh or eigvalsh"))))
 
 
 @function("linear algebra", "eigvalsh(S)", "eigvalsh(T[:, :, :3])")

@@ -16,9 +16,10 @@ from gradcli.functions.create import row_and_column
 from gradcli.graph.interpreter import raise_alarm
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type
-from gradcli.ops.arithmetic import conj, equal, keep
+from gradcli.ops.arithmetic import absolute, conj, equal, keep
 from gradcli.ops.elementwise import cast
-from gradcli.ops.reductions import SUM
+from gradcli.ops.markers import noted
+from gradcli.ops.reductions import MAX, SUM, reduce_keeping
 from gradcli.ops.shapes import all_batched, broadcast, move_axis, reshape
 
 
@@ -155,3 +156,13 @@ def as_column(vectors: Node) -> Node:
 
 def per_matrix(numbers: Node) -> Node:
     return reshape(numbers, (*numbers.shape, 1, 1))
+
+
+def taken_as_hermitian(x: Node, name: str) -> Node:
+    """The Hermitian part, with a note if the matrix is further from it than rounding or typed digits explain."""
+    if not x.size:
+        return x
+    size = reduce_keeping(MAX, absolute(x), last_two(x))
+    lopsided = absolute(x - adjoint(x)) > max(1e-9, 100 * eps(x.dtype)) * size
+    message = f"the matrix given to {name} is not Hermitian (symmetric), so its Hermitian part is used"
+    return hermitian_part(noted(x, lopsided, "not-hermitian", message))

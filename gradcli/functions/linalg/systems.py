@@ -18,9 +18,9 @@ from gradcli.functions.linalg.stacks import (
     as_column,
     as_matrices,
     below_diagonal,
-    hermitian_part,
     identity_like,
     on_diagonal,
+    taken_as_hermitian,
     transposed,
     which_matrix,
 )
@@ -228,7 +228,7 @@ def inv(a: Any) -> Node:
 @widened
 def cholesky(a: Any, *, upper: Any = False) -> Node:
     """The lower triangular L with L@L.T = a, from the Hermitian part of a, which must be positive definite."""
-    factor = CHOLESKY(hermitian_part(as_matrices(a, "cholesky")))
+    factor = CHOLESKY(taken_as_hermitian(as_matrices(a, "cholesky"), "cholesky"))
     return adjoint(factor) if as_flag(upper, "upper") else factor
 
 
