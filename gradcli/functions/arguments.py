@@ -109,7 +109,7 @@ def evaluate_now(node: Node, what: str) -> np.ndarray:
     leaves = [under for under in ordered([node]) if under.op is LEAF]
     if any(leaf not in space.values for leaf in leaves):
         raise UsageError(
-            f"{what} cannot depend on a value that changes inside scan, iterate or vmap",
+            f"{what} cannot depend on a value that changes inside a loop, a solver or vmap",
             hint="keep shapes fixed: use where(mask, x, 0) for a mask, and x[start + arange(n)] for a moving slice",
         )
     plan = Plan(leaves, [node])

@@ -1,4 +1,4 @@
-"""vmap, scan and iterate: functions of functions, traced once on placeholders."""
+"""vmap and the loops: functions of functions, traced once on placeholders."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ from typing import Any
 
 from gradcli import limits
 from gradcli.control.scan import close_scan
+from gradcli.control.states import System, closed
+from gradcli.control.while_loop import close_while
 from gradcli.derive.batching import batch
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.arguments import as_array, as_axis, as_flag, as_int, describe_value, leaves_of, shaped_like
 from gradcli.functions.registry import function
-from gradcli.graph.node import Node, workspace
+from gradcli.graph.node import Node, serials, workspace
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import depends_on
 from gradcli.ops.elementwise import cast, common_dtype
-from gradcli.ops.shapes import broadcast, broadcast_shapes, move_axis
+from gradcli.ops.shapes import broadcast, broadcast_shapes, move_axis, reshape
 
 _CARRY_ROUNDS = 8  # promotion and broadcasting settle far sooner; a carry that keeps growing is an error
 
@@ -25,11 +27,12 @@ class OpenBody:
     """A body being traced. A derivative taken inside it cannot see where the body's parameters came from."""
 
     def __init__(self) -> None:
+        self.first_serial = next(serials)  # A name that is bound after this is the body's own.
         self.derivatives: list[tuple[Sequence[Node], Sequence[Node], Any]] = []
 
     def require_local_derivatives(self, sources: dict[Node, list[Node]]) -> None:
         for outputs, variables, span in self.derivatives:
-            outer = [x for x in variables if not depends_on([x], sources)]
+            outer = [x for x in variables if x.serial < self.first_serial and not depends_on([x], sources)]
             if any(depends_on(origin, outer) and depends_on(outputs, [param]) for param, origin in sources.items()):
                 raise UsageError(
                     "this derivative is by a name from outside the loop or map, whose arguments depend on it too",
@@ -39,7 +42,7 @@ class OpenBody:
 
 
 @contextmanager
-def _tracing() -> Iterator[OpenBody]:
+def tracing() -> Iterator[OpenBody]:
     bodies = workspace().open_bodies
     bodies.append(OpenBody())
     try:
@@ -48,9 +51,10 @@ def _tracing() -> Iterator[OpenBody]:
         bodies.pop()
 
 
-def _as_function(f: Any, name: str) -> Callable[..., Any]:
+def as_function(f: Any, name: str) -> Callable[..., Any]:
     if not callable(f):
-        raise UsageError(f"{name} needs a function first, not {describe_value(f)}", hint="define one: f(a) = ...")
+        hint = "define one, f(a) = ..., or write lambda a: ..."
+        raise UsageError(f"{name} needs a function first, not {describe_value(f)}", hint=hint)
     return f
 
 
@@ -73,7 +77,7 @@ def common_length(arrays: Sequence[Node], what: str) -> int:
 @function("control", "f(r) = r@r; vmap(f)(R)", "f(c, w) = sin(c)*w; vmap(f, in_axes=(1, None), out_axes=1)(R, v)")
 def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """f, mapped over an axis of its arguments. None in in_axes leaves an argument whole."""
-    f = _as_function(f, "vmap")
+    f = as_function(f, "vmap")
 
     def mapped(*args: Any) -> Any:
         leaves, stacked = leaves_of(args), {}
@@ -84,7 +88,7 @@ def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
                 leaves[place] = placeholder(x.shape[1:], x.dtype)
                 stacked[leaves[place]] = x
         size = common_length(list(stacked.values()), "mapped axes")
-        with _tracing() as body:
+        with tracing() as body:
             result = f(*shaped_like(args, leaves))
         body.require_local_derivatives({param: [x] for param, x in stacked.items()})
         single = list(map(as_array, leaves_of(result)))
@@ -114,16 +118,13 @@ def _grown(x: Node, new: Node) -> Node:
     return broadcast(cast(x, dtype), new.shape or x.shape)
 
 
-def _loop(step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, length: int, reverse: bool) -> Any:
-    if length > limits.LOOP_STEPS:
-        raise ComputeError(f"a loop of {length:,} steps is past the limit of {limits.LOOP_STEPS:,}")
+def _settled(step: Callable[[Any], tuple[Any, Any]], init: Any, rows: dict[Node, Node]) -> tuple[System, Any]:
+    """Trace a step until its carry keeps its type. Gives the carry, and what else the step returns."""
     start = list(map(as_array, leaves_of(init)))
-    sources = [x for x in leaves_of(xs) if x is not None]
-    rows = {x: placeholder(x.shape[1:], x.dtype) for x in sources}
     for _ in range(_CARRY_ROUNDS):
         carry = [placeholder(x.shape, x.dtype, x.weak) for x in start]
-        with _tracing() as body:
-            after, ys = step(shaped_like(init, carry), shaped_like(xs, [rows.get(x) for x in leaves_of(xs)]))
+        with tracing() as body:
+            after, rest = step(shaped_like(init, carry))
         if _outline(after) != _outline(init):
             forms = (str(_outline(tree)).replace("'", "") for tree in (init, after))
             raise UsageError("the carry starts as {}, but the step returns {}".format(*forms))
@@ -137,15 +138,29 @@ def _loop(step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, lengt
     new = [broadcast(cast(y, x.dtype), x.shape) for y, x in zip(new, start)]
     origins = {param: [x, y] for param, x, y in zip(carry, start, new)} | {row: [x] for x, row in rows.items()}
     body.require_local_derivatives(origins)
+    return System(carry, new, start), rest
+
+
+def _within_limit(steps: int) -> int:
+    if steps > limits.LOOP_STEPS:
+        raise ComputeError(f"a loop of {steps:,} steps is past the limit of {limits.LOOP_STEPS:,}")
+    return steps
+
+
+def _loop(step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, length: int, reverse: bool) -> Any:
+    _within_limit(length)
+    rows = {x: placeholder(x.shape[1:], x.dtype) for x in leaves_of(xs) if x is not None}
+    row = shaped_like(xs, [rows.get(x) for x in leaves_of(xs)])
+    system, ys = _settled(lambda carry: step(carry, row), init, rows)
     stacked = [as_array(y) for y in leaves_of(ys) if y is not None]
-    final, stacks = close_scan(carry, new, start, rows, stacked, length, reverse)
+    final, stacks = close_scan(system.state, system.outputs, system.starts, rows, stacked, length, reverse)
     return shaped_like(init, final), shaped_like(ys, [None if y is None else stacks.pop(0) for y in leaves_of(ys)])
 
 
 @function("control", "step(h, r) = (tanh(h*r + a), h@h); scan(step, x, R)")
 def scan(f: Any, init: Any, xs: Any, length: Any = None, reverse: Any = False) -> Any:
     """Run f(carry, x), which gives (carry, y), over the rows of xs. Gives the last carry and the stacked ys."""
-    f = _as_function(f, "scan")
+    f = as_function(f, "scan")
     arrays = [None if x is None else as_array(x) for x in leaves_of(xs)]
     if any(x and not x.ndim for x in arrays):
         raise UsageError("scan runs over the rows of an array, not over a scalar", hint="for n steps use iterate")
@@ -164,5 +179,20 @@ def scan(f: Any, init: Any, xs: Any, length: Any = None, reverse: Any = False) -
 @function("control", "step(s) = s + a*sin(s); iterate(step, x, 5)")
 def iterate(f: Any, init: Any, n: Any) -> Any:
     """f applied n times, starting from init."""
-    f = _as_function(f, "iterate")
+    f = as_function(f, "iterate")
     return _loop(lambda carry, _: (f(carry), None), init, None, as_int(n, "the number of steps", least=0), False)[0]
+
+
+@function("control", "while_loop(lambda s: sum(s*s) > 0.1, lambda s: a*sin(s), x)")
+def while_loop(cond: Any, body: Any, init: Any, max_steps: Any = 1_000_000) -> Any:
+    """body applied again and again, starting from init, until cond of the carry is false."""
+    cond, body = as_function(cond, "while_loop"), as_function(body, "while_loop")
+    most = _within_limit(as_int(max_steps, "max_steps", least=0))
+    (carry, after, start, _), holds = _settled(lambda carry: (body(carry), cond(carry)), init, {})
+    go = as_array(holds)
+    if not go.is_bool or go.size != 1:
+        hint = "reduce it with any or all, or vmap the loop" if go.is_bool else "compare it, as in error > 1e-10"
+        raise UsageError(f"the condition must give one boolean, not {go.dtype} of shape {go.shape}", hint=hint)
+    constants, test = closed(carry, [reshape(go, ())])
+    system = System([placeholder((), bool), *carry], test(constants + after) + after, test(constants + start) + start)
+    return shaped_like(init, close_while(system, most)[1:])

@@ -10,7 +10,7 @@ load_all()
 # These are gone before a graph is translated, or only a back end makes them.
 NEVER_MET = {"pack", "require", "cofactors", "copy", "blocked", "fused"}
 # A formula that needs one of these is refused, with the operation's name.
-REFUSED = {"live_contract"}
+REFUSED = {"while_loop", "live_contract"}
 
 
 def test_every_primitive_has_a_rule_or_a_declared_refusal():

@@ -56,6 +56,12 @@ def _iterate(f, state, n):
     return state
 
 
+def _while_loop(cond, body, state):
+    while cond(state):
+        state = body(state)
+    return state
+
+
 def _by_the_check(name):
     """A function as --check defines it, on NumPy's arrays."""
 
@@ -99,6 +105,7 @@ def _namespace():
         "vmap": _vmap,
         "scan": _scan,
         "iterate": _iterate,
+        "while_loop": _while_loop,
         "stop_gradient": lambda x: x,
     }
 

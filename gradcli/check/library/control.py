@@ -1,8 +1,9 @@
-"""Derivatives as expressions, and vmap, scan and iterate, which simply run their function again and again."""
+"""Derivatives as expressions, and vmap and the loops, which simply run their function again and again."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gradcli.check.basics import array_of, at_least, broadcast_to, joined, rearr
 from gradcli.check.calculus import ForwardMode, pull_back
 from gradcli.check.evaluation import ARRAY_WORK, Unsupported, active
 from gradcli.check.lazy import Array, Leaf, StrongZeros, conj, detach, reshaped
+from gradcli.check.lazy_plan import floats_of
 from gradcli.check.library.definitions import defines
 from gradcli.check.scalar import constant
 
@@ -142,14 +144,19 @@ def _grown(old: Any, new: Any) -> Array:
     return broadcast_to(at_least(new.kind, old), new.shape or old.shape)
 
 
-def _loop(step: Callable[[Any, int], tuple[Any, Any]], init: Any, order: range) -> tuple[Any, list[Any]]:
-    carry, budget = tree_map(array_of, init), active().budget
-    while True:  # The first step is repeated until the carry stops growing.
-        after, y = step(carry, order[0])
+def _settled(step: Callable[[Any], tuple[Any, Any]], carry: Any) -> tuple[Any, Any, Any]:
+    """Repeat the first step until the carry stops growing. Gives that carry, and what the step makes of it."""
+    while True:
+        after, y = step(carry)
         grown = tree_map(_grown, carry, after)
         if all(old is new for old, new in zip(leaves(carry), leaves(grown))):
-            break
+            return carry, after, y
         carry = grown
+
+
+def _loop(step: Callable[[Any, int], tuple[Any, Any]], init: Any, order: range) -> tuple[Any, list[Any]]:
+    budget = active().budget
+    carry, after, y = _settled(lambda carry: step(carry, order[0]), tree_map(array_of, init))
     ys, spent = [y], budget.spent
     for count, row in enumerate(order[1:]):
         carry = tree_map(lambda old, new: broadcast_to(array_of(new), old.shape), carry, after)
@@ -174,3 +181,15 @@ def iterate(f: Any, init: Any, n: Any) -> Any:
         return init
     _require_steps(static(n))
     return _loop(lambda carry, _: (f(carry), None), init, range(static(n)))[0]
+
+
+@defines()
+def while_loop(cond: Any, body: Any, init: Any, max_steps: Any = 1_000_000) -> Any:
+    carry = tree_map(array_of, init)
+    with suppress(IndexError):  # The carry grows even if no step is to be taken, unless that step cannot be.
+        carry = _settled(lambda carry: (body(carry), None), carry)[0]
+    for _ in range(static(max_steps) + 1):
+        if not floats_of(array_of(cond(carry))).all():
+            return carry
+        carry = tree_map(lambda old, new: broadcast_to(array_of(new), old.shape), carry, body(carry))
+    raise Unsupported("a while_loop that does not stop in higher precision")
