@@ -93,6 +93,7 @@ class Code(StrEnum):
     NONFINITE = "nonfinite"
     OVERFLOW = "overflow"
     INACCURATE = "inaccurate"
+    NONLINEAR = "nonlinear"
     SHADOWED = "shadowed"
     BROADCAST = "broadcast"
     DETACHED = "detached"

@@ -26,6 +26,8 @@ class Claim(NamedTuple):
     `form` is value or jvp (`of` numbers the output), grad, vjp or hvp (`of` numbers the variable), jacobian,
     hessian, diagonal (of a Hessian), squares (the sum of the squared outputs), or stderr (of a variable fitted by
     least squares). A result that `vanishes` is a gradient at a minimum, of which only noise is left.
+    For inputs with errors, propagated is an output's standard error, and share is the part of its variance that is due
+    to one variable, which `order` then numbers.
     """
 
     form: str
@@ -42,6 +44,8 @@ class Problem(NamedTuple):
     indices: frozenset[str] = frozenset()  # inputs that serve only as indices or sizes
     tangents: Mapping[str, Value] = {}
     cotangents: Sequence[Value] = ()
+    errors: Mapping[str, Value] = {}  # the standard errors of independent variables
+    covariance: Value | None = None  # or else that of the variables, flattened and joined
     seed: Any = 0
     batched: bool = False
     picked: Sequence[range] = ()  # The positions that --index keeps, along each axis of a matrix.

@@ -5,10 +5,11 @@ A piece is what one pass gives: a whole gradient, one row or column of a Jacobia
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from functools import partial
+from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -16,7 +17,7 @@ from zlib import crc32
 import numpy as np
 
 from gradcli import dtypes
-from gradcli.check.basics import array_of, joined, rearranged
+from gradcli.check.basics import array_of, equal, joined, rearranged
 from gradcli.check.calculus import ForwardMode, pull_back
 from gradcli.check.decimals import Complex, from_python
 from gradcli.check.evaluation import Evaluation, Unsupported
@@ -161,6 +162,10 @@ class _Case:
             start = sum(x.size for x in self.variables[:of])
             errors = self._once(form, self._standard_errors)[start : start + self.variables[of].size]
             return reshaped(errors, self.variables[of].shape)
+        if form in ("propagated", "share"):
+            parts = self._once(("variances", of), lambda: self._variances(of))
+            variance = reduce(operator.add, parts)
+            return sqrt(variance) if form == "propagated" else parts[order] / (variance + equal(variance, 0))
         if form in ("jvp", "hvp"):
             series = self._once("tangents", self._along_tangents)
             return series.derivative((self.outputs if form == "jvp" else self._gradients())[of])
@@ -181,6 +186,27 @@ class _Case:
         height = sum(y.size * (2 if y.kind == "c" else 1) for y in self.outputs)
         covariance = inv(real(columns @ adjoint_of(columns))) * self._whole("squares", 0, 1) / (height - count)
         return sqrt(rearranged(covariance, np.diagonal))
+
+    def _variances(self, of: int) -> list[Array]:
+        """Each variable's part in the variance of an output; or, with a covariance, just the whole."""
+        y, problem = self.outputs[of], self.problem
+        first, count = sum(other.size for other in self.outputs[:of]), sum(x.size for x in self.variables)
+        if y.size <= count:
+            slopes = joined(np.concatenate, [self._row(first + row) for row in range(y.size)])
+        else:
+            columns = joined(np.concatenate, [self._line("jacobian", (None, column)) for column in range(count)])
+            slopes = adjoint_of(columns)[first : first + y.size]
+        if problem.covariance:
+            covariance = reshaped(self.reference.array("covariance", problem.covariance), (count, count))
+            return [reshaped(total((slopes @ covariance) * slopes, axis=1), y.shape)]
+        parts, start = [], 0
+        for name, x in zip(problem.wrt, self.variables):
+            errors = self.reference.array(f"error {name}", problem.errors[name])
+            errors = rearranged(errors, np.broadcast_to, problem.inputs[name].array.shape)
+            errors = rearranged(errors, np.take, self.case, problem.vmap[name]) if name in problem.vmap else errors
+            terms = slopes[:, start : (start := start + x.size)] * reshaped(errors, (x.size,))
+            parts.append(reshaped(total(terms * terms, axis=1), y.shape))
+        return parts
 
     def _seed(self, name: str, value: Value, owner: Array, axis: int) -> Array:
         seed = self.reference.array(name, value)

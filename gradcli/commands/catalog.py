@@ -38,6 +38,7 @@ class Command(NamedTuple):
     panel: str = "Values and derivatives"  # where help lists it
     arguments: tuple[Argument, ...] = _PROGRAM_AND_INPUTS
     writes_formulas: bool = False  # Its results are text, not arrays.
+    job_with_errors: Callable[[], type[Job]] | None = None  # It serves when inputs have ± or a covariance.
 
     def takes(self, option: Option) -> bool:
         return any(taker in option.takers for taker in ("all", self.name, *self.groups))
@@ -61,6 +62,12 @@ def _formula() -> type[Job]:
     return FormulaJob
 
 
+def _uncertain_eval() -> type[Job]:
+    from gradcli.commands.uncertain_eval import UncertainEvalJob
+
+    return UncertainEvalJob
+
+
 def _minimize() -> type[Job]:
     from gradcli.commands.minimize import MinimizeJob
 
@@ -76,8 +83,9 @@ _DERIVATIVE = (*_NUMERIC, "derivatives")
 # fmt: off
 COMMANDS = {command.name: command for command in (
     Command("eval", "The program's value.",
-            ('eval "softmax(x)" x=1,2,3', 'eval "gamma(x)" x=0.5 --digits 40'),
-            _NUMERIC, lambda: _numeric().EvalJob),
+            ('eval "softmax(x)" x=1,2,3', 'eval "gamma(x)" x=0.5 --digits 40',
+             'eval "4*pi**2*L/T**2" L=1.2+/-0.005 T=2.2+/-0.01'),
+            _NUMERIC, lambda: _numeric().EvalJob, job_with_errors=_uncertain_eval),
     Command("grad", "Gradients of any order.",
             ('grad "x*sin(y)" x=2 y=pi/4', 'grad "sigmoid(x@y+z)" --order 3',
              'grad "sum(x**2)" x=1,2,3 --expect "grad_x=2*x"'),

@@ -32,8 +32,10 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
         raise UsageError(
             f"a formula cannot hold the text {name}", hint=f"compare it in an input: is_a=\"{name} == 'a'\""
         )
-    for name in (name for name, given in inputs.items() if given.error is not None):
-        raise UsageError(f"{name} has a standard error, which only eval carries")
+    if (uncertain := [name for name, given in inputs.items() if given.error]) or request.covariance is not None:
+        if not command.job_with_errors:
+            raise UsageError(f"{uncertain[0]} has a standard error, which only eval carries")
+        kind = command.job_with_errors()
     seeds = {} if command.writes_formulas else _seeds(request, reader, inputs)  # A formula's cotangent is a name.
     arguments = request, source, inputs, seeds, reader.seed
     job = jobs.job(kind, *arguments) if jobs and kind.reusable and not on_examples else kind(*arguments)
@@ -59,6 +61,9 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
 
 def _seeds(request: Request, reader: Reader, inputs: dict[str, Input]) -> dict[str, Input]:
     seeds = {f"cotangent {n}": reader.value(text, "--cotangent", inputs) for n, text in enumerate(request.cotangent)}
+    seeds |= {f"error {name}": given.error for name, given in inputs.items() if given.error}
+    if request.covariance is not None:
+        seeds["covariance all"] = reader.value(request.covariance, "--covariance", inputs)
     for word in request.tangent:
         if not (match := BINDING.fullmatch(word)):
             raise UsageError(f"--tangent takes NAME=VALUE, not {word!r}")

@@ -41,7 +41,7 @@ class Input(NamedTuple):
     weak: bool = False  # a typed scalar, which does not widen a float32 array
     text: str | None = None  # the expression, if it was typed, and neither draws numbers nor reads an input
     labels: Labels | None = None  # It is a column of text, and the array holds codes.
-    error: np.ndarray | None = None  # the standard error of each entry, if it was given with ±
+    error: Input | None = None  # It was given with ±, and this broadcasts to the standard error of each entry.
 
 
 def leaves_for(inputs: Mapping[str, Input]) -> dict[str, Node]:
@@ -220,10 +220,11 @@ def _with_error(name: str, given: Input, error: Input) -> Input:
     if not (np.isfinite(error.array) & (error.array >= 0)).all():
         raise UsageError(f"input {name}: a standard error must be finite, and 0 or more")
     try:
-        return given._replace(error=np.broadcast_to(error.array, given.array.shape))
+        np.broadcast_to(error.array, given.array.shape)
     except ValueError:
         shapes = f"errors of shape {error.array.shape} do not broadcast to values of shape {given.array.shape}"
         raise UsageError(f"input {name}: {shapes}") from None
+    return given._replace(error=error)
 
 
 def _plain_array(text: str) -> np.ndarray | None:

@@ -156,6 +156,8 @@ class Job:
             indices=frozenset(self.indices),
             tangents={name: seed for (role, name), seed in seeds if role == "tangent"},
             cotangents=[seed for (role, _), seed in seeds if role == "cotangent"],
+            errors={name: seed for (role, name), seed in seeds if role == "error"},
+            covariance=next((seed for (role, _), seed in seeds if role == "covariance"), None),
             seed=self.seed,
             batched=request.batched,
             picked=self.picked(),

@@ -46,7 +46,7 @@ class Request:
 
     # Each field below is option(usage, the commands or groups that take it, its panel in help, its help, its reader).
     # fmt: off
-    wrt: tuple[str, ...] | None = option("--wrt NAMES", "derivatives formula minimize", "Derivative",
+    wrt: tuple[str, ...] | None = option("--wrt NAMES", "eval derivatives formula minimize", "Derivative",
         "The variables, in order. Default: every input.", names, repeats=True, default=None)
     order: int = option("--order K", "grad jacobian formula", "Derivative",
         "Differentiate K times.", whole(1, limits.ORDER), default=1)
@@ -55,6 +55,8 @@ class Request:
     tangent: tuple[str, ...] = option("--tangent NAME=VALUE", "jvp hvp", "Derivative",
         "A variable's direction. Default: ones; zeros for the rest once one is given.",
         repeats=True, values=after_the_name)
+    covariance: str | None = option("--covariance VALUE", "eval", "Derivative",
+        "That of the --wrt variables, flattened and joined. It gives stderr_value.", values=itself)
     batched: bool = option("--batched", "jacobian hessian", "Derivative", "Axis 0 is a batch of independent rows.")
     index: str | None = option("--index KEY", "jacobian hessian", "Derivative", 'Compute only a part, such as "0,:".')
     diagonal: bool = option("--diagonal", "hessian", "Derivative", "Compute only the diagonal.")
@@ -138,6 +140,8 @@ class Request:
                 raise UsageError(message, hint=did_you_mean(value, choices()))
         if self.json and self.format not in (None, "json"):
             raise UsageError(f"--json and --format {self.format} disagree")
+        if self.command in OPTIONS["covariance"].takers and (self.wrt is None) != (self.covariance is None):
+            raise UsageError("eval takes --wrt and --covariance only together", hint="for a derivative, use grad")
         if self.out_axis is not None and not self.vmap:
             raise UsageError("--out-axis needs --vmap")
         if (self.rtol is not None or self.atol is not None) and not self.expect:

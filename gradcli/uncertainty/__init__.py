@@ -1,0 +1,1 @@
+"""Carrying the inputs' standard errors to the outputs."""
