@@ -22,7 +22,7 @@ from gradcli.lower.program import Source, source_of
 from gradcli.lower.roles import index_only
 from gradcli.ops.shapes import move_axis
 from gradcli.results import Outcome
-from gradcli.runtime.executable import Executable
+from gradcli.screen.executable import Screened
 
 if TYPE_CHECKING:
     from gradcli.check.problem import Problem
@@ -57,7 +57,7 @@ class Job:
     ) -> None:
         self.request, self.source, self.given, self.seeds, self.seed = request, source, dict(inputs), dict(seeds), seed
         self.warnings: list[Notice] = []
-        self._compiled: list[Executable] = []  # shared with the copies that `on` makes
+        self._compiled: list[Screened] = []  # shared with the copies that `on` makes
         source.require_inputs(inputs)
         for flag, names in (("--wrt", request.wrt or ()), ("--vmap", dict(request.vmap))):
             for name in names:
@@ -176,12 +176,12 @@ class Job:
         return job
 
     @property
-    def executable(self) -> Executable | None:
+    def executable(self) -> Screened | None:
         """What computes the request's results, once it has been built."""
         return self._compiled[0] if self._compiled else None
 
     @executable.setter
-    def executable(self, built: Executable) -> None:
+    def executable(self, built: Screened) -> None:
         self._compiled[:] = [built]
 
     def _candidates(self) -> list[str]:

@@ -23,7 +23,7 @@ from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, re
 from gradcli.jacobians.methods import preferred_method
 from gradcli.ops.shapes import reshape
 from gradcli.results import Outcome, Sparse
-from gradcli.runtime.executable import Executable
+from gradcli.screen.executable import Screened
 from gradcli.simplify.cost import work
 
 _SMALL_MATRIX = 1 << 14  # Up to this many entries, a dense matrix is the quickest to compute.
@@ -70,7 +70,7 @@ class MatrixJob(NumericJob):
             matrix = require_independent_rows(matrix, outputs, variables)
         return {self.name: function.finish(reshape(require_holomorphic(matrix, outputs, variables), selection.shape))}
 
-    def compiled(self, wanted: Sequence[str], memory_hint: str | None = _ASK_FOR_LESS) -> Executable:
+    def compiled(self, wanted: Sequence[str], memory_hint: str | None = _ASK_FOR_LESS) -> Screened:
         if self.name in wanted:
             self._require_room(memory_hint)
         return super().compiled(wanted, memory_hint)
@@ -104,15 +104,17 @@ class MatrixJob(NumericJob):
         from gradcli.jacobians.sparse import SparseMatrix
 
         def compiled_probe(vectors: Node, images: Node) -> Callable[[np.ndarray, bool], np.ndarray]:
-            probe = Executable(
-                [*self.leaves.values(), vectors], {self.name: images}, self.settings._replace(repeats=16)
-            )
+            probe = Screened([*self.leaves.values(), vectors], {self.name: images}, self.settings._replace(repeats=16))
+            probe.packed = [self.name]
 
             def apply(array: np.ndarray, explain: bool) -> np.ndarray:
                 (products,), warnings = probe([*self.arrays, array], explain)
                 # Many probes may meet one cause, which is reported once.
                 known = {(warning.code, warning.span) for warning in outcome.warnings}
                 outcome.warnings += [warning for warning in warnings if (warning.code, warning.span) not in known]
+                if explain and probe.coverage.extent != "all" and outcome.screened != "none":
+                    outcome.screened = probe.coverage.extent
+                outcome.notes += [note for note in probe.coverage.notes if note not in outcome.notes]
                 return products
 
             return apply
@@ -121,7 +123,7 @@ class MatrixJob(NumericJob):
             function = Differentiable(self.outputs, self.variables)
             matrix = SparseMatrix(function, self.rows(function.outputs, function.variables), picks, self.indices_of)
             graph = dict(zip(self.value_names, function.outputs)) | {self.name: matrix.entries}
-            self.run_once({name: graph[name] for name in wanted}, outcome)
+            self.run_once({name: graph[name] for name in wanted}, outcome, [self.name])
             outcome.results[self.name] = matrix.assembled(np.asarray(outcome.results[self.name]), compiled_probe)
 
 
@@ -182,5 +184,6 @@ class HessianJob(MatrixJob):
         diagonal[matrix.row[own]] = matrix.data[own]
         outcome.results |= trial.results | {self.name: diagonal}
         outcome.warnings += trial.warnings
-        outcome.backend = trial.backend
+        outcome.notes += trial.notes
+        outcome.backend, outcome.screened = trial.backend, trial.screened
         return True

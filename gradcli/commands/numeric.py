@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from gradcli import limits
+from gradcli.backends.interface import Settings
 from gradcli.commands.job import Job, Meanings
 from gradcli.derive.transforms import Differentiable, as_seed, ones_like, squeezed
 from gradcli.errors import Error, Notice, UsageError
@@ -15,7 +16,7 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.ops.shapes import reshape
 from gradcli.results import Outcome, is_derivative
-from gradcli.runtime.executable import Executable
+from gradcli.screen.executable import Screened
 
 
 def _per_output(form: str, count: int) -> Meanings:
@@ -31,6 +32,10 @@ class NumericJob(Job):
 
     reusable = True
     skips_gradient = False  # It gives derivatives above the first, but not the first.
+
+    @property
+    def settings(self) -> Settings:
+        return super().settings._replace(screen=not (self.request.no_screen or self.request.is_precise))
 
     def meanings(self) -> Meanings:
         return _per_output("value", len(self.outputs))
@@ -52,10 +57,10 @@ class NumericJob(Job):
                 results = dict(zip(results, function.outputs)) | self.derivatives(function, wanted)
             return self.mapped({name: results[name] for name in wanted})
 
-    def compiled(self, wanted: Sequence[str], memory_hint: str | None = None) -> Executable:
+    def compiled(self, wanted: Sequence[str], memory_hint: str | None = None) -> Screened:
         graph = self.graph(wanted)
         with self.space:
-            return Executable(list(self.leaves.values()), graph, self.settings, memory_hint)
+            return Screened(list(self.leaves.values()), graph, self.settings, memory_hint)
 
     def compute(self, wanted: Sequence[str], outcome: Outcome) -> None:
         if self.request.is_precise:
@@ -67,15 +72,19 @@ class NumericJob(Job):
         executable = self.executable = self.executable or self.compiled(wanted)
         self._record_run(executable, outcome)
 
-    def run_once(self, graph: Mapping[str, Node], outcome: Outcome) -> None:
-        """Run a graph that holds only for these inputs' values, so that no later job may reuse it."""
-        self._record_run(Executable(list(self.leaves.values()), graph, self.settings), outcome)
+    def run_once(self, graph: Mapping[str, Node], outcome: Outcome, packed: Collection[str] = ()) -> None:
+        """Run a graph that holds only for these inputs' values. The `packed` results are entries of sparse ones."""
+        executable = Screened(list(self.leaves.values()), graph, self.settings)
+        executable.packed = packed
+        self._record_run(executable, outcome)
 
-    def _record_run(self, executable: Executable, outcome: Outcome) -> None:
+    def _record_run(self, executable: Screened, outcome: Outcome) -> None:
         arrays, warnings = executable(self.arrays)
         outcome.results.update(zip(executable.outputs, map(np.asarray, arrays)))
         outcome.warnings += warnings
         outcome.backend = executable.backend
+        outcome.screened = executable.coverage.extent
+        outcome.notes += executable.coverage.notes
 
     def indices_of(self, node: Node) -> np.ndarray:
         """The value of a node of indices, which a sparse result needs before its graph can be built."""
@@ -184,7 +193,7 @@ class GradJob(NumericJob):
                 if is_derivative(name) and (touched := touched_rows(gradient, self.indices_of)):
                     rows, graph[name] = touched
                     tables[name] = rows, gradient.shape
-            self.run_once(graph, outcome)
+            self.run_once(graph, outcome, tables)
         for name, (rows, shape) in tables.items():
             outcome.results[name] = matrix_of_rows(shape, rows, np.asarray(outcome.results[name]))
         if not tables and any(map(is_derivative, wanted)):

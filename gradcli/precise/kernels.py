@@ -47,9 +47,9 @@ class Kernels:
         self.adder = Adder()
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
-        return Plan(inputs, outputs, self._bind)
+        return Plan(inputs, outputs, self.bind)
 
-    def _bind(self, node: Node) -> Kernel:
+    def bind(self, node: Node) -> Kernel:
         if isinstance(node.op, HigherOrder):
 
             def step(body: Plan, args: Sequence[Any]) -> list[Any]:

@@ -1,0 +1,159 @@
+"""An executable whose results are screened, and the run with noise that finds the suspects among them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradcli import dtypes, limits
+from gradcli.errors import Code, ComputeError, Error, Note, Notice
+from gradcli.graph.higher_order import everything_under
+from gradcli.graph.interpreter import Plan
+from gradcli.graph.node import Node, Workspace
+from gradcli.runtime.executable import Executable
+from gradcli.screen.cost import seconds
+from gradcli.screen.noise import Floats, Noise, Run
+from gradcli.screen.shadow import Shadow
+
+_SECONDS_FOR_ALL = 0.03  # A job whose shadow would take longer is sampled, where that saves work.
+_SECONDS_TO_COMPILE = 0.25
+_MARGIN = 4  # An entry is suspect from this many times below the error that would make it inaccurate.
+_GAINS = (1024.0, 4.0)  # The second is for a matrix that the first makes singular.
+_BEYOND_JUDGING = (Code.OVERFLOW, Code.DEGENERATE)  # A result with such a warning has no digits to count.
+
+
+class Coverage(NamedTuple):
+    """How far a run was screened: "all", "sample" or "none". The notes say what stood in the way."""
+
+    extent: str
+    notes: Sequence[Note] = ()
+
+
+ALL, SAMPLE, NONE = Coverage("all"), Coverage("sample"), Coverage("none")
+
+
+class Screened(Executable):
+    """With `settings.screen`, its warnings include `inaccurate`. `coverage` tells of the latest call."""
+
+    coverage = NONE
+    packed: Collection[str] = ()  # The positions in these outputs are not those that the user sees.
+    _screen: _Screen | None = None
+
+    def __call__(self, arrays: Sequence[Any], explain: bool = True) -> tuple[list[Any], list[Notice]]:
+        results, warnings = super().__call__(arrays, explain)
+        if not (explain and self.settings.screen):
+            return results, warnings
+        seen: Sequence[Any] = results
+        if self.backend == "cuda":
+            from gradcli.backends.cuda.device import to_host
+
+            arrays, seen = list(map(to_host, arrays)), list(map(to_host, results))
+        try:
+            if self._screen is None or self._screen.careful != self.careful:
+                self._screen = _Screen(self)
+            found, self.coverage = self._screen(arrays, dict(zip(self.outputs, seen)), warnings)
+        except (Error, MemoryError) as error:
+            reason = error.message if isinstance(error, Error) else "the machine ran out of memory"
+            note = Note("unscreened", f"rounding errors were not screened: {reason}", getattr(error, "span", None))
+            found, self.coverage = [], Coverage("none", [note])
+        return results, warnings + found
+
+
+class _Screen:
+    def __init__(self, job: Screened) -> None:
+        self.careful, self.packed, self.space = job.careful, job.packed, Workspace()
+        self.settings = job.settings._replace(backend=job.backend, mode="graph")
+        outputs = {name: y for name, y in job.outputs.items() if y.is_inexact and y.size}
+        for node in everything_under(list(outputs.values())):
+            if not node.op.screenable:
+                raise ComputeError(f"the screen cannot follow them through {node.op.name}", node.span)
+        with self.space:
+            self.shadow = Shadow(job.inputs, outputs, job.careful)
+            self.nodes = list(self.shadow.outputs.values())
+        self.seconds = seconds(self.nodes, Floats.rates)
+        self.runs: dict[float, Run] = {}  # of the whole shadow, by the gain of their noise
+        # An error of half the digits, and the size below which it is measured by the smallest normal number.
+        self.thresholds = [
+            (dtypes.eps(dtype) ** 0.5 / _MARGIN, float(dtypes.finfo(dtype).tiny))
+            for dtype in self.shadow.precisions.values()
+        ]
+
+    def __call__(
+        self, arrays: Sequence[Any], results: Mapping[str, Any], warnings: Sequence[Notice]
+    ) -> tuple[list[Notice], Coverage]:
+        shadow, nodes, runs, blocks = self.shadow, self.nodes, self.runs, None
+        seen, wide = [results[name] for name in shadow.outputs], shadow.widened(arrays)
+        if self.seconds > _SECONDS_FOR_ALL:
+            from gradcli.screen.blocks import block_of, restricted
+            from gradcli.screen.sampling import sampled_blocks
+
+            with Workspace():
+                chosen = sampled_blocks(nodes, seen, arrays)
+                if seconds(parts := restricted(nodes, chosen), Floats.rates) < self.seconds / 2:
+                    nodes, runs, blocks, seen = parts, {}, chosen, list(map(block_of, seen, chosen))
+        run, gain, disturbed = self._disturbed(nodes, runs, wide)
+        doubts = list(map(_doubts, seen, disturbed, self.thresholds))
+        coverage = SAMPLE if blocks else ALL
+        if all(doubt is None for doubt in doubts):
+            return [], coverage
+        from gradcli.screen.confirmation import Inquiry
+        from gradcli.screen.suspects import Suspects, shortlists
+
+        settled = {name for w in warnings if w.code in _BEYOND_JUDGING and w.cause for name in w.cause.reached}
+        suspects = {
+            place: Suspects(name, np.flatnonzero(doubt), seen[place], disturbed[place], blocks and blocks[place])
+            for place, (name, doubt) in enumerate(zip(shadow.outputs, doubts))
+            if doubt is not None and name not in settled
+        }
+        with Workspace(), np.errstate(all="ignore"):
+            inquiry = Inquiry(shadow, wide)
+            for name, places in shortlists(suspects, shadow, wide, run, gain):
+                inquiry.examine(name, places, np.asarray(results[name]))
+            found, notes = inquiry.warnings(self.packed), inquiry.notes()
+        return found, Coverage("sample", notes) if notes else coverage
+
+    def _disturbed(
+        self, nodes: Sequence[Node], runs: dict[float, Run], arrays: Sequence[Any]
+    ) -> tuple[Run, float, Sequence[Any]]:
+        """A run with noise, its gain, and what it gives."""
+        for gain in _GAINS:
+            if gain not in runs:
+                with Workspace():
+                    runs[gain] = self._run(self.shadow.marked(nodes), Noise(gain=gain))
+            try:
+                return runs[gain], gain, runs[gain](arrays)
+            except Error:
+                if gain == _GAINS[-1]:
+                    raise
+        raise AssertionError
+
+    def _run(self, marked: Sequence[Node], noise: Noise) -> Run:
+        inputs, floats = self.shadow.inputs, Floats()
+        held = sum(x.nbytes for x in (*inputs, *marked))
+        is_slow = self.settings.backend != "numpy" and seconds(marked, floats.rates) > _SECONDS_TO_COMPILE
+        if not is_slow and held + 3 * Plan(inputs, marked).peak_bytes < limits.memory_budget():
+            plan = Plan(inputs, marked, floats.binding(noise, {}))
+            return lambda arrays: floats.run(plan, arrays)
+        from gradcli.screen.compiled import compiled_with_noise
+
+        runner = compiled_with_noise(inputs, marked, noise, self.settings)
+        limits.require_memory(held + runner.peak_bytes, "that")
+        return lambda arrays: runner(arrays)[0]
+
+
+def _doubts(result: Any, disturbed: Any, threshold: tuple[float, float]) -> Any:
+    """Which entries the noise moved too far, or None if there is none. What is not finite has its own warning."""
+    tolerance, tiny = threshold
+    if not result.ndim:
+        result, disturbed = result.item(), disturbed.item()
+        is_steady = abs(disturbed - result) <= tolerance * (abs(result) + tiny) or result - result != 0
+        return None if is_steady else np.True_
+    with np.errstate(all="ignore"):
+        result = result.astype(disturbed.dtype, copy=False)
+        steady = abs(disturbed - result) <= tolerance * (abs(result) + tiny)
+        if steady.all():
+            return None
+        doubts = ~steady & np.isfinite(result)
+    return doubts if doubts.any() else None

@@ -1,0 +1,56 @@
+"""Moving the inputs by a few eps. What such a move can do to a result, rounding may do too without blame."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gradcli import dtypes
+from gradcli.graph.node import Node
+from gradcli.ops.constants import CONSTANT
+from gradcli.screen.noise import pattern
+
+MOVE = 4  # times eps
+EXPLAINS = 2  # A move explains an error of up to this many times the change that it makes.
+
+
+def move_size(own: np.dtype, precision: np.dtype) -> float:
+    """The relative move of an input, in a computation that rounds to `precision`."""
+    return MOVE * max(dtypes.eps(own), dtypes.eps(precision)) if dtypes.is_inexact(own) else 0.0
+
+
+def random_direction(array: Any, key: int, draw: int) -> Any:
+    """Up to 1 in size. The parts of a complex number move each by itself."""
+    direction = pattern(array.shape, key, 2 * draw + 1)
+    direction = np.copysign(0.5, direction) + direction / 2
+    return direction + 1j * pattern(array.shape, key, 2 * draw + 2) if np.iscomplexobj(array) else direction
+
+
+def moved(array: Any, size: float, direction: Any, keeps_whole: bool = False) -> Any:
+    """A whole number may serve as an exponent or a label, and lose that meaning by moving: hence `keeps_whole`."""
+    if not size:
+        return array
+    step = array.real * direction.real
+    if np.iscomplexobj(array):
+        step = step + 1j * (array.imag * direction.imag)
+    stays = ~np.isfinite(array) | (keeps_whole and array == np.rint(array))
+    return np.where(stays, array, array + size * step)[()]
+
+
+def approximate_elements(node: Node, precision: np.dtype) -> Any:
+    """Which elements of a constant stand for a number, such as 0.1 or pi, that `precision` only approximates."""
+    if node.op is not CONSTANT or not node.is_inexact:
+        return np.False_
+    literal = node.params["literal"]
+    if node.shape and literal.written is None:
+        return np.isfinite(literal.value) & (literal.value != np.rint(literal.value))
+
+    def is_approximate(number: Any) -> bool:
+        if isinstance(number, complex):
+            return is_approximate(number.real) or is_approximate(number.imag)
+        text, held = getattr(number, "text", repr(number)), float(np.array(number, float).astype(precision))
+        return bool(np.isfinite(held) and held and (not text[-1].isdigit() or Fraction(text) != Fraction(held)))
+
+    return np.reshape([is_approximate(number) for number in literal.written or [literal.value]], node.shape)

@@ -1,0 +1,71 @@
+"""mpmath as an arithmetic: any number of digits, one element at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mpmath import mp
+
+from gradcli import dtypes
+from gradcli.graph.interpreter import Plan
+from gradcli.graph.node import Node, Shape
+from gradcli.graph.primitive import Kernel
+from gradcli.precise.ieee import each, number
+from gradcli.precise.kernels import Kernels
+from gradcli.precise.point_limits import work_of
+from gradcli.screen.cost import Rates, seconds
+from gradcli.screen.noise import Floats, Noise, Run, pattern
+
+
+class Multiple(Floats):
+    """With `spares_exact`, a result with few digits is taken to be exact, so that noise breaks no tie."""
+
+    def __init__(self, digits: int, spares_exact: bool = False) -> None:
+        super().__init__()
+        self.digits, self.spares_exact, self.kernels = digits, spares_exact, Kernels(decimals=False)
+        self.rates = Rates(call=1e-5, element=5e-6 * (1 + digits / 300), product=0)
+
+    def seconds(self, outputs: Sequence[Node]) -> float:
+        return seconds(outputs, Rates(self.rates.call, 0, 0)) + work_of(outputs) * self.rates.element
+
+    def lifted(self, array: Any) -> Any:
+        return each(number, array) if dtypes.is_inexact(array.dtype) else array
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        return np.empty(shape, object if dtypes.is_inexact(dtype) else dtype)
+
+    def kernel(self, node: Node) -> Kernel:
+        run = self.kernels.bind(node)
+        return lambda *arrays: run(*[x if isinstance(x, list) else _as_array(x) for x in arrays])
+
+    def body(self, plan: Plan) -> Run:
+        return lambda arrays: [x[()] if x.dtype == object else x for x in map(_as_array, plan(arrays))]
+
+    def epsilon(self, noise: Noise | None) -> Any:
+        """Noise is counted as rounding, since what lies between the two shows at the next precision."""
+        return np.asarray(mp.mpf(10) ** (5 - self.digits), object)
+
+    def disturbance(self, mark: Node, noise: Noise) -> Kernel:
+        sizes = noise.gain * pattern(mark.shape, mark.params["key"], noise.draw)
+
+        def disturb(x: Any, size: float) -> Any:
+            if self.spares_exact and mark.params["is_result"] and _is_short(x):
+                return x
+            return x + x * (mp.eps * size) if mp.isfinite(x) else x
+
+        return lambda x: each(disturb, x, sizes)
+
+    def run(self, plan: Run, arrays: Sequence[Any]) -> Sequence[Any]:
+        with mp.workdps(self.digits):
+            return [each(number, x) for x in plan(arrays)]
+
+
+def _as_array(x: Any) -> Any:
+    return x if isinstance(x, np.ndarray | np.generic) else np.asarray(x, object)
+
+
+def _is_short(x: Any) -> bool:
+    with mp.workprec(mp.prec // 2):
+        return bool(+x == x)

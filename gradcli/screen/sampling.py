@@ -1,0 +1,49 @@
+"""Choosing the entries of a large job that are screened."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcli.graph.node import Node
+from gradcli.screen.blocks import Block, restricted, whole
+from gradcli.screen.cost import seconds
+from gradcli.screen.noise import Floats, pattern
+
+_SECONDS_FOR_A_SAMPLE = 0.004
+_FEWEST, _MOST = 8, 4096  # positions along the axis that is sampled
+
+
+def sampled_blocks(outputs: Sequence[Node], results: Sequence[Any], arrays: Sequence[Any]) -> list[Block]:
+    """For each output, some positions along the axis that saves the most work."""
+    return [_cheapest_block(y, [result, *arrays]) for y, result in zip(outputs, results)]
+
+
+def _cheapest_block(output: Node, arrays: Sequence[Any]) -> Block:
+    share = _SECONDS_FOR_A_SAMPLE / seconds([output], Floats.rates)
+    extremes = [np.unravel_index(at, x.shape) for x in arrays if x.shape == output.shape for at in _extremes(x)]
+    blocks = [whole(output)]
+    for axis, size in enumerate(output.shape):
+        if (count := max(_FEWEST, min(_MOST, int(share * size)))) < size // 2:
+            positions = {*spread_over(size, count), *(int(index[axis]) for index in extremes)}
+            blocks.append((*blocks[0][:axis], tuple(sorted(positions)), *blocks[0][axis + 1 :]))
+    return min(blocks, key=lambda block: seconds(restricted([output], [block]), Floats.rates))
+
+
+def spread_over(size: int, count: int) -> list[int]:
+    """Both ends, and a position in each of `count` equal stretches."""
+    inside = (np.arange(count) + 0.5 + pattern((count,), 0, 0) / 2) * (size - 1) / count
+    return sorted({0, size - 1, *inside.astype(int).tolist()})
+
+
+def _extremes(array: Any) -> list[int]:
+    """Where an array is least and greatest in size. Formulas cancel, and underflow, at the ends of their range."""
+    if not array.size:
+        return []
+    sizes = np.abs(array).ravel()
+    least = int(sizes.argmin())
+    if not sizes[least]:
+        least = int(np.where(sizes > 0, sizes, np.inf).argmin())
+    return [least, int(sizes.argmax())]

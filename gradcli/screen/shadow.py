@@ -1,0 +1,144 @@
+"""The shadow of a graph: the program as written, in float64, with a mark wherever rounding can enter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from gradcli import dtypes
+from gradcli.control.scan_pruning import prune_loops
+from gradcli.derive.kinks import strip_markers
+from gradcli.derive.masks import masked
+from gradcli.graph.higher_order import Body, HigherOrder, everything_under
+from gradcli.graph.node import PRIMITIVES, Node
+from gradcli.graph.primitive import Kernel, Primitive, Type
+from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.ops.arithmetic import Additive
+from gradcli.ops.constants import uniform_value
+from gradcli.ops.elementwise import CAST
+from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.markers import REQUIRE
+from gradcli.ops.shapes import Linear
+from gradcli.simplify.rewriter import expand_composites
+
+_LARGEST_COUNT = 1 << 24
+
+
+class Rounded(Primitive):
+    """Passes its argument on. An arithmetic with noise disturbs it there, in a pattern that depends on `key`.
+
+    It marks the result of an operation, or else the operand of one that rounds inside (see `_mixes`).
+    """
+
+    is_view = True
+
+    def infer(self, x: Node, key: int, is_result: bool) -> Type:
+        return x.shape, x.dtype
+
+    def kernel(self, node: Node) -> Kernel:
+        return lambda x: x
+
+
+ROUNDED = Rounded("rounded")
+
+
+class Shadow:
+    """`outputs` are functions of `inputs`, with no markers or composites. Use it inside one workspace.
+
+    `precisions` holds the narrowest dtype in which each output was rounded, by whose digits it is judged.
+    With `careful`, discarded elements must be kept from making NaN (see `derive.masks`).
+    """
+
+    def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], careful: bool) -> None:
+        self.careful = careful
+        self.input_dtypes = [x.dtype for x in inputs]
+        nodes = [*inputs, *outputs.values()]
+        self.is_widened = any(_wide(node.dtype) != node.dtype for node in everything_under(nodes))
+        self.precisions = {name: _precision(y) if self.is_widened else dtypes.FLOAT for name, y in outputs.items()}
+        nodes = _widened(nodes) if self.is_widened else nodes
+        self.inputs = nodes[: len(inputs)]
+        self.outputs = dict(zip(outputs, plain(nodes[len(inputs) :])))
+
+    def widened(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        return [x.astype(_wide(x.dtype), copy=False) for x in arrays] if self.is_widened else arrays
+
+    def marked(self, outputs: Sequence[Node]) -> list[Node]:
+        """These nodes, ready to run. They can no longer be differentiated."""
+        return _marked(prune_loops(masked(outputs)[0] if self.careful else outputs), count())
+
+
+def plain(outputs: Sequence[Node]) -> list[Node]:
+    return strip_markers(expand_composites(outputs))[0]
+
+
+def _wide(value: Any) -> Any:
+    """A dtype, or any other parameter of a node, with float64 for each narrower float."""
+    if isinstance(value, Body):
+        nodes = _widened([*value.params, *value.outputs])
+        return Body(tuple(nodes[: len(value.params)]), tuple(nodes[len(value.params) :]))
+    return dtypes.accumulator(value) if isinstance(value, np.dtype) else value
+
+
+def _widened(outputs: Sequence[Node]) -> list[Node]:
+    new: dict[Node, Node] = {}
+    with keeping_origin() as space:
+        for node in ordered(outputs):
+            space.span, space.derived = node.span, node.derived
+            params = {key: _wide(value) for key, value in node.params.items()}
+            new[node] = node.op.make(*[new[arg] for arg in node.args], **params)
+    return [new[output] for output in outputs]
+
+
+def _precision(output: Node) -> np.dtype:
+    def rounds(node: Node) -> bool:
+        return node.args[0].is_inexact and not dtypes.holds(node.dtype, node.args[0].dtype) or node.op.rounds
+
+    rounded = {node.dtype for node in everything_under([output]) if node.args and node.is_inexact and rounds(node)}
+    return dtypes.real_dtype(max([output.dtype, *rounded], key=dtypes.eps))
+
+
+def _mixes(node: Node) -> bool:
+    """Whether it combines many elements, as a sum or a solve does. Its error is that of disturbed operands."""
+    return node.op.rounds and not node.op.elementwise
+
+
+def _is_count(node: Node, counts: set[Node]) -> bool:
+    """Whether it holds whole numbers that were only moved and added since they were integers, and so are exact."""
+    if node.op is CAST:
+        return not node.args[0].is_inexact or node.args[0] in counts
+    if not node.args:
+        value = uniform_value(node)
+        return isinstance(value, int | float) and abs(value) < _LARGEST_COUNT and value % 1 == 0
+    adds = not node.op.rounds or isinstance(node.op, Additive | Linear) and node.op.wraps
+    return adds and all(arg in counts or not arg.is_differentiable for arg in node.args)
+
+
+def _marked(outputs: Sequence[Node], keys: Iterator[int]) -> list[Node]:
+    new: dict[Node, Node] = {}
+    counts: set[Node] = set()
+
+    def operand(x: Node) -> Node:
+        return ROUNDED(x, key=next(keys), is_result=False) if x.is_inexact and x.op is not ROUNDED else x
+
+    with keeping_origin() as space:
+        for node in ordered(outputs):
+            space.span, space.derived = node.span, node.derived
+            args = [new[arg] for arg in node.args]
+            if node.is_inexact and _is_count(node, counts):
+                counts.add(node)
+                new[node] = node.with_args(args)
+            elif isinstance(node.op, HigherOrder):
+                new[node] = node.op.map_bodies(node.with_args(args), lambda body: _marked(body, keys))
+            elif node.op is REQUIRE:  # The job itself has passed it, and noise must not fail it.
+                new[node] = args[0]
+            elif node.op is POSITIONS and args[0].is_float:
+                new[node] = node.with_args([PRIMITIVES["rint"].make(args[0])])
+            elif args and node.is_differentiable and node.op.rounds:
+                copy = node.with_args(map(operand, args) if _mixes(node) else args)
+                new[node] = copy if node.parts else ROUNDED(copy, key=next(keys), is_result=True)
+            else:
+                new[node] = node.with_args(args)
+    return [new[output] for output in outputs]
