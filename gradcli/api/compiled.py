@@ -15,19 +15,21 @@ from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
 from gradcli.lower.program import source_of
-from gradcli.runtime.executable import Executable
+from gradcli.screen.executable import Screened
 
 BACKENDS = ("auto", "numpy", "native", "cuda")
 EXPECTED_CALLS = 1000
 
 
-def settings_for(backend: Any, threads: Any) -> Settings:
+def settings_for(backend: Any, threads: Any, screen: Any = False) -> Settings:
     """The settings for a function that will be called many times."""
     if not isinstance(backend, str) or backend not in BACKENDS:
         raise UsageError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 1024):
         raise UsageError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
-    return Settings(backend, threads=threads, repeats=EXPECTED_CALLS, exact=False)
+    if not isinstance(screen, bool):
+        raise UsageError(f"screen must be True or False, not {screen!r}")
+    return Settings(backend, threads=threads, repeats=EXPECTED_CALLS, exact=False, screen=screen)
 
 
 class _HostValues(dict[Any, Any]):
@@ -43,7 +45,7 @@ class Compiled:
     def __init__(self, program: str, settings: Settings, seed: int) -> None:
         self.program = program
         self._source, self._settings, self._seed = source_of(program), settings, seed
-        self._cache: dict[Any, list[tuple[Executable, bool]]] = {}
+        self._cache: dict[Any, list[tuple[Screened, bool]]] = {}
         self._lock = RLock()  # A runner may reuse its buffers.
 
     def __repr__(self) -> str:
@@ -83,7 +85,7 @@ class Compiled:
             raise UsageError(f"the input {name} is on a GPU", hint='pass a CuPy array of numbers, with backend="cuda"')
         return value
 
-    def _lowered(self, types: tuple[Any, ...], arrays: list[Any]) -> tuple[Executable, bool]:
+    def _lowered(self, types: tuple[Any, ...], arrays: list[Any]) -> tuple[Screened, bool]:
         given, reads = [name for name, *_ in types], self._source.names.reads
         self._source.require_used(given)
         if missing := [name for name in self._source.required if name not in given]:
@@ -94,18 +96,21 @@ class Compiled:
             tree, outputs = self._source.lower_tree(leaves)
             several = isinstance(tree, tuple)
             named = {f"output {place}" if several else "the result": y for place, y in enumerate(outputs)}
-            executable = Executable(list(leaves.values()), named, self._settings)
+            executable = Screened(list(leaves.values()), named, self._settings)
             space.values = {}
         return executable, several
 
 
-def compile(program: str, backend: str = "auto", *, threads: int | None = None, seed: int = 0) -> Compiled:
+def compile(
+    program: str, backend: str = "auto", *, threads: int | None = None, seed: int = 0, screen: bool = False
+) -> Compiled:
     """A program of the command line's language, as a function of named arrays of any shapes that fit.
 
-    Each call returns a new ndarray, or a tuple of them for several outputs.
+    Each call returns a new ndarray, or a tuple of them for several outputs. With `screen`, a call warns of digits lost
+    to rounding, as the commands do.
     """
     if not isinstance(program, str):
         raise UsageError(f"the program must be a string, not {type(program).__name__}", hint="for a function use jit")
     if type(seed) is not int or seed < 0:
         raise UsageError(f"seed must be a whole number, 0 or more, not {seed!r}")
-    return Compiled(program, settings_for(backend, threads), seed)
+    return Compiled(program, settings_for(backend, threads, screen), seed)

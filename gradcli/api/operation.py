@@ -26,7 +26,7 @@ from gradcli.graph.primitive import leaf
 from gradcli.graph.walk import keeping_origin, ordered, substitute
 from gradcli.ops.constants import scalar
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING
-from gradcli.runtime.executable import Executable
+from gradcli.screen.executable import Screened
 from gradcli.simplify.pipeline import simplify
 
 Flags = tuple[bool, ...]
@@ -181,11 +181,11 @@ class Operation:
         return one_output(self.plan, self.params, self._simplified[0])
 
     @cached_property
-    def _executable(self) -> Executable:
+    def _executable(self) -> Screened:
         several = len(self.outputs) > 1
         named = {f"result {place}" if several else "the result": y for place, y in enumerate(self.outputs)}
         with self.space:
-            return Executable(self.params, named, self.settings or Settings("numpy"))
+            return Screened(self.params, named, self.settings or Settings("numpy"))
 
     def run_checked(self, arrays: Sequence[Any], explain: bool) -> tuple[list[Any], list[Notice]]:
         """The outputs, free of any NaN from a discarded element, and the warnings if `explain` is set."""

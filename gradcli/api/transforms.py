@@ -162,9 +162,14 @@ def _same_objects(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return len(these) == len(those) and all(a is b for a, b in zip(these, those))
 
 
-def jit(f: Callable[..., Any], backend: str = "auto", *, threads: int | None = None) -> Callable[..., Any]:
-    """`f` as one compiled graph, traced again for new shapes, dtypes, or arguments that are not arrays or floats."""
-    settings = settings_for(backend, threads)
+def jit(
+    f: Callable[..., Any], backend: str = "auto", *, threads: int | None = None, screen: bool = False
+) -> Callable[..., Any]:
+    """`f` as one compiled graph, traced again for new shapes, dtypes, or arguments that are not arrays or floats.
+
+    With `screen`, a call warns of digits that its results lost to rounding.
+    """
+    settings = settings_for(backend, threads, screen)
     require_function(f, "jit")
     cache: dict[Any, list[tuple[Captured, list[Any]]]] = {}
 

@@ -29,6 +29,7 @@ class Executable:
         self.guards = dict(self.space.guards)
         self.guard_plan = Plan(self.inputs, list(self.guards)) if self.guards else None
         self.careful = False
+        self.met_nonfinite = False  # in the latest run, whether or not that reached a result
         self.result_bytes = sum(node.nbytes for node in outputs.values())
         limits.require_memory(self.result_bytes, "the result", memory_hint)
         self.runner = self._unmasked = self._runner(list(outputs.values()))
@@ -57,6 +58,7 @@ class Executable:
         """The outputs, which may be views of the inputs or of each other, and (if `explain`) the warnings."""
         results, report = self.runner(arrays)
         self._unmasked_report = None if self.careful else report
+        self.met_nonfinite = bool(report)
         if report and not self.careful:
             with self.space:
                 plain, careful = self._masked_outputs()

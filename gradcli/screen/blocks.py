@@ -118,7 +118,7 @@ def _concatenated(node: Node, block: Block) -> Recipe:
     axis = node.params["axis"]
     if (positions := block[axis]) is None:
         return _along_kept_axes(node, block)
-    needs, start, order = [], 0, []
+    needs, start, order = [], 0, list[int]()
     for part in node.args:
         own = [at for at in positions if start <= at < start + part.shape[axis]] or [start]
         needs.append((*block[:axis], tuple(at - start for at in own), *block[axis + 1 :]))

@@ -169,7 +169,7 @@ class _Case:
             if not is_open[place]:
                 del self.open[index]
         excess = errors / np.maximum(spreads, self.tolerance * sizes)
-        for place in sorted(np.flatnonzero(is_open & is_settled), key=lambda place: -excess[place]):
+        for place in sorted(np.flatnonzero(is_open & is_settled).tolist(), key=lambda place: -excess[place]):
             index = indices[place]
             reading = self.open.pop(index)[-1]
             if not self._is_explained(arithmetic, index, values[place : place + 1], reading):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from gradcli.runtime.executable import Executable
 from gradcli.screen.cost import seconds
 from gradcli.screen.noise import Floats, Noise, Run
 from gradcli.screen.shadow import Shadow
+
+if TYPE_CHECKING:
+    from gradcli.screen.comparisons import NanComparisons
 
 _SECONDS_FOR_ALL = 0.03  # A job whose shadow would take longer is sampled, where that saves work.
 _SECONDS_TO_COMPILE = 0.25
@@ -54,8 +59,12 @@ class Screened(Executable):
             if self._screen is None or self._screen.careful != self.careful:
                 self._screen = _Screen(self)
             found, self.coverage = self._screen(arrays, dict(zip(self.outputs, seen)), warnings)
-        except (Error, MemoryError) as error:
-            reason = error.message if isinstance(error, Error) else "the machine ran out of memory"
+            if self.met_nonfinite:
+                found[:0] = self._screen.nan_comparisons.warnings(arrays)
+        except Exception as error:  # Whatever stops the screen, the results stand.
+            if os.environ.get("GRADCLI_DEBUG") and not isinstance(error, Error | MemoryError):
+                raise
+            reason = error.message if isinstance(error, Error) else f"the screen met {error!r}"
             note = Note("unscreened", f"rounding errors were not screened: {reason}", getattr(error, "span", None))
             found, self.coverage = [], Coverage("none", [note])
         return results, warnings + found
@@ -63,6 +72,7 @@ class Screened(Executable):
 
 class _Screen:
     def __init__(self, job: Screened) -> None:
+        self.job_graph = job.inputs, job.outputs
         self.careful, self.packed, self.space = job.careful, job.packed, Workspace()
         self.settings = job.settings._replace(backend=job.backend, mode="graph")
         outputs = {name: y for name, y in job.outputs.items() if y.is_inexact and y.size}
@@ -79,6 +89,12 @@ class _Screen:
             (dtypes.eps(dtype) ** 0.5 / _MARGIN, float(dtypes.finfo(dtype).tiny))
             for dtype in self.shadow.precisions.values()
         ]
+
+    @cached_property
+    def nan_comparisons(self) -> NanComparisons:
+        from gradcli.screen.comparisons import NanComparisons
+
+        return NanComparisons(*self.job_graph, self.settings)
 
     def __call__(
         self, arrays: Sequence[Any], results: Mapping[str, Any], warnings: Sequence[Notice]
@@ -103,7 +119,9 @@ class _Screen:
 
         settled = {name for w in warnings if w.code in _BEYOND_JUDGING and w.cause for name in w.cause.reached}
         suspects = {
-            place: Suspects(name, np.flatnonzero(doubt), seen[place], disturbed[place], blocks and blocks[place])
+            place: Suspects(
+                name, np.flatnonzero(doubt), seen[place], disturbed[place], blocks[place] if blocks else None
+            )
             for place, (name, doubt) in enumerate(zip(shadow.outputs, doubts))
             if doubt is not None and name not in settled
         }

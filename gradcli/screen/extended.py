@@ -10,6 +10,7 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.functions.linalg.determinants import DET, SLOGDET
+from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.graph.higher_order import everything_under
 from gradcli.graph.node import Node, Shape
@@ -60,14 +61,14 @@ class Extended(Floats):
             return run
 
         def extended(*arrays: Any) -> Any:
-            if node not in self.coarse:
+            if node not in self.coarse and not isinstance(node.op, OnMatrices):
                 try:
                     result = run(*arrays)
                     if node.parts is None and result.dtype == _long(node.dtype):
                         return result
-                except TypeError:  # SciPy and LAPACK refuse the type.
+                except TypeError:  # SciPy refuses the type.
                     pass
-                self.coarse.update((node, *([] if node.op.elementwise else node.args)))
+            self.coarse.update((node, *([] if node.op.elementwise else node.args)))
             result = run(*map(_short, arrays))
             return self.lifted(result) if node.parts is None else list(map(self.lifted, result))
 

@@ -91,7 +91,7 @@ class Floats:
 
     def _factor(self, shape: Shape, size: float, start: int) -> Any:
         """`1 + size*pattern`, as a view of one array that all marks share."""
-        if len(self._factors.get(size, ())) < start + prod(shape):
+        if len(self._factors.get(size, ())) <= start + prod(shape):
             self._factors[size] = np.resize(1 + size * _table(), _PERIOD + prod(shape))
         return self._factors[size][start : start + prod(shape)].reshape(shape)[()]
 

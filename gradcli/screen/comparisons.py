@@ -1,0 +1,106 @@
+"""Finding a NaN that the program made, and that decided a result only by deciding a comparison.
+
+A comparison with NaN has no right answer. So the program is run with the other answer, and the results compared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from gradcli.backends.choice import runner_for
+from gradcli.backends.interface import Runner, Settings
+from gradcli.derive.kinks import strip_markers
+from gradcli.derive.masks import masked
+from gradcli.dtypes import eps, is_inexact
+from gradcli.errors import Cause, Code, Error, Notice, Span
+from gradcli.graph.higher_order import HigherOrder, everything_under
+from gradcli.graph.node import Node, Workspace
+from gradcli.graph.walk import ordered
+from gradcli.ops.arithmetic import Comparison, isnan, where
+from gradcli.ops.constants import uniform_value
+from gradcli.ops.elementwise import CAST
+from gradcli.simplify.rewriter import expand_composites
+
+_MOST_TRIED = 12  # comparisons that are tried one by one, to name the one at fault
+_HINT = "every comparison with NaN is false, except !=; test for it with isnan, or keep it from arising"
+
+
+class NanComparisons:
+    def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], settings: Settings) -> None:
+        self.inputs, self.names, self.settings = inputs, list(outputs), settings
+        with Workspace():
+            self.outputs = strip_markers(masked(expand_composites(list(outputs.values())))[0])[0]
+        self.tests: dict[Span | None, list[Node]] = {}
+        for node in filter(self._may_meet_nan, everything_under(self.outputs)):
+            self.tests.setdefault(node.span, []).append(node)
+        self._runners: dict[frozenset[Node], Runner] = {}
+
+    def _may_meet_nan(self, node: Node) -> bool:
+        """`x != x` is a test for NaN, and a derivative's own comparisons follow those of the program."""
+        tests = isinstance(node.op, Comparison) or (node.op is CAST and node.is_bool)
+        if not tests or node.derived or node.args[:1] == node.args[1:] or not node.args[0].is_inexact:
+            return False
+        return any(x not in self.inputs and uniform_value(x) is None for x in node.args)
+
+    def warnings(self, arrays: Sequence[Any]) -> list[Notice]:
+        if not self.tests:
+            return []
+        arrays = list(map(_without_nan, arrays))
+        with suppress(Error):  # Without its NaNs an input may not suit the program.
+            usual = self._run([], arrays)
+            if not (reached := self._reached([x for own in self.tests.values() for x in own], arrays, usual)):
+                return []
+            for span, tests in list(self.tests.items())[:_MOST_TRIED]:
+                if own := (reached if len(self.tests) == 1 else self._reached(tests, arrays, usual)):
+                    return [_notice(span, tests[0], own)]
+            return [_notice(None, tests[0], reached)]
+        return []
+
+    def _reached(self, tests: Sequence[Node], arrays: Sequence[Any], usual: Sequence[Any]) -> list[str]:
+        """The results that change with the answers. One that is NaN anyway has its own warning."""
+        pairs = zip(self.names, usual, self._run(tests, arrays))
+        with np.errstate(all="ignore"):
+            return [name for name, a, b in pairs if (np.isfinite(a) & ~np.isclose(b, a, _slack(a), 0)).any()]
+
+    def _run(self, tests: Sequence[Node], arrays: Sequence[Any]) -> list[Any]:
+        if (key := frozenset(tests)) not in self._runners:
+            with Workspace():
+                self._runners[key] = runner_for(self.inputs, _reversed(self.outputs, key), self.settings)
+        return [np.array(result) for result in self._runners[key](arrays)[0]]
+
+
+def _slack(array: Any) -> float:
+    """The two graphs may be fused differently."""
+    return 64 * eps(array.dtype) if is_inexact(array.dtype) else 0
+
+
+def _without_nan(array: Any) -> Any:
+    """A NaN in an input is the user's own, so one of the input's other values stands in for it."""
+    if not is_inexact(array.dtype) or not (missing := np.isnan(array)).any():
+        return array
+    others = np.sort(np.asarray(array)[~missing])
+    return np.where(missing, others[len(others) // 2] if len(others) else array.dtype.type(1), array)
+
+
+def _reversed(outputs: Sequence[Node], tests: Container[Node]) -> list[Node]:
+    """The graph in which these tests give the other answer for a NaN."""
+    new: dict[Node, Node] = {}
+    for node in ordered(outputs):
+        new[node] = copy = node.with_args([new[arg] for arg in node.args])
+        if isinstance(node.op, HigherOrder):
+            new[node] = node.op.map_bodies(copy, lambda body: _reversed(body, tests))
+        elif node in tests:
+            new[node] = where(reduce(or_, map(isnan, copy.args)), ~copy, copy)
+    return [new[output] for output in outputs]
+
+
+def _notice(span: Span | None, test: Node, reached: list[str]) -> Notice:
+    names = ", ".join(reached[:4]) + ", ..." * (len(reached) > 4)
+    message = f"a NaN that the program made decides {'this' if span else 'a'} comparison, which affects {names}"
+    return Notice(Code.NONFINITE, message, span, _HINT, Cause(test.args[0].dtype, tuple(reached)))
