@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from math import prod
 
 from gradcli.errors import ComputeError
 
@@ -18,6 +19,7 @@ RESULTS = 100_000  # in a tuple, with those of the tuples inside it
 GRAPH_NODES = 1_000_000
 ORDER = 100
 LOOP_STEPS = 1_000_000_000
+ELEMENTS = 1 << 56  # in a shape, not counting its empty axes
 AXES = 32
 DIGITS = 1_000
 PRECISE_OPERATIONS = 500_000
@@ -104,3 +106,11 @@ def room_to_nest() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(before)
+
+
+def require_possible(shape: tuple[int, ...]) -> None:
+    """Refuse a shape that NumPy cannot index, even if the array is empty or takes no memory."""
+    if len(shape) > AXES:
+        raise ComputeError(f"an array would have more than the limit of {AXES} axes")
+    if prod(filter(None, shape)) > ELEMENTS:
+        raise ComputeError(f"an array of shape {shape} is past the limit of {ELEMENTS:,} elements")

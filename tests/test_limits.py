@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from gradcli import limits
-from gradcli.errors import Error
-from tests.support.helpers import results
+from gradcli.errors import ComputeError, Error
+from gradcli.files.json_output import to_json
+from tests.support.helpers import results, run
 
 DOUBLING = "f0(a) = sin(a)\n" + "".join(f"f{n + 1}(a) = f{n}(f{n}(a))\n" for n in range(40)) + "f40(x)"
 
@@ -97,3 +98,10 @@ def test_the_manual_states_each_limit():
     assert [
         name for name, size in limits.stated().items() if name != "memory_bytes" and f"| {size:,} |" not in page
     ] == []
+
+
+def test_a_huge_empty_array_is_refused():
+    with pytest.raises(ComputeError, match="past the limit"):
+        run("eval", "ones((1e10, 1e10, 0))")
+    with pytest.raises(ComputeError, match="as JSON"):
+        to_json(run("eval", "ones((1e15, 0))"))

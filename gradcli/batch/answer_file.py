@@ -13,7 +13,7 @@ from typing import BinaryIO
 from gradcli.batch.lines import Line, parse_line
 from gradcli.commands.deliver import output_path
 from gradcli.commands.request import Request
-from gradcli.errors import UsageError
+from gradcli.errors import ComputeError, UsageError
 
 
 def open_answer_file(request: Request, jobs: BinaryIO) -> BinaryIO:
@@ -22,6 +22,8 @@ def open_answer_file(request: Request, jobs: BinaryIO) -> BinaryIO:
     if path is None:
         if request.resume:
             raise UsageError("--resume needs the -o FILE to go on from")
+        if sys.stdout is None:
+            raise ComputeError("cannot write the answers: standard output is closed")
         return open(sys.stdout.fileno(), "wb", closefd=False)
     if request.resume and request.force:
         raise UsageError("--resume keeps the earlier answers and --force discards them: give one")

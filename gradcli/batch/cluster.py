@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import pickle
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -23,15 +24,38 @@ CHUNK_BYTES = 8 << 20
 _this_thread = threading.local()
 
 
-def run_chunk(packed_jobs: list[PackedJob], timeout: float | None, version: str) -> tuple[list[Any], float]:
-    """The task that Dask runs. Gives the replies, and the seconds that they took."""
-    if version != VERSION:
-        raise RuntimeError(f"a worker has gradcli {VERSION}, but the client has {version}")
+def run_chunk(pickled: bytes) -> bytes:
+    """From pickled jobs and their timeout, the replies and the seconds that they took."""
+    packed_jobs, timeout = pickle.loads(pickled)
     if not hasattr(_this_thread, "worker"):
         _this_thread.worker = Worker({"threads": 1}, timeout)
     _this_thread.worker.timeout = timeout
     began = time.monotonic()
-    return list(_this_thread.worker.run(packed_jobs)), time.monotonic() - began
+    return pickle.dumps((list(_this_thread.worker.run(packed_jobs)), time.monotonic() - began))
+
+
+def _task(version: str) -> Callable[..., bytes]:
+    """What Dask runs. A scheduler or worker that cannot unpickle a task fails badly, so it holds nothing of ours.
+
+    A nested function travels as its code, and the jobs as bytes. With no jobs, it only tests the worker.
+    """
+
+    def task(pickled: bytes = b"") -> bytes:
+        import importlib
+
+        try:
+            found = importlib.import_module("gradcli.version").VERSION
+        except ImportError:
+            raise RuntimeError("a worker has no gradcli") from None
+        if found != version:
+            raise RuntimeError(f"a worker has gradcli {found}, but the client has {version}")
+        return pickled and importlib.import_module("gradcli.batch.cluster").run_chunk(pickled)
+
+    return task
+
+
+def _unfit(error: Exception) -> ComputeError:
+    return ComputeError(f"the cluster cannot run jobs: {error}", hint=f"install gradcli {VERSION} on every worker")
 
 
 def _connect(address: str) -> Any:
@@ -65,13 +89,13 @@ class _Cluster:
         return (next(answers) if isinstance(job, PackedJob) else job for job in jobs)
 
     def _submit(self, packed_jobs: list[PackedJob]) -> Any:
-        return self.client.submit(run_chunk, _Opaque(packed_jobs), self.timeout, VERSION, pure=False)
+        return self.client.submit(_task(VERSION), pickle.dumps((packed_jobs, self.timeout)), pure=False)
 
     def _answers(self, packed_jobs: list[PackedJob], future: Any) -> Iterator[Answer]:
         from distributed import KilledWorker
 
         try:
-            replies, seconds = self._result(future)
+            replies, seconds = pickle.loads(self._result(future))
         except KilledWorker:
             if len(packed_jobs) == 1:
                 yield failure(packed_jobs[0].line, ComputeError("the job's Dask worker died each time that it ran"))
@@ -84,7 +108,7 @@ class _Cluster:
         except (ImportError, RuntimeError) as error:
             if isinstance(error, ComputeError):
                 raise
-            raise ComputeError(f"the cluster cannot run jobs: {error}", hint="install this gradcli there") from None
+            raise _unfit(error) from None
         self.sizer.record(len(packed_jobs), seconds)
         yield from map(unpack, packed_jobs, replies)
 
@@ -98,10 +122,6 @@ class _Cluster:
                 if time.monotonic() - worker_seen > NO_WORKER_SECONDS:
                     hint = f"start one with: dask worker {self.address}"
                     raise ComputeError(f"the cluster has had no worker for {NO_WORKER_SECONDS} s", hint=hint) from None
-
-
-class _Opaque(list[PackedJob]):
-    """A list that Dask passes on whole, and does not search for tasks."""
 
 
 def on_cluster(
@@ -121,4 +141,7 @@ def on_cluster(
                     chunk, size = [], 0
 
     with cluster.client:
+        for reply in cluster.client.run(_task(VERSION), on_error="return").values():
+            if isinstance(reply, RuntimeError):
+                raise _unfit(reply)
         yield from in_order(started_chunks(), max(8, 3 * cluster.threads()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import closing, nullcontext
@@ -30,9 +31,10 @@ def run_batch(request: Request) -> int:
         with open_answer_file(request, jobs) as output:
             if request.resume:
                 groups, done, failed = resume(output, groups)
+            own = {"jobs": jobs, "answers": output}
             # A bar would garble answers that go to the same terminal, and jobs show none of their own.
             bar = progress("jobs") if request.output else nullcontext(lambda done, remark: None)
-            with bar as report, showing_progress(None), closing(_answers(request, groups)) as answers:
+            with bar as report, showing_progress(None), closing(_answers(request, groups, own)) as answers:
                 for answer in answers:
                     output.write(answer.text.encode() + b"\n")
                     output.flush()
@@ -57,8 +59,10 @@ def _open_jobs(request: Request) -> BinaryIO:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _answers(request: Request, groups: Iterable[list[Line]]) -> Generator[Answer, None, None]:
+def _answers(request: Request, groups: Iterable[list[Line]], own: dict[str, BinaryIO]) -> Generator[Answer, None, None]:
     defaults = {name: value for name, value in vars(request).items() if name in _PASSED_ON}
+    files = [(os.fstat(stream.fileno()), what) for what, stream in own.items()]
+    defaults["batch_files"] = tuple((x.st_dev, x.st_ino, what) for x, what in files if not stat.S_ISCHR(x.st_mode))
     if request.scheduler:
         from gradcli.batch.cluster import on_cluster
 

@@ -44,6 +44,10 @@ def require_deliverable(request: Request) -> None:
     """Refuse what can be refused before anything is computed."""
     if (path := output_path(request)) is not None:
         require_writable(path)
+        if request.batch_files and os.path.exists(path):
+            status = os.stat(path)
+            for held in (what for *file, what in request.batch_files if file == [status.st_dev, status.st_ino]):
+                raise UsageError(f"-o {path} would write over the batch's own {held}")
         if not request.force and os.path.isfile(path):
             for source in files_read(request):
                 if os.path.exists(source) and os.path.samefile(source, path):

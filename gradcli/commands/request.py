@@ -43,6 +43,7 @@ class Request:
     program: str = ""
     inputs: tuple[Any, ...] = ()  # words, or (name, Input) pairs
     stdin_taken: bool = False  # by the program, or by a batch's jobs
+    batch_files: tuple[tuple[int, int, str], ...] = ()  # (device, inode, what it holds) for the files of its batch
 
     # Each field below is option(usage, the commands or groups that take it, its panel in help, its help, its reader).
     # fmt: off

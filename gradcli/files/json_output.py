@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-from math import isfinite
+from itertools import takewhile
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 
+from gradcli import limits
 from gradcli.dtypes import is_complex, is_float
 from gradcli.results import Digits, Outcome, Result, Sparse
 
@@ -24,6 +26,8 @@ def encode(result: Result) -> Any:
         return {"shape": list(result.shape), "row": row, "col": col, "data": encode(result.data)}
     if is_complex(result.dtype):
         return {"re": encode(result.real), "im": encode(result.imag)}
+    if not result.size:  # It takes no memory, but JSON spells out each of its empty lists.
+        limits.require_memory(64 * prod(takewhile(bool, result.shape)), f"an array of shape {result.shape} as JSON")
     if not is_float(result.dtype) or (not result.ndim and isfinite(result)) or (finite := np.isfinite(result)).all():
         return result.tolist()
     return np.where(finite, result.astype(object), result.astype(float).astype(str).astype(object)).tolist()

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from gradcli import limits
-from gradcli.errors import ComputeError, UsageError
+from gradcli.errors import UsageError
 from gradcli.graph.node import PRIMITIVES, Node, Shape, serials, workspace
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -73,8 +73,8 @@ class Primitive:
             node.shape, node.dtype, node.parts = (), np.dtype(object), tuple(result)
         else:
             (node.shape, node.dtype), node.parts = result, None
-            if len(node.shape) > limits.AXES:
-                raise ComputeError(f"an array would have more than the limit of {limits.AXES} axes")
+            if node.shape:
+                limits.require_possible(node.shape)
         node.op, node.args, node.params = self, args, params
         node.weak = not node.shape and self.is_weak(node)
         node.span, node.derived, node.serial = space.span, space.derived, next(serials)

@@ -156,3 +156,19 @@ def test_earlier_answers_are_never_lost_by_accident(tmp_path):
     assert len(out.read_text().splitlines()) == 1
     out.write_text("my notes")
     assert (batch(squares(1), "-o", out, "--resume")[0].returncode, out.read_text()) == (2, "my notes")
+
+
+@pytest.mark.parametrize("words", [(), ("--jobs", "1")])
+def test_a_job_cannot_write_over_the_batchs_own_files(tmp_path, words):
+    jobs = "eval 1\neval 2 -o jobs.txt --force\neval 3 -o ./out.json --force\neval 4 -o link.json\neval 5\n"
+    (tmp_path / "jobs.txt").write_text(jobs)
+    (tmp_path / "link.json").symlink_to("out.json")
+    subprocess.run([*BATCH, "jobs.txt", "-o", "out.json", *words], cwd=tmp_path, capture_output=True)
+    answers = [json.loads(line)["_meta"] for line in (tmp_path / "out.json").read_text().splitlines()]
+    assert [answer["status"] for answer in answers] == [0, 2, 2, 2, 0]
+    assert "own answers" in answers[2]["error"] and (tmp_path / "jobs.txt").read_text() == jobs
+
+
+def test_closed_standard_output():
+    done = subprocess.run(BATCH, input="eval 1\n", stderr=subprocess.PIPE, text=True, preexec_fn=lambda: os.close(1))
+    assert done.returncode == 1 and "standard output is closed" in done.stderr

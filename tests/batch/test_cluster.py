@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -18,16 +19,17 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
-@pytest.fixture
-def cluster(tmp_path_factory):
-    """The scheduler's address and two workers, which run in a folder of their own."""
-    home = tmp_path_factory.mktemp("cluster")
+@contextmanager
+def started_cluster(home, workers):
+    """The scheduler's address and the workers, which all run in the folder `home`."""
     info = home / "scheduler.json"
-    started = [subprocess.Popen([*DASK, "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", info], **QUIET)]
+    started = [
+        subprocess.Popen([*DASK, "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", info], cwd=home, **QUIET)
+    ]
     try:
         wait_for(lambda: info.exists() and info.read_text().endswith("}"))
         address = json.loads(info.read_text())["address"]
-        for _ in range(2):
+        for _ in range(workers):
             worker = [*DASK, "worker", address, *LOOPBACK, "--nthreads", "1", "--no-nanny"]
             started.append(subprocess.Popen(worker, cwd=home, **QUIET))
         yield address, started[1:]
@@ -35,6 +37,12 @@ def cluster(tmp_path_factory):
         for process in started:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with started_cluster(tmp_path_factory.mktemp("cluster"), 2) as started:
+        yield started
 
 
 def test_a_cluster_answers_everything_in_order_though_a_worker_is_killed(cluster, tmp_path):
@@ -63,3 +71,16 @@ def test_an_unreachable_scheduler_is_a_clear_error():
     assert (done.returncode, answers) == (1, [])
     assert "cannot reach" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(("version", "message"), [(None, "has no gradcli"), ("0.0.1", "has gradcli 0.0.1")])
+def test_an_unfit_worker_is_a_clear_error_and_lives_on(tmp_path, version, message):
+    # The scheduler and the worker find this package in place of ours.
+    (tmp_path / "gradcli").mkdir()
+    (tmp_path / "gradcli/__init__.py").write_text("" if version else "raise ImportError")
+    (tmp_path / "gradcli/version.py").write_text(f"VERSION = {version!r}")
+    with started_cluster(tmp_path, 1) as (address, (worker,)):
+        command = [*BATCH, "--scheduler", address]
+        done = subprocess.run(command, input="eval 1\n", capture_output=True, text=True, timeout=100)
+        assert done.returncode == 1 and message in done.stderr
+        assert worker.poll() is None

@@ -6,6 +6,7 @@ The sparse Hessian is compared with CasADi's if the `peers` extra is installed. 
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -85,6 +86,41 @@ def from_file(write, *inputs):
     return job
 
 
+def on_scalars(*words):
+    def job(count):
+        Path("long.grad").write_text("+".join(f"sin(x{k}*x{k + 1})" for k in range(count - 1)))
+        Path("x.json").write_text(json.dumps({f"x{k}": 1 + k / count for k in range(count)}))
+        return [*words, "-f", "long.grad", "x.json"]
+
+    return job
+
+
+def on_columns(count):
+    names = [f"c{k}" for k in range(count)]
+    np.savetxt("t.csv", np.ones((20, count)), "%g", ",", header=",".join(f"{name} (m)" for name in names), comments="")
+    Path("long.grad").write_text("+".join(names))
+    return ["grad", "-f", "long.grad", "t.csv"]
+
+
+def on_rows(count):
+    rows = (f"{k if k % 9 else ''},2024-01-{1 + k % 28:02},{'MF'[k % 2]}\n" for k in range(count))
+    Path("t.csv").write_text("v,day,sex\n" + "".join(rows))
+    return ["eval", "sum(v*day*(sex == 'M'))", "t.csv", "--missing", "drop"]
+
+
+def lines(write, last, first=""):
+    """A program of `count` lines, each written from its number."""
+    return lambda count: first + "".join(write(k) + "\n" for k in range(count)) + last.format(count)
+
+
+def with_errors(count):
+    return ["eval", "+".join(f"x{k}**2" for k in range(count)), *(f"x{k}=1+/-0.01" for k in range(count))]
+
+
+def computed_inputs(count):
+    return ["eval", f"x{count}", "x0=1", *(f"x{k + 1}=sin(x{k})" for k in range(count))]
+
+
 GROWING = [
     ("elements, gradient", 1_000_000, on_vector("grad", ROSENBROCK)),
     ("elements, sparse Hessian", 200_000, on_vector("hessian", ROSENBROCK, "--sparse", "--only", "hessian")),
@@ -93,19 +129,43 @@ GROWING = [
     ("indexed terms", 2_000, from_file(lambda n: "+".join(f"x[{k}]*x[{k + 1}]" for k in range(n)), "x=randn({})")),
     ("loops", 50, from_file(lambda n: "f(s) = sin(s) + a\n" + "x = iterate(f, x, 5)\n" * n + "x", "x=1", "a=0.1")),
     ("steps", 100_000, lambda n: ["grad", f"f(s) = s + sin(a*s)/{n}; iterate(f, x, {n})", "x=randn(8)", "a=0.5"]),
+    ("scalar inputs, gradient", 2_000, on_scalars("grad")),
+    ("scalar inputs, sparse Hessian", 200, on_scalars("hessian", "--sparse")),
+    (
+        "inner gradients",
+        200,
+        from_file(lines(lambda k: f"a{k + 1} = a{k} - 0.1*grad(sin(a{k})*w, a{k})", "a{}"), "a0=1", "w=1"),
+    ),
+    (
+        "inner gradients with kinks",
+        200,
+        from_file(lines(lambda k: f"a{k + 1} = a{k} - 0.1*grad(relu(a{k})*w, a{k})", "a{}"), "a0=1e3", "w=1"),
+    ),
+    ("definitions", 2_000, from_file(lines(lambda k: f"f{k}(u) = sin(u) + {k}; x = f{k}(x)", "x"), "x=1")),
+    ("nested calls", 40, from_file(lines(lambda k: f"f{k + 1}(u) = sin(f{k}(u)) + u", "f{}(x)", "f0(u) = u\n"), "x=1")),
+    (
+        "statements in a block",
+        2_000,
+        from_file(lines(lambda k: f"t{k + 1} = sin(t{k}) + t0", "t{}}}\nf(x)", "f(t0) = {\n"), "x=1"),
+    ),
+    ("results", 2_000, from_file(lambda n: ",".join(f"sin({k}*x)" for k in range(n)), "x=0.5")),
+    ("columns", 1_000, on_columns),
+    ("rows with gaps, dates and text", 20_000, on_rows),
+    ("inputs with ±", 200, with_errors),
+    ("computed inputs", 500, computed_inputs),
 ]
 
 
-def scaling(repeats):
+def scaling(repeats, only=""):
     idle, rows = measure([*GRADCLI, "grad", "x*x", "x=1"], 3 * repeats), []
-    for name, count, job in GROWING:
-        small, large = (measure([*GRADCLI, *job(n), "-o", "out.npz"], repeats) - idle for n in (count, 10 * count))
-        cells = [f"{a:.{digits}f} → {b:.{digits}f} {unit}" for a, b, digits, unit in zip(small, large, (2, 0), UNITS)]
+    for name, count, job in (row for row in GROWING if only in row[0]):
+        small, large = (measure([*GRADCLI, *job(n), "-o", "out.npz"], repeats) for n in (count, 10 * count))
+        memory = f"{small[1] - idle[1]:.0f} → {large[1] - idle[1]:.0f} MiB"
+        cells = [f"{small[0]:.2f} → {large[0]:.2f} s", f"{large[0] / small[0]:.1f}×", memory]
         rows.append([f"{count:,} → {10 * count:,} {name}", *cells])
-    table(["Ten times the work", "Time beyond start-up", "Memory beyond start-up"], rows)
+    table(["Ten times the work", "Time", "Ratio", "Memory beyond start-up"], rows)
 
 
-UNITS = ("s", "MiB")
 PARTS = {part.__name__: part for part in (sparse, orders, scaling)}
 
 if __name__ == "__main__":
