@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gradcli.control.deferred_sums import operands_to_stack, over_all_steps, spare_bytes, split_share
+from gradcli.control.scan_residuals import small_reads
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
 from gradcli.derive.independence import agreed, row_axes
@@ -97,13 +98,13 @@ def _spreading(node: Node, flags: Sequence[Any], reaches: Callable[[list[bool]],
     return carry
 
 
-def _tangent_loop(node: Node, known: Sequence[Node], tangents: Maybe) -> list[Node | None]:
-    """The tangents of a scan's results. `known` holds its arguments, with each carry's history for its first value."""
+def _tangent_loop(node: Node, args: Sequence[Node], history: list[Node], tangents: Maybe) -> list[Node | None]:
+    """The tangents of a scan's results, for these arguments and this history of each carry."""
     # The tangent loop is laid out so. Only the tangents that can be nonzero have a place.
-    #     arguments: [constants, d_constants | d_init | history, xs, d_xs]
+    #     arguments: [constants, d_constants | d_init | history, xs, kept reads, d_xs]
     #     results:   [d_carry | d_ys]
     body, count = node.params["body"], node.params["sizes"][1]
-    constants, history, xs = sections(node, known)
+    constants, _, xs = sections(node, args)
     d_constants, d_init, d_xs = sections(node, tangents)
     directions = [leaf(("tangent", place), p.shape, p.dtype) for place, p in enumerate(body.params)]
 
@@ -114,7 +115,12 @@ def _tangent_loop(node: Node, known: Sequence[Node], tangents: Maybe) -> list[No
 
     active = _spreading(node, tangents, lambda flags: pushed(flags)[1])
     seeds, found = pushed([*d_constants, *active, *d_xs])
-    linear = Body((*body.params, *seeds), tuple(_given(found)))
+    reads = small_reads(sections(node, body.params)[1], _given(found), seeds)
+    linear = Body((*body.params, *reads, *seeds), tuple(_given(found)))
+    if reads:  # `simplify` merges this longer loop with the node.
+        stacked = [*dict.fromkeys([*body.outputs[count:], *reads])]
+        longer = items(SCAN(*args, **{**node.params, "body": Body(body.params, (*body.outputs[:count], *stacked))}))
+        xs += [longer[count + stacked.index(read)] for read in reads]
     voids = list(map(voids_like, body.outputs[:count]))
 
     def step(d_carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
@@ -181,16 +187,16 @@ class Scan(HigherOrder):
 
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
         body, count, results = node.params["body"], node.params["sizes"][1], items(node)
-        constants, _, xs = sections(node, node.args)
         history = [results[body.outputs.index(param, count)] for param in sections(node, body.params)[1]]
         # An inner loop recurs in every order's outer body, so its rule is written once, for stand-in arguments.
-        given = [*constants, *history, *xs, *tangents]
+        given = [*node.args, *history, *tangents]
         distinct = list(dict.fromkeys(_given(given)))
         stand_ins = {x: leaf(("stand-in", i), x.shape, x.dtype, x.weak) for i, x in enumerate(distinct)}
         args = tuple(x and stand_ins[x] for x in given)
         rules, key = _TANGENT_RULES.setdefault(workspace(), {}), (args, *node.params.values())
         if key not in rules:
-            rules[key] = _tangent_loop(node, _given(args[: len(node.args)]), args[len(node.args) :])
+            own = len(node.args)
+            rules[key] = _tangent_loop(node, _given(args[:own]), _given(args[own : own + count]), args[own + count :])
         return _fill(rules[key], iter(substitute(_given(rules[key]), dict(zip(stand_ins.values(), distinct)))))
 
     def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:

@@ -13,6 +13,7 @@ from gradcli.graph.primitive import PACK, placeholder
 from gradcli.graph.walk import dependents, ordered_from, substitute
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.reductions import ALL, ANY, SUM
+from gradcli.ops.shapes import broadcast, reshape
 
 _SHORTEST_LOOP = 4
 # Elementwise work on all steps at once saves only calls, and costs memory traffic. It moves for narrow rows in an
@@ -29,16 +30,24 @@ def hoist(outputs: Sequence[Node], rounding: bool, compiled: bool) -> list[Node]
     )
 
 
+def _common_row(x: Node) -> Node | None:
+    """The row of an array that only repeats it."""
+    if not x.op.repeats or (x.args[0].ndim == x.ndim and x.args[0].shape[0] != 1):
+        return None
+    source = x.args[0]
+    return broadcast(reshape(source, source.shape[1:]) if source.ndim == x.ndim else source, x.shape[1:])
+
+
 class _Loop:
     def __init__(self, loop: Node, rounding: bool, compiled: bool) -> None:
         self.rounding, self.length, self.reverse = rounding, loop.params["length"], loop.params["reverse"]
         self.room = spare_bytes() if self.length >= _SHORTEST_LOOP else -1
         constants, self.init, xs = sections(loop, loop.args)
         self.carry = [placeholder(x.shape, x.dtype) for x in self.init]
-        self.rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs}
+        self.rows = {x: placeholder(x.shape[1:], x.dtype) for x in xs if _common_row(x) is None}
         body = loop.params["body"]
         body = body._replace(outputs=tuple(hoist(body.outputs, rounding, compiled)))
-        self.outputs = body([*constants, *self.carry, *map(self.rows.get, xs)])
+        self.outputs = body([*constants, *self.carry, *[_common_row(x) or self.rows[x] for x in xs]])
         multiplies = rounding and any(node.op is CONTRACT for node in self.varying(self.outputs))
         self.widest = _WIDE_ROW if multiplies else 0 if compiled else _NARROW_ROW
 

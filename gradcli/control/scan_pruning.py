@@ -38,7 +38,8 @@ def merge_loops(outputs: Sequence[Node]) -> list[Node]:
         body, sizes = loop.params["body"], loop.params["sizes"]
         return loop.args, body.params, body.outputs[: sizes[1]], sizes, loop.params["length"], loop.params["reverse"]
 
-    loops = [node for node in ordered(outputs) if node.op is SCAN]
+    nodes = ordered(outputs)
+    loops = [node for node in nodes if node.op is SCAN]
     stacked: dict[Any, dict[Node, None]] = {}
     for loop in loops:
         rows = loop.params["body"].outputs[loop.params["sizes"][1] :]
@@ -46,10 +47,11 @@ def merge_loops(outputs: Sequence[Node]) -> list[Node]:
 
     def merged(loop: Node, args: list[Node]) -> Node:
         own, count, rows = loop.params["body"].outputs, loop.params["sizes"][1], list(stacked[recurrence(loop)])
-        results = items(with_body(loop, [*own[:count], *rows]).with_args(args))
+        results = items(with_body(loop, merge_loops([*own[:count], *rows])).with_args(args))
         return PACK(*results[:count], *[results[count + rows.index(row)] for row in own[count:]])
 
-    return replacing_loops(outputs, merged, merge_loops) if len(stacked) < len(loops) else list(outputs)
+    nested = any(bodies_of(x) for node in nodes for body in bodies_of(node) for x in ordered(body.outputs))
+    return replacing_loops(outputs, merged, merge_loops) if nested or len(stacked) < len(loops) else list(outputs)
 
 
 def _demand(outputs: Sequence[Node]) -> tuple[set[Node], dict[Node, list[int]]]:

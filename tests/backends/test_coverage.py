@@ -7,7 +7,6 @@ import pytest
 
 from gradcli.backends.cuda import operations, rewrites, routines
 from gradcli.backends.fusion.access import COMBINING, MOVING
-from gradcli.backends.fusion.fuse import FUSED
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.registry import load_all
 from gradcli.graph.higher_order import HigherOrder
@@ -62,7 +61,7 @@ def test_every_primitive_has_a_rule_or_a_declared_fallback(back_end):
     ruled, declared = rules(), set(declared.split())
     # Composites are expanded and markers are stripped before a back end sees them. Bodies are interpreted.
     exempt = names(op for op in PRIMITIVES.values() if op.composite or isinstance(op, (Marker, HigherOrder, *families)))
-    own = {FUSED.name, "copy", "blocked"}
+    own = names(op for op in PRIMITIVES.values() if type(op).__module__.startswith("gradcli.backends."))
     assert set(PRIMITIVES) - ruled - declared - exempt - own - NEVER_RUN == set(), "give these a rule, or declare them"
     assert (ruled | declared) - set(PRIMITIVES) == set(), "these are not primitives"
     assert ruled & declared == set(), "these have a rule after all"

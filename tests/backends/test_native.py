@@ -64,7 +64,7 @@ def test_random_programs_cut_small(seed, monkeypatch):
         "fusion.access._MANY_ROWS": 8,
         "fusion.grouping.LONGEST_ROW": 20 if seed % 2 else 100,
         "fusion.grouping._LARGEST_GROUP": 15 if seed % 3 else 2000,
-        "native.tasks._TASK_COST": 300,
+        "native.launch.TASK_COST": 300,
         "native.tasks._SHARE_OF_COPIES": 1,
         "native.launch._COST_FOR_A_THREAD": 100,
         "native.launch._LARGER_THAN_CACHES": 0,

@@ -37,12 +37,18 @@ class Fusion(NamedTuple):
 
 
 def fuse(
-    outputs: Sequence[Node], accepts: Accepts, separate: bool = False, check: bool = True, small_product: int = 0
+    outputs: Sequence[Node],
+    accepts: Accepts,
+    separate: bool = False,
+    check: bool = True,
+    small_product: int = 0,
+    dense: bool = False,
 ) -> Fusion:
     """`accepts` says whether the back end can compile a node that `access.has_plain_layout`.
 
     With `separate`, each operation is a kernel of its own. With `check`, kernels test the outputs that they store.
-    Contractions of up to `small_product` terms are fused as sums of products.
+    Contractions of up to `small_product` terms are fused as sums of products. With `dense`, the only views left
+    outside kernels are reshapes, so every array is in C order.
     """
     if not outputs:
         return Fusion([], [])
@@ -52,7 +58,7 @@ def fuse(
     checked: set[Node] = set()
     new: dict[Node, Node] = {}
     with keeping_origin() as space, limits.room_to_nest():
-        for step in Grouping(outputs, accepts, separate).schedule():
+        for step in Grouping(outputs, accepts, separate, dense).schedule():
             node = step.node
             space.span, space.derived = node.span, node.derived
             if step.loops is None:

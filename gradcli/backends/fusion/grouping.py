@@ -18,7 +18,7 @@ from gradcli.backends.fusion.costs import recomputation_costs, storing_pays
 from gradcli.backends.fusion.indices import Affine, Counter, Index, depth_of, of_atom
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.walk import ordered
-from gradcli.ops.shapes import SLICE
+from gradcli.ops.shapes import RESHAPE, SLICE
 
 LONGEST_ROW = 1 << 14  # A row this long still stays in cache between passes.
 _LARGEST_GROUP = 2000  # A kernel has code for about this many elements at most, since compile time grows faster.
@@ -86,11 +86,11 @@ def _sweep(node: Node, unroll: bool, short_rows: set[int | None]) -> Sweep:
 
 
 class Grouping:
-    """A graph as steps. `accepts` and `separate` are as for `fuse`."""
+    """A graph as steps. `accepts`, `separate` and `dense` are as for `fuse`."""
 
-    def __init__(self, outputs: Sequence[Node], accepts: Callable[[Node], bool], separate: bool) -> None:
+    def __init__(self, outputs: Sequence[Node], accepts: Callable[[Node], bool], separate: bool, dense: bool) -> None:
         nodes = ordered(outputs)
-        self.separate = separate
+        self.separate, self.dense = separate, dense
         self.compiled = {node for node in nodes if access.has_plain_layout(node) and accepts(node)}
         self.short_rows = set(map(access.short_row, self.compiled))
         self.steps: list[Step] = []
@@ -116,7 +116,8 @@ class Grouping:
             self._leave_to_host(node, [*wanted, *self.whole.get(node, [])])
         elif node.op in VIEWS or not node.args:
             self._inline(node, wanted)
-            if node in self.whole and self._is_small_part(node):
+            is_copied = self.dense and node.op in VIEWS and node.op is not RESHAPE
+            if node in self.whole and (is_copied or self._is_small_part(node)):
                 self._place(node, {})
             elif node in self.whole:
                 self._leave_to_host(node, self.whole[node])

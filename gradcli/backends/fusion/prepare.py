@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
 from operator import and_
 
 import numpy as np
@@ -15,7 +14,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import constant, void
-from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.contraction import CONTRACT, term_count
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import GATHER, SCATTER, axis_positions, counted_axis
 from gradcli.ops.reductions import SUM
@@ -28,8 +27,8 @@ def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
     def rewrite(node: Node) -> Node:
         if node.op is EMBED:
             return _as_gather(node) or node
-        if node.op is CONTRACT and node.dtype in (SINGLE, FLOAT) and all(arg.size for arg in node.args):
-            return _as_sum(node, small_product) or node
+        if node.op is CONTRACT and node.dtype in (SINGLE, FLOAT) and is_sum_of_products(node, small_product):
+            return _as_sum(node)
         return (node.op is SCATTER and node.is_float and _as_choice(node)) or _widened(node)
 
     return rebuild(outputs, rewrite)
@@ -74,12 +73,15 @@ def _as_choice(node: Node) -> Node | None:
     return where(equal(chosen, axis_positions(node.shape, free)), reshape(updates, column), 0)
 
 
-def _as_sum(node: Node, small_product: int) -> Node | None:
+def is_sum_of_products(node: Node, small_product: int) -> bool:
+    """Whether a contraction is fused."""
+    return 0 < term_count(node) <= max(small_product, SHORT_AXIS * max(x.size for x in (node, *node.args)))
+
+
+def _as_sum(node: Node) -> Node:
     """A contraction as a sum of the product of its operands, each given an axis for every label."""
     (a, b), (left, right, out) = node.args, node.params["labels"]
     size = dict(zip(left + right, a.shape + b.shape))
-    if prod(size.values()) > max(small_product, SHORT_AXIS * max(a.size, b.size, node.size)):
-        return None
     # The loops follow the largest array through memory.
     largest, leading = max((a, left), (b, right), (node, out), key=lambda pair: pair[0].size)
     if largest.op is TRANSPOSE:

@@ -74,6 +74,7 @@ class Term:
     __mul__, __rmul__ = _arithmetic("mul"), _arithmetic("mul", True)
     __truediv__, __rtruediv__ = _arithmetic("div"), _arithmetic("div", True)
     __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
+    __floordiv__, __mod__ = _arithmetic("sdiv"), _arithmetic("srem")  # These round toward zero.
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
 
     def __neg__(self) -> Term:
@@ -165,6 +166,8 @@ class Term:
     def shuffled(self, lanes: Sequence[int]) -> Term:
         if len(lanes) == 1:
             return self.lane(lanes[0])
+        if list(lanes) == list(range(self.width)):
+            return self
         order = self.builder.listed(lanes, "i4")
         return self.builder.pure(f"shufflevector {self}, {self.type} poison, {order}", self.dtype, len(lanes))
 
@@ -177,6 +180,10 @@ class Term:
             return vector
         first = f"insertelement {type_text(self.dtype, width)} poison, {self}, i32 0"
         return self.builder.pure(first, self.dtype, width).shuffled([0] * width)
+
+    def padded(self, width: int) -> Term:
+        """A wider vector, whose spare lanes repeat the last."""
+        return self.splat(width) if self.width == 1 else self.shuffled([min(n, self.width - 1) for n in range(width)])
 
     def folded(self, combine: Callable[[Term, Term], Term], width: int = 1) -> Term:
         """The lanes combined pairwise, down to `width` of them."""
@@ -196,6 +203,20 @@ class Term:
         if dtype == "b1":
             return self.load("u1", width).cast("b1")
         return self.builder.effect(f"load {type_text(dtype, width)}, {self}, align 1", dtype, width)
+
+    def load_every(self, step: int, dtype: str, width: int) -> Term:
+        """A vector of the elements this far apart. If they are near, all that lies between them is read too."""
+        if width == 1 or step == 0:
+            return self.load(dtype).splat(width)
+        if abs(step) > 2:
+            return self.builder.vector([self.element(dtype, lane * step).load(dtype) for lane in range(width)])
+        low = min(0, step * (width - 1))
+        span = self.element(dtype, low).load(dtype, abs(step) * (width - 1) + 1)
+        return span.shuffled([lane * step - low for lane in range(width)])
+
+    def invoke(self, *args: Term) -> Term:
+        """Call the function that this points to, which gives an i32."""
+        return self.builder.effect(f"call i32 {self.text}({', '.join(map(str, args))})", "i4")
 
     def load_where(self, wanted: Term, others: Term) -> Term:
         """A vector that is read only in the `wanted` lanes."""
@@ -318,12 +339,20 @@ class Builder:
         self.line(f"{label}.end:")
 
     @contextmanager
-    def counting(self, start: Term, stop: Any) -> Iterator[Term]:
+    def counting(self, start: Term, stop: Any, step: int = 1) -> Iterator[Term]:
+        if None not in (start.number, last := start.like(stop).number) and 0 < last - start.number <= step:
+            yield start
+            return
         counter = Variable(start)
         with self.repeat(lambda: counter.get() < stop):
             current = counter.get()
             yield current
-            counter.set(current + 1)
+            counter.set(current + step)
+
+    def leave(self, result: Term) -> None:
+        """Return from the function early."""
+        self.line(f"ret {result}")
+        self.line(f"b{next(self.names)}:")
 
     def module(self, result: Term) -> str:
         head = f"define i32 @entry({', '.join(map(str, self.parameters))}) nounwind #0 {{"

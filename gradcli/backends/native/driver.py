@@ -15,6 +15,7 @@ import numpy as np
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE
 from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.jit import Function, Machine
+from gradcli.backends.threads import together
 
 KERNEL_PARAMETERS = ("buffers", "sizes", "task", "scratch")
 
@@ -27,26 +28,33 @@ def driver_module(machine: Machine) -> str:
     """
     builder = Builder("call", "shared", "scratch")
     call, shared, scratch = builder.parameters
-    kernel, sizes, tasks = (call.element("i8", place).load("ptr") for place in range(3))
-    count, length = (call.element("i8", place).load("i8") for place in (3, 4))
     report, number = Variable(builder.constant(0, "i4")), Variable(builder.constant(0))
 
     def claimed() -> Term:
         number.set(builder.effect(f"atomicrmw add {shared}, i64 1 monotonic", "i8"))
-        return number.get() < count
+        return number.get() < call.element("i8", 3).load("i8")
 
     _take_flags(builder, machine)
     with builder.repeat(claimed):
-        task = tasks.element("i8", number.get() * length)
-        text = f"call i32 {kernel.text}({shared.element('i8', 1)}, {sizes}, {task}, {scratch})"
-        report.set(report.get() | builder.effect(text, "i4"))
+        report.set(report.get() | run_task(call, number.get(), shared.element("i8", 1), scratch))
     if machine.is_x86:
         builder.run("llvm.x86.sse.sfence")  # Stores that bypass the caches must be done before Python reads them.
-    flags = _take_flags(builder, machine)
+    return builder.module(report.get() | flags_as_report(builder, machine))
+
+
+def run_task(call: Term, number: Term, buffers: Term, scratch: Term) -> Term:
+    """Run one task of a call, and give its report."""
+    kernel, sizes, tasks = (call.element("i8", place).load("ptr") for place in range(3))
+    return kernel.invoke(buffers, sizes, tasks.element("i8", number * call.element("i8", 4).load("i8")), scratch)
+
+
+def flags_as_report(builder: Builder, machine: Machine) -> Term:
+    """The report's bits for the floating-point flags, which are then cleared."""
+    flags, report = _take_flags(builder, machine), builder.constant(0, "i4")
     invalid, by_zero, overflow = (1, 4, 8) if machine.is_x86 else (1, 2, 4)
     for raised, bit in ((invalid | by_zero | overflow, MET_NONFINITE), (overflow, MAY_HIDE_OVERFLOW)):
-        report.set(report.get() | (flags & raised).cast("b1").choose(builder.constant(bit, "i4"), 0))
-    return builder.module(report.get())
+        report = report | (flags & raised).cast("b1").choose(builder.constant(bit, "i4"), 0)
+    return report
 
 
 def _take_flags(builder: Builder, machine: Machine) -> Term:
@@ -76,6 +84,7 @@ class Call:
         self.sizes, self.tasks = np.array(sizes, np.int64), np.ascontiguousarray(tasks, np.int64)
         addresses = function.address(), self.sizes.ctypes.data, self.tasks.ctypes.data
         self.record = (ctypes.c_int64 * 5)(*addresses, *tasks.shape)
+        self.address = ctypes.addressof(self.record)
         self.drive = _driver(function.machine)
 
     def on(self, buffers: Sequence[np.ndarray], scratch_bytes: int) -> Callable[[], int]:
@@ -86,3 +95,7 @@ class Call:
             return self.drive(self.record, shared, (ctypes.c_char * scratch_bytes)() if scratch_bytes else None)
 
         return work
+
+    def run(self, buffers: Sequence[np.ndarray], scratch_bytes: int, threads: int) -> int:
+        work = self.on(buffers, scratch_bytes)
+        return together(work, threads) if threads > 1 else work()

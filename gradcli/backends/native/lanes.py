@@ -7,7 +7,7 @@ they can neither read out of bounds nor raise a floating-point flag of their own
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import reduce
 from operator import and_
 from typing import NamedTuple
@@ -104,9 +104,21 @@ class Scope:
 
 
 class Lanes:
-    """One step of the innermost loop. `assumed` has the tests that the interior body relies on, or is None."""
+    """One step of the innermost loop. `assumed` has the tests that the interior body relies on, or is None.
 
-    def __init__(self, scope: Scope, start: Term, stop: Term, width: int, assumed: frozenset[Test] | None) -> None:
+    `used` is the number of lanes that are not spare, if that is known.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        start: Term,
+        stop: Term,
+        width: int,
+        assumed: frozenset[Test] | None,
+        used: int | None = None,
+    ) -> None:
+        self.used = width if assumed is not None else used
         self.scope, self.builder, self.code = scope, scope.builder, scope.code
         self.start, self.stop, self.width, self.interior = start, stop, width, assumed is not None
         self.assumed = assumed or frozenset()
@@ -115,10 +127,10 @@ class Lanes:
 
     def holds(self, tests: frozenset[Test]) -> Term:
         """Whether the vector is full, and these tests fall on their usual side in every lane."""
-        conditions = [self.start + self.width <= self.stop]
+        conditions = [self.start + (self.used or self.width) <= self.stop]
         for test in sorted(tests):
             first, limit = self.lane(test[0], 0), self.scope.terms[test[1]]
-            reach = self.scope.strides[test[0]].step * (self.width - 1)
+            reach = self.scope.strides[test[0]].step * ((self.used or self.width) - 1)
             low, high = first + min(reach, 0), first + max(reach, 0)
             inside = usually_inside(self.code, test)
             conditions.append((low >= 0) & (high < limit) if inside else (high < 0) | (low >= limit))
@@ -130,8 +142,9 @@ class Lanes:
         if self.scope.depths[place] < self.code.loops:
             return self.scope.terms[place]
         if value.op == "loop":
+            lane = min(lane, (self.used or self.width) - 1)
             counter = self.start + lane if lane else self.start
-            return counter if self.interior or not lane else counter.at_most(self.stop - 1)
+            return counter if self.used or not lane else counter.at_most(self.stop - 1)
         if (place, lane) in self.positions:
             return self.positions[place, lane]
         is_foreseen = value.op == "clamp" and self.interior and place in self.scope.strides
@@ -169,7 +182,7 @@ class Lanes:
             return self._load(self.scope.frame.buffers[value.attr], value.dtype, value.args[0])
         if value.op == "loop":
             counters = self.start.splat(self.width) + self._numbers("i8")
-            return counters if self.interior else counters.at_most((self.stop - 1).splat(self.width))
+            return counters if self.used == self.width else counters.at_most((self.stop - 1).splat(self.width))
         if value.op == "position":
             return self.builder.vector([self.lane(place, lane) for lane in range(self.width)])
         if value.op == "inside" and self.interior and value.args in self.assumed:
@@ -179,12 +192,12 @@ class Lanes:
     def _numbers(self, dtype: str) -> Term:
         return self.builder.listed(range(self.width), dtype) if self.width > 1 else self.builder.constant(0, dtype)
 
-    def _either(self, address: int, steps: Sequence[int], whole: Callable[[], None], each: Callable[[], None]) -> None:
+    def _either(self, address: int, steps: Container[int], whole: Callable[[], None], each: Callable[[], None]) -> None:
         """Access memory as a `whole` vector where the address has one of these strides, else in `each` lane."""
         stride = self.scope.strides.get(address)
         if stride is None or stride.step not in steps or self.width == 1:
             each()
-        elif self.interior:
+        elif self.interior or (self.used and not stride.tests):
             whole()
         else:
             self.builder.branch(self.holds(stride.tests), whole, each)
@@ -195,32 +208,30 @@ class Lanes:
 
         def whole() -> None:
             step, first = self.scope.strides[address].step, buffer.element(stored, self.lane(address, 0))
-            if step == -1:
-                backward = first.element(stored, 1 - self.width).load(stored, self.width)
-                result.set(backward.shuffled(range(self.width)[::-1]))
-            else:
-                result.set(first.load(stored, self.width if step else 1).splat(self.width))
+            result.set(first.load_every(step, stored, self.used or self.width).padded(self.width))
 
         def each() -> None:
             if self.scope.strides.get(address) == Stride(1) and self.width > 1:
                 last = buffer.element(stored, self.lane(address, self.width - 1)).load(stored).splat(self.width)
                 result.set(buffer.element(stored, self.lane(address, 0)).load_where(self._occupied(stored), last))
                 return
-            result.set(self.builder.vector([at.load(stored) for at in self._addresses(buffer, stored, address)]))
+            elements = [at.load(stored) for at in self._addresses(buffer, stored, address)]
+            result.set(self.builder.vector(elements).padded(self.width))
 
-        self._either(address, (-1, 0, 1), whole, each)
+        self._either(address, range(-2, 3), whole, each)
         return result.get().cast(dtype)
 
     def _addresses(self, buffer: Term, dtype: str, address: int) -> list[Term]:
-        if self.interior and (stride := self.scope.strides.get(address)):
+        lanes, stride = range(self.used or self.width), self.scope.strides.get(address)
+        if stride and (self.interior or (self.used and not stride.tests)):
             first = buffer.element(dtype, self.lane(address, 0))
-            return [first.element(dtype, lane * stride.step) for lane in range(self.width)]
-        return [buffer.element(dtype, self.lane(address, lane)) for lane in range(self.width)]
+            return [first.element(dtype, lane * stride.step) for lane in lanes]
+        return [buffer.element(dtype, self.lane(address, lane)) for lane in lanes]
 
     def counted_once(self, place: int, how: str | None) -> Term:
         """A value to combine, with its spare lanes made neutral."""
         term = self.vector(place)
-        if self.interior or how != "add":
+        if self.used == self.width or how != "add":
             return term
         return self._occupied(term.dtype).choose(term, identity(how, term.dtype))
 
@@ -243,7 +254,7 @@ class Lanes:
         def whole() -> None:
             at, streaming = buffer.element(term.dtype, self.lane(store.address, 0)), self.scope.frame.streaming
             if streaming is None or store.how or not self.interior or not term.is_float:
-                write(at, term)
+                write(at, term.shuffled(range(self.used or self.width)))
                 return
             alignment = min(self.scope.machine.vector_bytes, 32)
             cached = ~streaming | (at.convert("ptrtoint", "u8") & alignment - 1).cast("b1")

@@ -17,14 +17,14 @@ from gradcli.backends.native.jit import Function, Machine
 from gradcli.backends.native.lanes import Frame
 from gradcli.backends.native.nest import KEPT_ROW_PADDING, Nest
 from gradcli.backends.native.passes import plan_passes
-from gradcli.backends.native.tasks import combined_buffers, plan_tasks, total_cost
-from gradcli.backends.threads import in_blocks_of, together
+from gradcli.backends.native.tasks import TASK_COST, combined_buffers, plan_tasks, total_cost
+from gradcli.backends.threads import in_blocks_of
 from gradcli.graph.node import Node, Shape
 
 COST_BETWEEN_SIGNALS = 1 << 31  # Python sees an interrupt only between calls
 _COST_FOR_A_THREAD = 1_000_000  # Less work than this is done before another thread can wake.
 _LARGER_THAN_CACHES = 12 << 20  # bytes written
-_LONG_ROW = 1 << 14
+_SHORT_LOOP, _LONG_ROW = 16, 1 << 14
 _BLOCK = 1 << 17  # elements that a thread fills or merges at once
 _UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum, "or": np.logical_or, "and": np.logical_and}
 
@@ -39,8 +39,15 @@ class Context:
         self.working_bytes = 0  # the most that a kernel needs beside its results
         self.functions: list[tuple[Function, int]] = []  # each with the cost of its code, for estimating compile time
 
+    def function(self, description: Any, write: Callable[[], str], cost: int, thorough: bool = False) -> Function:
+        self.functions.append((Function(description, write, self.machine, thorough), cost))
+        return self.functions[-1][0]
 
-def kernel_module(code: Code, machine: Machine) -> str:
+    def threads_for(self, cost: int, tasks: int = 1 << 20) -> int:
+        return min(self.threads, tasks, 1 + cost // _COST_FOR_A_THREAD)
+
+
+def kernel_module(code: Code, machine: Machine, extent: int | None) -> str:
     # sizes:  | whether to bypass the caches | the kernel's sizes ...
     # task:   | start, stop of each of the `rows` loops ... | offset of this task's copy of each combined buffer ...
     builder = Builder(*KERNEL_PARAMETERS)
@@ -55,8 +62,15 @@ def kernel_module(code: Code, machine: Machine) -> str:
     report = Variable(builder.constant(0, "i4"))
     offsets = dict(zip(combined, fields[2 * code.rows :]))
     frame = Frame(buffers, sizes, box, offsets, scratch, report, streaming.cast("b1"))
-    Nest(builder, code, frame, machine).write()
+    Nest(builder, code, frame, machine, extent).write()
     return builder.module(report.get())
+
+
+def kernel_function(kernel: Kernel, context: Context) -> Function:
+    """A short innermost loop is written out for its extent, so that it needs no test for its last vector."""
+    code, last = kernel.code, kernel.extents[-1] if kernel.code.loops > 1 else None
+    extent = last if last and last <= _SHORT_LOOP else None
+    return context.function((code, extent), lambda: kernel_module(code, context.machine, extent), code_cost(code))
 
 
 def code_cost(code: Code) -> int:
@@ -80,10 +94,10 @@ class Launch:
         self.kernel: Kernel = node.params["kernel"]
         code, first = self.kernel.code, len(node.args)
         self.context, self.types = context, node.parts or ()
-        self.function = Function(code, lambda: kernel_module(code, context.machine), context.machine)
-        context.functions.append((self.function, code_cost(code)))
-        self.tasks = plan_tasks(self.kernel, {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)})
-        self.threads = min(context.threads, len(self.tasks.table), 1 + total_cost(self.kernel) // _COST_FOR_A_THREAD)
+        self.function = kernel_function(self.kernel, context)
+        elements = {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)}
+        self.tasks = plan_tasks(self.kernel, elements, TASK_COST)
+        self.threads = context.threads_for(total_cost(self.kernel), len(self.tasks.table))
         # A cache line that takes both kinds of store is very slow, and there is one at each end of a row.
         self.streaming = node.nbytes >= _LARGER_THAN_CACHES and min(self.kernel.extents[-1:], default=0) >= _LONG_ROW
         self.scratch_bytes = scratch_bytes(self.kernel)
@@ -107,8 +121,7 @@ class Launch:
         ]
         buffers = [*map(contiguous, arrays), *results]
         for call in self.calls:
-            work = call.on(buffers, self.scratch_bytes)
-            context.report |= together(work, self.threads) if self.threads > 1 else work()
+            context.report |= call.run(buffers, self.scratch_bytes, self.threads)
         for place, (how, _) in self.combined.items():
             results[place] = self._merged(how, results[place], self.types[place][0])
         return results

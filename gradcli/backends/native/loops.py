@@ -1,139 +1,173 @@
-"""A scan with a small body as one native function: a loop over the steps, around the body's kernels."""
+"""A nest of loops as one native function, written from its `procedure`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gradcli.backends.fusion.fuse import Accepts
-from gradcli.backends.fusion.ir import identity
-from gradcli.backends.fusion.scan_step import ScanStep, fuse_step
 from gradcli.backends.native.builder import Builder, Term, Variable
-from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call
-from gradcli.backends.native.jit import Function, Machine
+from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call, run_task
+from gradcli.backends.native.host_calls import FAILED, NO_OPERATION, Host, gate_function
+from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.lanes import Frame
-from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, Context, code_cost, contiguous, scratch_bytes
+from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, code_cost, contiguous
 from gradcli.backends.native.nest import Nest
-from gradcli.backends.native.tasks import combined_buffers, total_cost
-from gradcli.control.scan import close_scan, sections
-from gradcli.dtypes import FLOAT, SINGLE
+from gradcli.backends.native.procedure import ON_STACK, Copy, Inline, Invoke, OnHost, Planner, Procedure, Repeat, Step
+from gradcli.backends.native.routines import DOUBT
+from gradcli.backends.native.team import Team, team_function
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import placeholder
-from gradcli.ops.elementwise import cast
-from gradcli.ops.reductions import CUMSUM
-from gradcli.ops.shapes import filled
+from gradcli.graph.primitive import Kernel
 
-_SMALL_PRODUCT = 1 << 15  # A contraction of more terms than this repays a call to BLAS.
-_COSTLIEST_STEP = 2_000_000  # A costlier body repays threads.
-_LARGEST_BODY = 3000  # A body of more values than this takes too long to compile.
-_LONG_CUMSUM = 20_000
-_ON_STACK = 256  # A buffer of this few bytes can become registers.
+# The words of the function's `task`. The records of the functions that it invokes follow them.
+_LENGTH, _GATE, _HOST, _TEAM_FUNCTION, _TEAM, _RECORDS = range(6)
+_STEP_COST = 50  # what any step costs, however empty
+_BYTE = np.dtype(np.uint8)
 
 
-def cumsum_as_loop(node: Node) -> Node:
-    """A long running sum down the first axis, which a compiled loop does several times faster than NumPy."""
-    if node.op is not CUMSUM or node.params["axis"] != 0 or node.dtype not in (SINGLE, FLOAT):
-        return node
-    if not node.size or node.shape[0] < _LONG_CUMSUM or node.size > node.shape[0] * _SMALL_PRODUCT:
-        return node
-    total, row = placeholder(node.shape[1:], FLOAT), placeholder(node.shape[1:], node.dtype)
-    start, after = filled(-0.0, total.shape, FLOAT), total + cast(row, FLOAT)
-    rows = {node.args[0]: row}
-    return close_scan([total], [after], [start], rows, [cast(after, node.dtype)], node.shape[0], False, False)[1][0]
-
-
-def small_step(scan: Node, accepts: Accepts) -> ScanStep | None:
-    """None if the body is too large, or holds something that only the host can do."""
-    step = fuse_step(scan, scan.params["body"].outputs, accepts, _SMALL_PRODUCT)
-    if step is None or sum(len(kernel.code.values) for kernel, _ in step.kernels) > _LARGEST_BODY:
-        return None
-    return step if step_cost(step) <= _COSTLIEST_STEP else None
-
-
-def step_cost(step: ScanStep) -> int:
-    return 1 + sum(total_cost(kernel) for kernel, _ in step.kernels)
-
-
-def _bytes(step: ScanStep) -> list[int]:
-    return [count * dtype.itemsize for count, dtype in step.buffers]
-
-
-def _scratch_places(step: ScanStep) -> tuple[dict[int, int], int]:
-    """Where the larger temporaries lie in scratch memory, and its size. The kernels' own scratch comes first."""
-    end, places = max([scratch_bytes(kernel) for kernel, _ in step.kernels], default=0), {}
-    for number, size in enumerate(_bytes(step)):
-        if number >= step.ends[-1] and size > _ON_STACK:
-            places[number], end = end, end + size + -size % 64
+def _arena(procedure: Procedure) -> tuple[dict[int, int], int]:
+    """Where the larger temporaries lie in one block of memory, and its size."""
+    end, places = 0, {}
+    for number in procedure.temporaries:
+        if (size := procedure.sizes[number] or 0) > ON_STACK:
+            places[number], end = end, end + size + -size % 64 + 64
     return places, end
 
 
-def loop_module(step: ScanStep, machine: Machine) -> str:
-    """`sizes` holds the stride in bytes of each array of rows, and `task` the first step and the one after the last.
-    The carries are updated in place."""
-    builder = Builder(*KERNEL_PARAMETERS)
-    pointers, stride_list, task, scratch = builder.parameters
-    (first_carry, first_row, _, total), nbytes = step.ends, _bytes(step)
-    given = [pointers.element("i8", number).load("ptr") for number in range(total)]
-    rows = range(first_row, total)
-    strides = [stride_list.element("i8", place).load("i8") for place in range(len(rows))]
-    buffers, places = dict(enumerate(given)), _scratch_places(step)[0]
-    for number, size in enumerate(nbytes):
-        if number in places:
-            buffers[number] = scratch.element("u1", places[number])
-        elif size <= _ON_STACK and number not in rows:
-            buffers[number] = builder.allocate(f"[{size} x i8], align 32")
-            if number < total:
-                builder.copy(buffers[number], given[number], size)
-    report = Variable(builder.constant(0, "i4"))
-    with builder.counting(task.load("i8"), task.element("i8", 1).load("i8")) as index:
-        buffers.update({number: given[number].element("u1", index * stride) for number, stride in zip(rows, strides)})
-        for kernel, numbers in step.kernels:
-            for buffer, (how, _) in combined_buffers(kernel.code).items():
-                _fill(buffers[numbers[buffer]], step.buffers[numbers[buffer]][0], kernel.code.buffers[buffer], how)
-            sizes = list(map(builder.constant, kernel.sizes))
-            box = [(builder.constant(0), extent) for extent in sizes[: kernel.code.loops]]
-            frame = Frame([buffers[number] for number in numbers], sizes, box, {}, scratch, report)
-            Nest(builder, kernel.code, frame, machine, kernel.extents[-1] if box else None).write()
-        for number, source in enumerate(step.next_carry, first_carry):
-            builder.copy(buffers[number], buffers[source], nbytes[number])
-    for number in range(first_carry, first_row):
-        if buffers[number] is not given[number]:
-            builder.copy(given[number], buffers[number], nbytes[number])
-    return builder.module(report.get())
+class _Writer:
+    """The function's buffers are the given ones, and then the arena."""
 
+    def __init__(self, procedure: Procedure, machine: Machine) -> None:
+        self.sizes, self.machine = procedure.sizes, machine
+        self.builder = builder = Builder(*KERNEL_PARAMETERS)
+        table, _, self.words, self.scratch = builder.parameters
+        *given, arena = (table.element("i8", place).load("ptr") for place in range(len(procedure.given) + 1))
+        self.pointers, places = dict(zip(procedure.given, given)), _arena(procedure)[0]
+        for number in procedure.temporaries:
+            self.pointers[number] = (
+                arena.element("u1", places[number])
+                if number in places
+                else builder.allocate(f"[{self.sizes[number]} x i8], align 32")
+            )
+        self.report, self.work = Variable(builder.constant(0, "i4")), Variable(builder.constant(0))
+        self.write(procedure.steps)
+        self.text = builder.module(self.report.get())
 
-def _fill(buffer: Term, count: int, dtype: str, how: str) -> None:
-    builder = buffer.builder
-    with builder.counting(builder.constant(0), count) as place:
-        buffer.element(dtype, place).store(builder.constant(identity(how, dtype), dtype))
+    def write(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            match step:
+                case Copy(target, source):
+                    self.builder.copy(self.pointers[target], self.pointers[source], self.sizes[target] or 0)
+                case Inline():
+                    self._inline(step)
+                case Invoke():
+                    self._invoke(step)
+                case OnHost():
+                    self._on_host(step)
+                case Repeat():
+                    self._repeat(step)
 
+    def _word(self, place: int, dtype: str = "ptr") -> Term:
+        return self.words.element("i8", place).load(dtype)
 
-def _by_rows(array: np.ndarray) -> np.ndarray:
-    """The array with each row contiguous, whatever lies between them."""
-    if array[:1].flags.c_contiguous:
-        return array
-    return np.broadcast_to(contiguous(array[:1]), array.shape) if array.strides[0] == 0 else contiguous(array)
+    def _listed(self, terms: Sequence[Term]) -> Term:
+        words = self.builder.allocate(f"[{len(terms)} x i64]")
+        for place, term in enumerate(terms):
+            words.element("i8", place).store(term)
+        return words
+
+    def _inline(self, step: Inline) -> None:
+        builder, kernel = self.builder, step.kernel
+        sizes = list(map(builder.constant, kernel.sizes))
+        box = [(builder.constant(0), extent) for extent in sizes[: kernel.code.loops]]
+        frame = Frame([self.pointers[number] for number in step.buffers], sizes, box, {}, self.scratch, self.report)
+        Nest(builder, kernel.code, frame, self.machine, kernel.extents[-1] if box else None).write()
+
+    def _invoke(self, step: Invoke) -> None:
+        record, buffers = self._word(_RECORDS + step.function), self._listed([self.pointers[n] for n in step.buffers])
+        if step.shared:
+            report = self._word(_TEAM_FUNCTION).invoke(buffers, self._word(_TEAM), record, self.scratch)
+        else:
+            report = run_task(record, self.builder.constant(0), buffers, self.scratch)
+        self.report.set(self.report.get() | report & ~DOUBT)
+        if otherwise := step.otherwise:
+            self.builder.branch((report & DOUBT).test("eq", 0), lambda: None, lambda: self._on_host(otherwise))
+
+    def _on_host(self, step: OnHost) -> None:
+        builder = self.builder
+        words = self._listed([builder.constant(step.operation), *[self.pointers[number] for number in step.buffers]])
+        report = self._word(_GATE).invoke(words, self._word(_HOST), words, words)
+        self.report.set(self.report.get() | report)
+        builder.branch((report & FAILED).test("eq", 0), lambda: None, lambda: builder.leave(self.report.get()))
+
+    def _let_signals_in(self, cost: int) -> None:
+        """Python sees Ctrl-C only while it runs, so it is called after each stretch of work."""
+
+        def pause() -> None:
+            self.work.set(self.builder.constant(0))
+            self._on_host(OnHost(NO_OPERATION, ()))
+
+        self.work.set(self.work.get() + min(cost + _STEP_COST, COST_BETWEEN_SIGNALS))
+        self.builder.branch(self.work.get() < COST_BETWEEN_SIGNALS, lambda: None, pause)
+
+    def _repeat(self, loop: Repeat) -> None:
+        builder, outer = self.builder, dict(self.pointers)
+        length = self._word(_LENGTH, "i8") if loop.length is None else builder.constant(loop.length)
+        moving = {number: Variable(outer[number]) for pair in loop.swapped for number in pair}
+        with builder.counting(builder.constant(0), length) as count:
+            place = length - 1 - count if loop.reverse else count
+            self.pointers.update({number: pointer.get() for number, pointer in moving.items()})
+            self.pointers.update({row: outer[array].element("u1", place * self.sizes[row]) for row, array in loop.rows})
+            self.write(loop.steps)
+            for a, b in loop.swapped:
+                moving[a].set(self.pointers[b])
+                moving[b].set(self.pointers[a])
+            if loop.length is None or loop.length * (loop.cost + _STEP_COST) > COST_BETWEEN_SIGNALS:
+                self._let_signals_in(loop.cost)
+        self.pointers = outer
+        for carry, _ in loop.swapped:
+            self._bring_home(outer[carry], moving[carry].get(), self.sizes[carry] or 0)
+
+    def _bring_home(self, home: Term, now: Term, size: int) -> None:
+        self.builder.branch(now.test("eq", home), lambda: None, lambda: self.builder.copy(home, now, size), even=True)
 
 
 class NativeLoop:
-    def __init__(self, node: Node, step: ScanStep, context: Context) -> None:
-        self.node, self.context = node, context
-        self.function = Function(step, lambda: loop_module(step, context.machine), context.machine, thorough=True)
-        cost = sum(code_cost(kernel.code) + 20 for kernel, _ in step.kernels)
-        context.functions.append((self.function, 2 * cost))
-        self.scratch_bytes = _scratch_places(step)[1]
-        self.steps_in_a_call = max(1, COST_BETWEEN_SIGNALS // (step_cost(step) + 500))
+    """The kernel of a loop's node. `bind` gives the host's kernel for a node that has no machine code."""
+
+    def __init__(self, planner: Planner, bind: Callable[[Node], Kernel]) -> None:
+        self.planner, self.node, self.context = planner, planner.outermost, planner.context
+        procedure, machine = planner.procedure, self.context.machine
+        cost = sum(code_cost(kernel.code) + 20 for kernel in planner.inlined)
+        self.function = self.context.function(procedure, lambda: _Writer(procedure, machine).text, cost, thorough=True)
+        self.constants = [contiguous(bind(node)()) for node in planner.constants]
+        self.operations = [(node, bind(node)) for node in planner.operations]
+        self.arena_bytes = _arena(procedure)[1]
+        self.context.working_bytes = max(self.context.working_bytes, self.arena_bytes)
+        # Helpers spin between the kernels that they share, so they join only if those are much of the work.
+        self.threads = self.context.threads_for(planner.shared_cost if 3 * planner.shared_cost > planner.cost else 0)
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [Call(*parts) for parts in self.planner.functions]
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        node, context, length = self.node, self.context, self.node.params["length"]
-        constants, carry, xs = sections(node, arrays)
-        carry = [np.array(start, order="C") for start in carry]
-        stacks = [context.empty(shape, dtype) for shape, dtype in (node.parts or ())[len(carry) :]]
-        rows = [array[:: -1 if node.params["reverse"] else 1] for array in [*map(_by_rows, xs), *stacks]]
-        buffers = [*map(contiguous, constants), *carry, *rows]
-        for first in range(0, length, self.steps_in_a_call):
-            steps = np.array([[first, min(first + self.steps_in_a_call, length)]])
-            call = Call(self.function, [array.strides[0] for array in rows], steps)
-            context.report |= call.on(buffers, self.scratch_bytes)()
-        return carry + stacks
+        context, host, scratch = self.context, Host(self.operations), self.planner.scratch_bytes
+        results = [context.empty(shape, dtype) for shape, dtype in self.node.parts or ()]
+        buffers = [*map(contiguous, arrays), *results, *self.constants, context.empty((self.arena_bytes,), _BYTE)]
+        words = [self.node.params.get("length", 0), self.gate, host.address, 0, 0, *[c.address for c in self.calls]]
+        team = Team(context.machine, self.threads) if self.planner.shared_cost else None
+        if team:
+            words[_TEAM_FUNCTION], words[_TEAM] = team_function(context.machine).address(), team.words
+        run = Call(self.function, [], np.array([words])).on(buffers, scratch)
+        report = team.lead(run, scratch) if team else run()
+        context.report |= report & ~FAILED
+        if host.errors:
+            raise host.errors.pop()
+        return results
+
+    @cached_property
+    def gate(self) -> int:
+        return gate_function(self.context.machine).address()

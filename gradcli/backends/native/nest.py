@@ -40,7 +40,7 @@ def vector_widths(code: Code, machine: Machine, extent: int | None = None) -> tu
     # Several registers side by side hide the latency of long chains, at a price in compile time.
     cost = sum(cost_of(value.op) for value in code.values)
     interior = edge * (4 if cost <= 200 else 2 if cost <= 1000 else 1)
-    while extent is not None and interior > max(extent, 1):
+    while extent is not None and interior >= 2 * extent:
         interior //= 2
     return interior, min(edge, interior)
 
@@ -133,29 +133,44 @@ class Nest(Scope):
                 if self.terms[arg].is_float:
                     self.terms[arg].splat(self.widths[0])
 
-    def _step_through(self, counter: Variable, tests: frozenset[Test], step: Callable[[int, bool], None]) -> None:
-        """Call `step(width, interior)` until the innermost loop is done."""
-        builder, stop, (wide, narrow) = self.builder, self.frame.box[-1][1], self.widths
-        with builder.repeat(lambda: counter.get() < stop):
-            start = counter.get()
-            if not tests and self.extent is not None and self.extent % wide == 0:
-                step(wide, True)
-                return
+    def _step_through(self, tests: frozenset[Test], step: Callable[[Lanes], None]) -> None:
+        """Call `step` on one vector after another, until the innermost loop is done."""
+        builder, (first, stop), (wide, narrow) = self.builder, self.frame.box[-1], self.widths
+        if self.extent is not None and (not tests or self.extent <= 2 * wide):
+            whole, rest = self.extent - self.extent % wide, self.extent % wide
+            assumed, stop = None if tests else tests, builder.constant(self.extent)
+            if whole and tests:
+                for start in range(0, whole, wide):
+                    step(Lanes(self, builder.constant(start), stop, wide, None, wide))
+            elif whole:
+                with builder.counting(builder.constant(0), whole, wide) as counter:
+                    step(Lanes(self, counter, stop, wide, assumed, wide))
+            if rest:
+                width = max(narrow, 1 << (rest - 1).bit_length())
+                step(Lanes(self, builder.constant(whole), stop, width, assumed if rest == width else None, rest))
+            return
+        place = Variable(first)
+
+        def advance(width: int, assumed: frozenset[Test] | None) -> None:
+            step(lanes := Lanes(self, place.get(), stop, width, assumed))
+            place.set(lanes.start + width)
+
+        with builder.repeat(lambda: place.get() < stop):
+            begin = place.get()
 
             def holds(steps: int) -> Term:
-                return Lanes(self, start, stop, steps * wide, None).holds(tests)
+                return Lanes(self, begin, stop, steps * wide, None).holds(tests)
 
             def interior() -> None:
                 # Where there are tests, one look ahead covers many steps.
-                end = holds(_LOOK_AHEAD).choose(start + _LOOK_AHEAD * wide, start + wide) if tests else stop
-                with builder.repeat(lambda: counter.get() + wide <= end):
-                    step(wide, True)
+                end = holds(_LOOK_AHEAD).choose(begin + _LOOK_AHEAD * wide, begin + wide) if tests else stop
+                with builder.repeat(lambda: place.get() + wide <= end):
+                    advance(wide, tests)
 
-            builder.branch(holds(1), interior, lambda: step(narrow, False))
+            builder.branch(holds(1), interior, lambda: advance(narrow, None))
 
     def _innermost(self, work: Pass) -> None:
         code, builder, narrow = self.code, self.builder, self.widths[1]
-        first, stop = self.frame.box[-1]
         places = [place for place in work.values if self.depths[place] == code.loops]
         self._hoist(places)
         # What goes to one address throughout this loop is combined in registers first.
@@ -165,12 +180,10 @@ class Nest(Scope):
         summed += [(store.value, store.how, self._total(store.how or "", store.value, narrow)) for store in gathered]
         checked = [store.value for store in work.stores if store.checked]
         nonfinite = Total(builder, "or", "b1", narrow, _itemsize(code))
-        counter = Variable(first)
 
-        def step(width: int, interior: bool) -> None:
-            lanes = Lanes(self, counter.get(), stop, width, tests if interior else None)
+        def step(lanes: Lanes) -> None:
             for place, row in work.recalled.items():
-                lanes.vectors[place] = self._kept(row, lanes, place).load(code.values[place].dtype, width)
+                lanes.vectors[place] = self._kept(row, lanes, place).load(code.values[place].dtype, lanes.width)
             for place in places:
                 lanes.evaluate(place)
             for place, row in work.kept.items():
@@ -183,12 +196,11 @@ class Nest(Scope):
             for store in work.stores:
                 if store not in gathered:
                     lanes.store(store)
-            counter.set(lanes.start + width)
 
         tested = [code.values[place].args for place in places if code.values[place].op in ("clamp", "inside")]
         tested += [code.values[place].args for place in code.places("inside") if self._is_known(place)]
         tests = frozenset(test for test in tested if test[0] in self.strides)
-        self._step_through(counter, tests, step)
+        self._step_through(tests, step)
         for store, (_, _, total) in zip(gathered, summed[len(totals) :]):
             self._store(store, total.result())
         if checked:

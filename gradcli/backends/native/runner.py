@@ -13,18 +13,25 @@ from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
 from gradcli.backends.native.jit import Machine, host_machine
 from gradcli.backends.native.launch import Context, Launch
-from gradcli.backends.native.loops import NativeLoop, cumsum_as_loop, small_step
+from gradcli.backends.native.loops import NativeLoop
 from gradcli.backends.native.operations import can_compile
+from gradcli.backends.native.procedure import LOOPS, Planner
+from gradcli.backends.native.rewrites import for_machine
+from gradcli.backends.native.routines import ROUTINE, launch_routine
+from gradcli.backends.native.updates import in_place
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
-from gradcli.control.scan import SCAN
+from gradcli.errors import Error
+from gradcli.functions.indexing import PUT, writes_one_row
 from gradcli.graph.higher_order import Body, HigherOrder
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import rebuild
+from gradcli.ops.contraction import CONTRACT
 
 _SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.0003
+_SMALL_PRODUCT = 128  # In a loop, a contraction of this few terms is fused with its neighbours.
 
 
 class NativeRunner:
@@ -37,6 +44,7 @@ class NativeRunner:
         self.context = Context(machine or host_machine(), settings.threads or default_threads())
         self.accepts = partial(can_compile, self.context.machine)
         self.separate = settings.mode == "eager"
+        self.fallback: set[str] = set()
         fusion = self._fused(outputs, check=True)
         self.plan = Plan(inputs, blocked(fusion.outputs, settings.threads), self._bind)
         self.unchecked = fusion.unchecked
@@ -45,20 +53,40 @@ class NativeRunner:
     def _fused(self, outputs: Sequence[Node], check: bool, runs: int = 1) -> Fusion:
         if is_too_long(outputs, runs * self.settings.repeats):
             return Fusion(list(outputs), list(range(len(outputs))))
-        outputs = outputs if self.separate else rebuild(outputs, cumsum_as_loop)
-        return fuse(outputs, self.accepts, self.separate, check)
+        outputs = rebuild(outputs, lambda node: PUT.expand(node) if writes_one_row(node) else node)
+        return fuse(for_machine(outputs, self.context.machine, 0), self.accepts, self.separate, check)
+
+    def _fused_step(self, body: Body) -> list[Node]:
+        """The outputs of a compiled loop's body, where any array that is stored is in C order."""
+        outputs = in_place(for_machine(body.outputs, self.context.machine, _SMALL_PRODUCT))
+        return fuse(outputs, self.accepts, check=False, small_product=_SMALL_PRODUCT, dense=True).outputs
 
     def _bind(self, node: Node) -> Kernel:
         if node.op is FUSED:
             return Launch(node, self.context)
+        if node.op is ROUTINE:
+            return launch_routine(node, self.context, Plan(*node.params["meaning"]))
+        if node.op in LOOPS and (loop := self._whole_loop(node)):
+            return loop
+        if node.args and not node.op.is_view and node.op is not CONTRACT:
+            self.fallback.add(node.op.name)
         if not isinstance(node.op, HigherOrder):
             return host_binding(self.settings.threads)(node)
-        bodies, trips = node.op.bodies(node), node.op.expected_trips(node)
-        whole = node.op is SCAN and not (self.separate or is_too_long(bodies[0].outputs, trips * self.settings.repeats))
-        if whole and (loop := small_step(node, self.accepts)):
-            return NativeLoop(node, loop, self.context)
-        plans = [self._body_plan(body, trips) for body in bodies]
+        plans = [self._body_plan(body, node.op.expected_trips(node)) for body in node.op.bodies(node)]
         return node.op.interpret(node, plans, lambda shape, dtype: self.context.empty(shape, dtype))
+
+    def _bind_in_loop(self, node: Node) -> Kernel:
+        if node.op is not ROUTINE:
+            return self._bind(node)
+        plan = Plan(*node.params["meaning"])
+        return lambda *arrays: plan(arrays)
+
+    def _whole_loop(self, node: Node) -> Kernel | None:
+        assert isinstance(node.op, HigherOrder)
+        runs = node.op.expected_trips(node) * self.settings.repeats
+        if self.separate or any(is_too_long(body.outputs, runs) for body in node.op.bodies(node)):
+            return None
+        return NativeLoop(Planner(node, self._fused_step, self.context), self._bind_in_loop)
 
     def _body_plan(self, body: Body, trips: int) -> Plan:
         """A launch from Python costs more than a small NumPy call, so a body is fused only if that pays."""
@@ -73,8 +101,14 @@ class NativeRunner:
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
         context = self.context
         context.report = 0
-        with blas_limited(self.settings.threads):
-            results, report = reporting(lambda: self.plan(arrays))
+        try:
+            with blas_limited(self.settings.threads):
+                results, report = reporting(lambda: self.plan(arrays))
+        except Error:
+            if (
+                not context.report & BAD_INDEX
+            ):  # Otherwise a kernel went on with a made-up value, which may be to blame.
+                raise
         # A single run gains nothing from recycling, and would hold more memory than was planned.
         context.empty = recycled
         if context.report & BAD_INDEX:

@@ -15,7 +15,7 @@ import numpy as np
 from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import Code, Kernel, placement
 
-_TASK_COST = 400_000
+TASK_COST = 400_000
 _LONGEST_SUM = 1 << 15  # A box adds up about this many terms at most.
 _MOST_TASKS = 4096
 _CUT_AT = 64  # The innermost loop is cut at multiples of this, and so between vectors.
@@ -56,11 +56,11 @@ def _crosses_rows(kernel: Kernel) -> bool:
     )
 
 
-def plan_tasks(kernel: Kernel, elements: Mapping[int, int]) -> Tasks:
+def plan_tasks(kernel: Kernel, elements: Mapping[int, int], task_cost: int) -> Tasks:
     """Cut each loop over rows into pieces, outermost first. `elements` are the sizes of the written buffers."""
     code, extents, combined = kernel.code, kernel.extents, combined_buffers(kernel.code)
     terms, cost = prod(extents), total_cost(kernel)
-    wanted = min(_MOST_TASKS, max(cost // _TASK_COST, terms // _LONGEST_SUM if combined else 1))
+    wanted = min(_MOST_TASKS, max(cost // task_cost, terms // _LONGEST_SUM if combined else 1))
     room = {}  # how many copies each combined buffer may have
     for buffer in combined:
         affordable = min(terms // _SHARE_OF_COPIES, _COPIES_ELEMENTS) // elements[buffer]

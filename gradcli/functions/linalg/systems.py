@@ -36,7 +36,13 @@ from gradcli.ops.shapes import broadcast, broadcast_shapes, full_mask, reshape, 
 
 _EPS = eps(FLOAT)  # the kernels work in double precision, whatever the dtype
 _WORST_CONDITION = 0.02 / _EPS  # past this, not two digits of a solution are right
+SMALLEST_PIVOT = 8 * _EPS  # A squared pivot of Cholesky's below this share of its diagonal entry is only rounding.
 _TRIANGLE_BLOCK = 48
+
+
+def probe_limit(precision: float) -> float:
+    """A solution for a probing right side must stay below this, or the matrix may be singular."""
+    return min(_WORST_CONDITION, 0.5 / precision) / 30
 
 
 def solve_or_nan(a: Any, b: Any) -> Any:
@@ -89,7 +95,9 @@ class Solve(OnMatrices, InverseProduct):
         # Two more right-hand sides estimate the condition number cheaply, with the columns scaled too.
         probes = np.broadcast_to(np.sin(np.arange(1.0, 2 * a.shape[-1] + 1) ** 2).reshape(-1, 2), (*a.shape[:-1], 2))
         x = solve_or_nan(a, np.concatenate([b / rows, probes], -1))
-        singular = np.asarray(~(abs(abs(a).max(-2)[..., None] * x[..., -2:]).max((-2, -1)) < worst / 30))
+        singular = np.asarray(
+            ~(abs(abs(a).max(-2)[..., None] * x[..., -2:]).max((-2, -1)) < probe_limit(params["eps"]))
+        )
         if singular.any():
             singular[singular] = _determinant_is_noise(a[singular], worst)
         if not singular.any():
@@ -166,7 +174,7 @@ class Cholesky(OnMatrices):
             message = f"is not positive definite: it is singular or indefinite (an eigenvalue is {lowest.min():.3g})"
             raise ComputeError(f"{which_matrix(lowest == lowest.min())} {message}", hint=hint) from None
         pivots, entries = (x.diagonal(0, -2, -1).real for x in (factor, a))
-        if (singular := (pivots < np.sqrt(8 * _EPS * entries)).any(-1)).any():
+        if (singular := (pivots < np.sqrt(SMALLEST_PIVOT * entries)).any(-1)).any():
             message = "is not positive definite: it is singular, to working precision"
             raise ComputeError(f"{which_matrix(singular)} {message}", hint=hint)
         return factor

@@ -1,0 +1,89 @@
+"""Rewrites into what the native back end has code for: routines, and simpler operations that kernels can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from gradcli.backends.fusion.access import COPY, VIEWS
+from gradcli.backends.fusion.ir import CODES
+from gradcli.backends.fusion.prepare import is_sum_of_products
+from gradcli.backends.native.jit import Machine
+from gradcli.backends.native.matrices import METHODS, Matrices
+from gradcli.backends.native.products import Axis, plan_product
+from gradcli.backends.native.routines import ROUTINE, Routine
+from gradcli.dtypes import FLOAT, SINGLE, real_dtype
+from gradcli.graph.higher_order import close
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import PACK, items, placeholder
+from gradcli.graph.walk import rebuild
+from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.shapes import RESHAPE, TRANSPOSE, transpose
+
+_LARGEST_ELIMINATION = 1 << 17  # multiplications for one matrix, past which LAPACK is quicker
+_LARGE_SIDE = 192  # BLAS is quicker for matrices this large every way.
+
+
+def densely(x: Node) -> Node:
+    """The same elements in C order, in a buffer that a kernel writes if need be."""
+    if x.op is RESHAPE:
+        return x.with_args([densely(x.args[0])])
+    return COPY(x, number=0) if x.op in VIEWS and x.size else x
+
+
+def _strides(x: Node) -> list[int]:
+    """Of an array in C order, or of a transpose of one."""
+    if x.op is TRANSPOSE:
+        return [prod(x.args[0].shape[axis + 1 :]) for axis in x.params["order"]]
+    return [prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+
+
+def _by_routine(node: Node, routine: Routine, transposed: Sequence[bool]) -> Node:
+    """The routine is given what lies under each `transposed` argument."""
+    bases = [densely(arg.args[0] if flag else arg) for arg, flag in zip(node.args, transposed)]
+    params = [placeholder(base.shape, base.dtype) for base in bases]
+    meaning = node.with_args(arg.with_args([p]) if flag else p for arg, p, flag in zip(node.args, params, transposed))
+    body = close(params, [meaning] if node.parts is None else items(meaning))
+    results = items(ROUTINE(*bases, routine=routine, meaning=body))
+    return results[0] if node.parts is None else PACK(*results)
+
+
+def _product(node: Node, machine: Machine) -> Node:
+    (a, b), (left, right, out) = node.args, node.params["labels"]
+    if out and out[-1] in left and out[-1] in right and (own := [x for x in out if (x in left) != (x in right)]):
+        order = tuple(sorted(out, key=own.__contains__))  # The stack's axes go first.
+        moved = _product(CONTRACT(a, b, labels=(left, right, order)), machine)
+        return transpose(moved, [order.index(label) for label in out])
+    strides = [dict(zip(labels, _strides(x))) for labels, x in zip((left, right, out), (a, b, node))]
+    sizes = dict(zip(left + right, a.shape + b.shape))
+    axes = [Axis(size, *[table.get(label, 0) for table in strides]) for label, size in sizes.items()]
+    plan = plan_product(axes, CODES[node.dtype], machine)
+    if plan is None or (not plan.summed and min(plan.rows, plan.columns, plan.inner).size >= _LARGE_SIDE):
+        return node
+    return _by_routine(node, plan, [arg.op is TRANSPOSE for arg in node.args])
+
+
+def _small_matrices(node: Node, machine: Machine) -> Node:
+    a, n = node.args[0], node.args[0].shape[-1]
+    swap = (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
+    transposed = tuple(arg.op is TRANSPOSE and arg.params["order"] == swap for arg in node.args)
+    count, sides = a.size // n**2, node.args[1].shape[-1] if node.args[1:] else 0
+    lanes = machine.vector_bytes // 8 if count > 2 else 1
+    plan = Matrices(node.op.name, CODES[a.dtype], count, n, sides, transposed, node.params.get("lower", False), lanes)
+    return _by_routine(node, plan, transposed) if plan.multiplications <= _LARGEST_ELIMINATION else node
+
+
+def for_machine(outputs: Sequence[Node], machine: Machine, small_product: int) -> list[Node]:
+    """`small_product` is as for `fuse`, which comes next."""
+
+    def rewrite(node: Node) -> Node:
+        if not node.args or not all(x.size for x in (node, *node.args)):
+            return node
+        dtype = node.args[0].dtype
+        if node.op is CONTRACT and dtype in (SINGLE, FLOAT) and not is_sum_of_products(node, small_product):
+            return _product(node, machine)
+        if node.op.name in METHODS and real_dtype(dtype) in (SINGLE, FLOAT):
+            return _small_matrices(node, machine)
+        return node
+
+    return rebuild(outputs, rewrite)
