@@ -20,7 +20,7 @@ def small_reads(carry: Sequence[Node], tangents: Sequence[Node], seeds: Sequence
     nodes, kept = ordered(tangents), dict[Node, None]()
     linear = dependents(nodes, seeds)
     for param in (param for param in carry if param.size > _SMALL_CARRY):
-        large, reads = {param}, set()
+        large, reads = {param}, set[Node]()
         for node in nodes:
             if node not in linear and not large.isdisjoint(node.args):
                 (reads if node.parts is None and _SHARE * node.size <= param.size else large).add(node)

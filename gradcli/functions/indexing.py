@@ -15,7 +15,7 @@ from gradcli.dtypes import BOOL, INT, kind
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_int, as_operand, as_positions, evaluate_now
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.primitive import Kernel, Maybe, Primitive, Type, placeholder
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type, placeholder
 from gradcli.ops.arithmetic import discard, equal, maximum, where
 from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import cast, common_dtype, promoted, strong
@@ -82,7 +82,7 @@ class Put(Primitive):
         def run(x: Any, values: Any, *indices: Any) -> Any:
             # NumPy writes in order if it is given one flat index, but may not otherwise.
             rows = np.ravel_multi_index(indices, x.shape[: len(indices)]).ravel()
-            result = np.array(x, order="C").reshape(-1, *x.shape[len(indices) :])
+            result = np.array(x, order="C").reshape(prod(x.shape[: len(indices)]), *x.shape[len(indices) :])
             result[rows] = values.reshape(len(rows), *result.shape[1:])
             return result.reshape(x.shape)
 
@@ -97,6 +97,10 @@ class Put(Primitive):
         writer = reshape(LAST_WRITER(rows := _rows_named(node), size=prod(lead)), lead)
         written = GATHER(reshape(values, (rows.size, *rest)), maximum(writer, 0))
         return where(reshape(writer, lead + (1,) * len(rest)) >= 0, written, x)
+
+    def axis_after(self, node: Node, place: int, axis: int) -> int:
+        from_end = node.args[place].ndim - axis
+        return node.ndim - from_end if place < 2 and from_end <= node.ndim - len(node.args[2:]) else MIXED
 
     def jvp(self, node: Node, tangents: Maybe) -> Node:
         x, values = (tangent or voids_like(arg) for tangent, arg in zip(tangents[:2], node.args))

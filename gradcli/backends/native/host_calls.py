@@ -35,7 +35,7 @@ def gate_function(machine: Machine) -> Function:
 
 
 def _array_at(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.ndarray(shape, dtype, (ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address))
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address)))
 
 
 def result_types(node: Node) -> Sequence[Type]:

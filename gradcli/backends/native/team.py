@@ -75,9 +75,12 @@ class Team:
     """The threads of one run of a loop. The loop calls the team's function with the address `words`."""
 
     def __init__(self, machine: Machine, threads: int) -> None:
-        offer = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.pythonapi["sched_yield"]
+        if sys.platform == "win32":
+            offer = ctypes.windll.kernel32.SwitchToThread
+        else:
+            offer = ctypes.pythonapi["sched_yield"]
         self.threads, self.call = threads, Call(team_function(machine), [0] * _WORDS, np.zeros((threads, 1)))
-        self.call.sizes[_YIELD] = ctypes.cast(offer, ctypes.c_void_p).value
+        self.call.sizes[_YIELD] = ctypes.cast(offer, ctypes.c_void_p).value or 0
         self.words = self.call.sizes.ctypes.data
 
     def lead(self, loop: Callable[[], int], scratch_bytes: int) -> int:
