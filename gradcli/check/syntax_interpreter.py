@@ -14,13 +14,15 @@ import numpy as np
 import sympy
 
 from gradcli.check import basics
-from gradcli.check.basics import array_of, broadcast, charge, compare, equal, integers, plain_key, stepwise
+from gradcli.check.basics import array_of, broadcast, charge, compare, equal, integers, plain_key, static, stepwise
 from gradcli.check.evaluation import Unsupported, active
 from gradcli.check.lazy import Array, Identity, Leaf, widest
 from gradcli.check.library.control import leaves, tree_map
 from gradcli.check.library.definitions import LIBRARY
 from gradcli.check.library.shape import add_at, rows_of, set_at
 from gradcli.check.matrix_steps import transposed
+from gradcli.pasted.host import Host
+from gradcli.pasted.reader import Module, Reader, is_torch_call
 from gradcli.syntax import tree
 from gradcli.syntax.names import names_of
 from gradcli.syntax.text import code_of, moment_of
@@ -64,6 +66,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "real": LIBRARY["real"],
     "imag": LIBRARY["imag"],
     "dtype": lambda x: _KIND_NAMES[x.kind],
+    "device": lambda x: "cpu",
     "at": lambda x: SimpleNamespace(updated=x),
     **{name: operator.attrgetter(name) for name in ("shape", "ndim", "size")},
 }
@@ -89,16 +92,20 @@ def _binary(symbol: str, a: Any, b: Any) -> Any:
     return _BINARY[symbol](a, b)
 
 
-def _attribute(base: Any, name: str) -> Any:
+def _attribute(base: Any, name: str, pasted: Reader, called: bool = False) -> Any:
+    if isinstance(base, Module):
+        return pasted.member(base, name)
     if isinstance(base, tuple | SimpleNamespace):
         return getattr(base, name)
     x = array_of(base)
-    if name in _PROPERTIES:
+    if name in _PROPERTIES and not called:
         return _PROPERTIES[name](x)
-    function = LIBRARY[{"flatten": "ravel", "copy": "array"}.get(name, name)]
-    if name in ("reshape", "transpose"):
-        return lambda *parts, **keywords: function(x, *([parts] if len(parts) > 1 else parts), **keywords)
-    return partial(function, x)
+    function = LIBRARY.get({"flatten": "ravel", "copy": "array"}.get(name, name))
+    if function and name in ("reshape", "transpose"):
+        return pasted.method(
+            x, name, lambda *parts, **keywords: function(x, *([parts] if len(parts) > 1 else parts), **keywords)
+        )
+    return pasted.method(x, name, partial(function, x) if function and name != "polygamma" else None)
 
 
 def _subscript(base: Any, key: Any) -> Any:
@@ -119,6 +126,8 @@ class Interpreter:
         self.budget = active().budget
         draws = {"rand": "random", "randn": "standard_normal"}
         self.functions = LIBRARY | {name: partial(self._draw, method) for name, method in draws.items()}
+        host = Host(self.functions, array_of, static, _binary, basics.index, lambda x: _KIND_NAMES[array_of(x).kind])
+        self.pasted = Reader(host, self._irrational)
 
     def outputs(self, inputs: Scope) -> list[Array]:
         return list(map(array_of, leaves(self.run(inputs))))
@@ -170,11 +179,26 @@ class Interpreter:
             return scope[name]
         if name in self.functions:
             return self.functions[name]
+        if pasted := self.pasted.name(name, called):
+            return pasted
         if called:
             raise Unsupported(f"the function {name}")
         if name in _IRRATIONALS:
-            return self.literal(float(_IRRATIONALS[name]), _IRRATIONALS[name])
+            return self._irrational(name)
         return _CONSTANTS.get(name, name)  # Any other name is a dtype's.
+
+    def _irrational(self, name: str) -> Array:
+        return self.literal(float(_IRRATIONALS[name]), _IRRATIONALS[name])
+
+    def _callee(self, node: tree.Call, scope: Scope) -> Any:
+        head = node.function
+        if isinstance(head, tree.Attribute):
+            return _attribute(self._value(head.base, scope), head.name, self.pasted, called=True)
+        if not isinstance(head, tree.Name):
+            return self._value(head, scope)
+        function = self._lookup(head, scope, True)
+        is_torch = is_torch_call(node) and function is self.functions.get(head.name)
+        return self.pasted.torch_function(head.name) if is_torch else function
 
     def _value(self, node: Any, scope: Scope) -> Any:
         self.budget.spend(_STEP_WORK)
@@ -186,8 +210,7 @@ class Interpreter:
             case tree.Chain():
                 return self._chain(node, scope)
             case tree.Call():
-                head = node.function
-                function = self._lookup(head, scope, True) if isinstance(head, tree.Name) else self._value(head, scope)
+                function = self._callee(node, scope)
                 args = [self._value(argument, scope) for argument in node.arguments]
                 return function(*args, **{name: self._value(argument, scope) for name, argument in node.keywords})
             case tree.Block():
@@ -205,7 +228,7 @@ class Interpreter:
             case tree.Group():
                 return parts if node.is_list else tuple(parts)
             case tree.Attribute():
-                return _attribute(parts[0], node.name)
+                return _attribute(parts[0], node.name, self.pasted)
             case tree.Unary(operator="-"):
                 return -parts[0] if isinstance(parts[0], int) else -array_of(parts[0])
             case tree.Unary():

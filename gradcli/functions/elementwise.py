@@ -161,7 +161,7 @@ def minimum(x1: Any, x2: Any) -> Node:
     return _extremum(arithmetic.minimum, x1, x2)
 
 
-@function("elementwise", "clip(x, -0.5, 0.5)", "clip(x, y, None)")
+@function("elementwise", "clip(x, -0.5, 0.5)", "clip(x, y, None)", aliases=("clamp",))
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Node:
     """Limit to an interval; None leaves a side open."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -57,6 +58,10 @@ class Function:
     @property
     def signature(self) -> str:
         return f"{self.name}{self._parameters()}"
+
+    @cached_property
+    def first_parameter(self) -> str:
+        return next(iter(self._parameters().parameters))
 
     def _explain_call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         signature = self._parameters()

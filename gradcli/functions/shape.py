@@ -106,7 +106,7 @@ def broadcast_to(array: Any, shape: Any) -> Node:
     return shapes.broadcast(strong(as_array(array)), as_shape(shape))
 
 
-@function("shape", "concatenate([x, v, x*y])", "concatenate((A, R), axis=1)", aliases=("concat",))
+@function("shape", "concatenate([x, v, x*y])", "concatenate((A, R), axis=1)", aliases=("concat", "cat"))
 def concatenate(arrays: Any, axis: Any = 0) -> Node:
     """Join arrays along an axis that they have."""
     parts = as_arrays(arrays)

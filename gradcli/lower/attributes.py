@@ -7,10 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gradcli.errors import UsageError, did_you_mean
-from gradcli.functions.arguments import as_array, describe_value
-from gradcli.functions.indexing import add_at, set_at
+from gradcli.functions.arguments import as_array, describe_value, known_value
+from gradcli.functions.indexing import add_at, index, set_at
 from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node
+from gradcli.lower import operators
+from gradcli.pasted.host import Host
+from gradcli.pasted.reader import Module, Reader
 
 
 class At(NamedTuple):
@@ -66,7 +69,28 @@ METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-def attribute(value: Any, name: str) -> Any:
+HOST = Host(
+    FUNCTIONS,
+    operand=as_array,
+    known=lambda value: known_value(value, "an axis, a size or a flag"),
+    binary=operators.binary,
+    index=lambda x, key: index(as_array(x), key),
+    dtype=lambda x: as_array(x).dtype.name,
+)
+# A function is a method too, unless its first parameter has one of these names, which are not those of arrays.
+_NO_ARRAY = ("f", "cond", "shape", "subscripts", "n", "N")
+
+
+def _own_method(x: Node, name: str) -> Callable[..., Any] | None:
+    if name in METHODS:
+        return partial(METHODS[name], x)
+    is_method = name in FUNCTIONS and FUNCTIONS[name].first_parameter not in _NO_ARRAY
+    return partial(FUNCTIONS[name], x) if is_method else None
+
+
+def attribute(value: Any, name: str, pasted: Reader, called: bool = False) -> Any:
+    if isinstance(value, Module):
+        return pasted.member(value, name)
     if isinstance(value, Update):
         if name not in ("set", "add"):
             raise UsageError(f"x.at[...] has no method {name}", hint="use .set(v) or .add(v)")
@@ -76,9 +100,15 @@ def attribute(value: Any, name: str) -> Any:
             return getattr(value, name)
         raise UsageError(f"{describe_value(value)} has no attribute {name}", hint="pick an item first, as in t[0]")
     x = as_array(value)
+    if name in PROPERTIES and not called:
+        return PROPERTIES[name](x)
+    if name == "device":
+        return "cpu"
+    if method := pasted.method(x, name, _own_method(x, name)):
+        return method
     if name in PROPERTIES:
         return PROPERTIES[name](x)
-    if name in METHODS:
-        return partial(METHODS[name], x)
-    hint = f"write {name}(x)" if name in FUNCTIONS else did_you_mean(name, [*PROPERTIES, *METHODS])
-    raise UsageError(f"an array has no attribute {name}", hint=hint)
+    hint = did_you_mean(name, [*PROPERTIES, *METHODS, *FUNCTIONS])
+    if name in ("values", "indices"):
+        hint = "x.max(dim=...), x.min(dim=...) and x.sort(dim=...) give values and indices"
+    raise UsageError(f"an array has no attribute {name}", hint=f"write {name}(...)" if name in FUNCTIONS else hint)

@@ -18,11 +18,12 @@ from gradcli.functions.indexing import index, slice_range
 from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, workspace
 from gradcli.lower import operators
-from gradcli.lower.attributes import At, Update, attribute
+from gradcli.lower.attributes import HOST, At, Update, attribute
 from gradcli.lower.text import TextColumn, as_bound
 from gradcli.ops.constants import PI, E, Exact
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import variable
+from gradcli.pasted.reader import Reader, is_torch_call, only_prefixes
 from gradcli.syntax import tree
 from gradcli.syntax.names import DERIVATIVE_FORMS, Names, bound_names, names_of, variable_argument
 from gradcli.syntax.parser import parse
@@ -44,11 +45,14 @@ class Source:
             self.names: Names = names_of(self.tree)
         if self.names.expanded_size > limits.EXPRESSIONS:
             raise _too_large()
+        prefixes = only_prefixes(self.tree, self.names.mentions, FUNCTIONS)
         # Inputs may shadow built-in names, so these are the reads that only an input can satisfy.
         self.required = [
             name
             for name in self.names.reads
-            if name not in CONSTANTS and not (name in self.names.maybe_functions and name in FUNCTIONS)
+            if name not in CONSTANTS
+            and name not in prefixes
+            and not (name in self.names.maybe_functions and name in FUNCTIONS)
         ]
 
     def require_inputs(self, given: Mapping[str, Any]) -> None:
@@ -117,6 +121,7 @@ class _Lowering:
         self.variables = variables
         self.space = workspace()
         self.depth = self.steps = 0
+        self.pasted = Reader(HOST, CONSTANTS.__getitem__, lambda: self.space.span)
         self.counts: dict[int, tuple[Any, int]] = {}  # the tuples and lists so far, by identity, and what each holds
 
     def run(self, program: tree.Program, inputs: Mapping[str, Node]) -> tuple[Any, list[Node]]:
@@ -130,6 +135,7 @@ class _Lowering:
         if not outputs:
             raise UsageError("the program has no output", program.output.span)
         self.space.span = program.output.span
+        self.space.notes.update(dict.fromkeys(self.pasted.notes()))
         return result, outputs
 
     def block(self, block: tree.Program | tree.Block, scope: MutableMapping[str, Any]) -> Any:
@@ -218,7 +224,7 @@ class _Lowering:
             case tree.Unary():
                 return operators.unary(node.operator, parts[0])
             case tree.Attribute():
-                return attribute(parts[0], node.name)
+                return attribute(parts[0], node.name, self.pasted)
         return _subscript(*parts)
 
     def lookup(self, node: tree.Name, scope: Scope, called: bool = False) -> Any:
@@ -226,6 +232,8 @@ class _Lowering:
         # An input or column named like a function does not hide it from a call.
         if name in scope and not node.builtin and not (called and not callable(scope[name]) and name in FUNCTIONS):
             return scope[name]
+        if not node.builtin and (pasted := self.pasted.name(name, called)):
+            return pasted
         if name in CONSTANTS:
             return CONSTANTS[name]
         if name in FUNCTIONS:
@@ -246,9 +254,22 @@ class _Lowering:
                 left = right
         return reduce(and_, tests) if tests else left
 
-    def call(self, node: tree.Call, scope: Scope) -> Any:
+    def callee(self, node: tree.Call, scope: Scope) -> Any:
         head = node.function
-        function = self.lookup(head, scope, called=True) if isinstance(head, tree.Name) else self.value(head, scope)
+        if isinstance(head, tree.Attribute):
+            base = self.value(head.base, scope)
+            self.space.span = head.span
+            return attribute(base, head.name, self.pasted, called=True)
+        if not isinstance(head, tree.Name):
+            return self.value(head, scope)
+        function = self.lookup(head, scope, called=True)
+        if is_torch_call(node) and function is FUNCTIONS.get(head.name):
+            self.space.span = node.span
+            return self.pasted.torch_function(head.name)
+        return function
+
+    def call(self, node: tree.Call, scope: Scope) -> Any:
+        head, function = node.function, self.callee(node, scope)
         if not callable(function):
             raise UsageError(
                 f"{head.span.text} is not a function", head.span, f"for a product, write {head.span.text}*(...)"

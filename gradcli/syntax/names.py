@@ -22,6 +22,7 @@ class Names(NamedTuple):
     maybe_functions: set[str]  # those of them that are only handed on, and so may mean a built-in function
     variables: set[str]  # names that a derivative inside the program is taken with respect to
     expanded_size: int  # the number of expressions, once every call is written out
+    mentions: list[tree.Name]  # every use of one of `reads`
 
 
 class _Place:
@@ -38,6 +39,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.reads: dict[str, Span] = {}
+        self.mentions: list[tree.Name] = []
         self.free: dict[str, _Place] = {}
         self.variables: set[str] = set()
         # What goes to `called` is a function, and what goes to `computed` an array. What goes to `unknown` is either.
@@ -89,6 +91,7 @@ class _Reader:
             return bound.size
         if place is not self.called:
             self.reads.setdefault(node.name, node.span)
+            self.mentions.append(node)
             place.sources.append(self.free.setdefault(node.name, _Place()))
         return 0
 
@@ -130,7 +133,7 @@ def _upstream(*places: _Place) -> set[_Place]:
 def names_of(program: tree.Program) -> Names:
     reader = _Reader()
     size = reader.block(program, {}, reader.computed)
-    return Names(reader.reads, reader.maybe_functions(), reader.variables, size)
+    return Names(reader.reads, reader.maybe_functions(), reader.variables, size, reader.mentions)
 
 
 def variable_argument(call: tree.Call) -> tree.Expression | None:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from gradcli import limits
 from gradcli.errors import Span, UsageError
 from gradcli.syntax import hints, tree
+from gradcli.syntax.names import DERIVATIVE_FORMS
 from gradcli.syntax.tokens import Token, tokenize
 from gradcli.syntax.tree import Expression
 
@@ -202,6 +203,9 @@ class _Parser:
             if not self.accept(","):
                 break
         self.expect(")")
+        if isinstance(function, tree.Attribute) and function.name in DERIVATIVE_FORMS:
+            arguments.insert(0, function.base)  # y.grad(x) is grad(y, x), whose second argument is read as a name.
+            function = tree.Name(function.span, function.name, builtin=True)
         return tree.Call(self.since(start), function, tuple(arguments), tuple(keywords.items()))
 
     def key(self) -> Expression:

@@ -24,12 +24,19 @@ SDPBackend, sdpa_kernel = torch.nn.attention.SDPBackend, torch.nn.attention.sdpa
 OPERATORS = {".".join(filter(None, (op.name, op.variant_test_name))): op for op in op_db}
 SAMPLES_EACH = 10**6 if os.environ.get("GRADCLI_ALL_SAMPLES") else 6
 OF_HERMITIAN_PART = ("linalg.cholesky", "linalg.eigh", "linalg.eigvalsh", "linalg.pinv.hermitian")
+CONSTANT_WEIGHTS = [
+    f"nn.functional.{loss}" for loss in ("cross_entropy", "nll_loss", "binary_cross_entropy_with_logits")
+]
 # What the translation gives, where that is not the operator's whole result.
 KEPT = {
     "sort": lambda result: result.values,
     "linalg.eigh": lambda result: (result[0], result[1].abs()),
     "linalg.svd": lambda r: (r.S, r.U[..., : r.S.shape[-1]] @ r.Vh[..., : r.S.shape[-1], :]),
 }
+
+
+def _whole(result):
+    return result
 
 
 def _rebuilt(value, convert):
@@ -54,8 +61,8 @@ def _pulled_back(outputs, variables, cotangents):
     return torch.autograd.grad(outputs, variables, cotangents, create_graph=True, materialize_grads=True)
 
 
-def _compare(name, sample):
-    """Whether the sample could be compared."""
+def compare_sample(name, sample, translate, kept):
+    """Whether the sample could be compared. `kept` picks what is compared from the operator's result."""
     tensors = {}
 
     def named(x):
@@ -64,14 +71,16 @@ def _compare(name, sample):
 
     call = [sample.input, *sample.args], sample.kwargs
     args, keywords = _rebuilt(call, named)
-    program = None if "dtype" in keywords else TRANSLATIONS[name](*args, **keywords)
+    program = None if "dtype" in keywords else translate(*args, **keywords)
     if program is None:
         return False
     fresh = iter(tensors.values())
     args, keywords = _rebuilt(call, lambda _: next(fresh))
-    if name in OF_HERMITIAN_PART:
+    if name in OF_HERMITIAN_PART and (translate is TRANSLATIONS.get(name) or name == "linalg.cholesky"):
         args[0] = (args[0] + args[0].mH) / 2
-    result = KEPT.get(name, lambda whole: whole)(OPERATORS[name](*args, **keywords))
+    if name in CONSTANT_WEIGHTS:
+        keywords = {key: x.detach() if key.endswith("weight") and x is not None else x for key, x in keywords.items()}
+    result = kept(OPERATORS[name](*args, **keywords))
     outputs = [result] if isinstance(result, torch.Tensor) else list(result)
 
     subject = Subject(program, dict(zip(tensors, _numpy(tensors.values()))))
@@ -105,8 +114,7 @@ def _compare(name, sample):
     return agree(second, _pulled_back(their_gradient, variables, subject.direction))
 
 
-@pytest.mark.parametrize("name", TRANSLATIONS)
-def test_operator(name):
+def samples_compared(name, compare):
     torch.manual_seed(0)
     operator, compared = OPERATORS[name], 0
     for dtype in (torch.float64, torch.complex128):
@@ -115,5 +123,12 @@ def test_operator(name):
                 warnings.simplefilter("ignore")
                 samples = list(operator.sample_inputs("cpu", dtype, requires_grad=True))
                 for sample in samples[:: max(1, len(samples) // SAMPLES_EACH)]:
-                    compared += _compare(name, sample)
-    assert compared
+                    compared += compare(sample)
+    return compared
+
+
+@pytest.mark.parametrize("name", TRANSLATIONS)
+def test_operator(name):
+    assert samples_compared(
+        name, lambda sample: compare_sample(name, sample, TRANSLATIONS[name], KEPT.get(name, _whole))
+    )

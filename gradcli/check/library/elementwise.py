@@ -167,7 +167,7 @@ def _extremum(beats: Callable[[Array, Array], Array], a: Array, b: Array) -> Arr
     return where(beats(a, b), a, where(beats(b, a), b, tied))
 
 
-@defines()
+@defines("clamp")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
     x = array_of(a)
     for bound, limit in ((a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)):

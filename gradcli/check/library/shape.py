@@ -40,7 +40,7 @@ def rows_of(value: Any) -> Any:
     return [value[row] for row in range(value.shape[0])] if isinstance(value, Array) else value
 
 
-define("concatenate concat", lambda arrays, axis=0: joined(np.concatenate, rows_of(arrays), axis=static(axis)))
+define("concatenate concat cat", lambda arrays, axis=0: joined(np.concatenate, rows_of(arrays), axis=static(axis)))
 define("stack", lambda arrays, axis=0: joined(np.stack, rows_of(arrays), axis=static(axis)))
 define(
     "take",

@@ -1,0 +1,81 @@
+"""What a translation computes with, and the tables that hold translations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from gradcli.errors import UsageError
+
+Translation: TypeAlias = Callable[..., Any]  # It takes the host, and then the library's own arguments.
+
+
+@dataclass
+class Host:
+    """The language, as the engine or the check runs it. `host.NAME` is our function of that name."""
+
+    functions: Mapping[str, Callable[..., Any]]
+    operand: Callable[[Any], Any]  # a value as an array, with `shape`, `ndim` and `+ - * / < >`
+    known: Callable[[Any], Any]  # an axis, a size or a flag, as plain Python
+    binary: Callable[[str, Any, Any], Any]
+    index: Callable[[Any, Any], Any]
+    dtype: Callable[[Any], str]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return self.functions[name]
+
+    def whole(self, value: Any, what: str) -> int:
+        number = self.known(value)
+        if not isinstance(number, int | float) or number % 1:
+            raise UsageError(f"{what} must be one whole number")
+        return int(number)
+
+    def wholes(self, values: Any, what: str) -> tuple[int, ...]:
+        """Numbers that are given as a sequence, as one number, or spread over the arguments."""
+        numbers = self.known(values)
+        while isinstance(numbers, list | tuple) and len(numbers) == 1 and isinstance(numbers[0], list | tuple):
+            numbers = numbers[0]
+        return tuple(self.whole(n, what) for n in (numbers if isinstance(numbers, list | tuple) else [numbers]))
+
+    def axis(self, x: Any, dim: Any) -> int:
+        """An axis of `x`, from 0. A scalar has one too."""
+        axis, ndim = self.whole(dim, "dim"), max(1, self.operand(x).ndim)
+        if not -ndim <= axis < ndim:
+            raise UsageError(f"dim {axis} is out of range for an array of shape {self.operand(x).shape}")
+        return axis % ndim
+
+
+class Table(dict[str, Any]):
+    """A module of a library. It holds translations, constants and other tables."""
+
+    def enter(self, translation: Translation) -> Translation:
+        """A decorator that enters a function under its own name, less a trailing `_`."""
+        self[translation.__name__.rstrip("_")] = translation
+        return translation
+
+    def same(self, names: str, make: Callable[[str], Translation]) -> None:
+        """Enter `make(ours)` for each word, which is a shared name or `theirs=ours`."""
+        for word in names.split():
+            self[word.partition("=")[0]] = make(word.rpartition("=")[2])
+
+
+def as_is(name: str) -> Translation:
+    """For a function that has the same arguments as ours."""
+    return lambda host, /, *args, **keywords: host.functions[name](*args, **keywords)
+
+
+def unary(name: str) -> Translation:
+    return lambda host, input: host.functions[name](input)
+
+
+def binary(name: str) -> Translation:
+    return lambda host, input, other: host.functions[name](input, other)
+
+
+def operator(symbol: str) -> Translation:
+    return lambda host, input, other: host.binary(symbol, input, other)
+
+
+def refuse(what: str, equivalent: str) -> Any:
+    raise UsageError(f"{what} is not supported here", hint=f"write {equivalent}")
