@@ -110,7 +110,7 @@ class MatrixJob(NumericJob):
             def apply(array: np.ndarray, explain: bool) -> np.ndarray:
                 (products,), warnings = probe([*self.arrays, array], explain)
                 # Many probes may meet one cause, which is reported once.
-                known = {(warning.code, warning.span) for warning in outcome.warnings}
+                known = {(w.code, w.span) for w in outcome.warnings if not w.cause or self.name in w.cause.reached}
                 outcome.warnings += [warning for warning in warnings if (warning.code, warning.span) not in known]
                 if explain and probe.coverage.extent != "all" and outcome.screened != "none":
                     outcome.screened = probe.coverage.extent

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gradcli import limits
 from gradcli.derive.reverse import pull_back
 from gradcli.graph.higher_order import everything_under
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import LEAF
-from gradcli.graph.walk import ordered
+from gradcli.graph.primitive import placeholder
+from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.ops.constants import constant
 from gradcli.ops.indexing import GATHER
 from gradcli.ops.shapes import filled, reshape, voids_like
@@ -22,29 +23,28 @@ from gradcli.screen.noise import Floats, Noise
 from gradcli.screen.shadow import Shadow, plain
 
 Point = Mapping[Node, Any]  # float64 values for the inputs, and for the constants that can move
+_WORTH_CUTTING = 64  # elements of an input
 
 
 class Graph:
-    """Nodes of a shadow. Only the elements that they pick from the inputs are converted to an arithmetic's numbers."""
+    """Nodes of a shadow, as a function of `inputs`."""
 
-    def __init__(self, shadow: Shadow, outputs: Sequence[Node]) -> None:
-        self.outputs = shadow.marked(outputs)
-        nodes = ordered(self.outputs)
-        copies: set[Node] = set()
-        for node in nodes:
-            is_picked = node.op.moves_data and not node.op.repeats
-            if node.op is LEAF or not (node.args or node.is_inexact) or (is_picked and copies.issuperset(node.args)):
-                copies.add(node)
-        self.sources = [node for node in ordered(self.outputs, copies) if node in copies]
-        self.inputs, self.picking = shadow.inputs, Plan(shadow.inputs, self.sources)
+    def __init__(self, shadow: Shadow, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        self.shadow, self.inputs, self.outputs = shadow, inputs, shadow.marked(outputs)
+        self.is_compiled, self.bytes = shadow.is_compiled(self.outputs), shadow.bytes_to_run(self.outputs)
 
     def seconds(self, arithmetic: Floats) -> float:
-        lifting = sum(node.size for node in self.sources) * arithmetic.rates.element / 3
+        lifting = sum(x.size for x in self.inputs if x.is_inexact) * arithmetic.rates.element / 3
         return lifting + arithmetic.seconds(self.outputs)
 
     def __call__(self, arithmetic: Floats, point: Point, noise: Noise | None = None) -> Sequence[Any]:
-        plan = Plan(self.sources, self.outputs, arithmetic.binding(noise, point))
-        return arithmetic.run(plan, [arithmetic.lifted(x) for x in self.picking([point[x] for x in self.inputs])])
+        arrays = [arithmetic.lifted(point[x]) for x in self.inputs]
+        if self.is_compiled and type(arithmetic) is Floats:
+            from gradcli.screen.compiled import compiled
+
+            return compiled(self.inputs, self.outputs, self.shadow.settings, noise, point)(arrays)
+        limits.require_memory(self.bytes * (1 if type(arithmetic) is Floats else 2), "that")
+        return arithmetic.run(Plan(self.inputs, self.outputs, arithmetic.binding(noise, point)), arrays)
 
 
 class Cone:
@@ -55,17 +55,40 @@ class Cone:
         axes = [np.unique(positions, return_inverse=True) for positions in zip(*indices)]
         (block,) = restricted([shadow.outputs[name]], [tuple(tuple(kept.tolist()) for kept, _ in axes)])
         self.entries = GATHER(block, *[constant(at) for _, at in axes]) if axes else reshape(block, (1,))
-        self.graph = Graph(shadow, [self.entries])
         self.point = dict(zip(shadow.inputs, arrays))
-        # How far each input and each inexact decimal may move, relative to its size.
-        self.sizes: dict[Node, Any] = {}
         given = dict(zip(shadow.inputs, shadow.input_dtypes))
+        given |= {part: given[whole] for part, whole in self._cut_inputs().items()}
+        self.inputs = [node for node in ordered([self.entries]) if node in given]
+        self.graph = Graph(shadow, self.inputs, [self.entries])
+        # How far each input and each inexact decimal may move, relative to its size.
+        self.sizes: dict[Node, Any] = {x: move_size(given[x], self.precision) for x in self.inputs if x.is_inexact}
         for node in everything_under([self.entries]):
-            if node in given and node.is_inexact:
-                self.sizes[node] = move_size(given[node], self.precision)
-            elif (approximate := approximate_elements(node, self.precision)).any():
+            if (approximate := approximate_elements(node, self.precision)).any():
                 self.point[node] = node.op.kernel(node)()
                 self.sizes[node] = approximate * move_size(self.precision, self.precision)
+
+    def _cut_inputs(self) -> dict[Node, Node]:
+        """Put just the elements that are read in place of a large input. Gives the input that each new one is from."""
+        nodes, floats = ordered([self.entries]), [x for x in self.point if x.is_inexact]
+        computed = dependents(nodes, floats)
+        origins = {x: x for x in floats if x.size > _WORTH_CUTTING}
+        for node in nodes:
+            picks = node.op is GATHER or (node.op.moves_data and node.op.is_view and not node.op.repeats)
+            if picks and node.args[0] in origins and computed.isdisjoint(node.args[1:]):
+                origins[node] = origins[node.args[0]]
+        reads = [node for node in ordered([self.entries], origins) if node in origins]
+        parts, replaced = {}, dict[Node, Node]()
+        for whole in dict.fromkeys(map(origins.__getitem__, reads)):
+            own = [node for node in reads if origins[node] is whole]
+            if sum(node.size for node in own) <= whole.size // 2:
+                numbered = self.point | {whole: np.arange(whole.size).reshape(whole.shape)}
+                places = Plan(list(numbered), own)(list(numbered.values()))
+                kept = np.unique(np.concatenate([np.ravel(at) for at in places]))
+                part = placeholder(kept.shape, whole.dtype)
+                parts[part], self.point[part] = whole, self.point[whole].flat[kept]
+                replaced |= {node: GATHER(part, constant(np.searchsorted(kept, at))) for node, at in zip(own, places)}
+        (self.entries,) = substitute([self.entries], replaced)
+        return parts
 
     def moved(self, directions: Mapping[Node, Any], keeps_whole: bool) -> Point:
         point = self.point
@@ -75,7 +98,7 @@ class Cone:
         return {x: random_direction(self.point[x], key, draw) for key, x in enumerate(self.sizes)}
 
     def gradient(self) -> Graph:
-        """That of the first entry's real part, by everything in `sizes`."""
+        """That of the sum of the entries' real parts, by everything in `sizes`."""
         movable = list(self.sizes)
         shares = pull_back([self.entries], movable, [filled(1, self.entries.shape, self.entries.dtype)])
-        return Graph(self.shadow, plain([share or voids_like(x) for share, x in zip(shares, movable)]))
+        return Graph(self.shadow, self.inputs, plain([share or voids_like(x) for share, x in zip(shares, movable)]))

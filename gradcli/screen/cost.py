@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradcli.graph.higher_order import HigherOrder
@@ -19,15 +19,22 @@ class Rates(NamedTuple):
     product: float
 
 
-def seconds(outputs: Sequence[Node], rates: Rates) -> float:
+FLOAT64 = Rates(call=1e-6, element=2e-9, product=5e-11)
+
+
+def seconds(outputs: Sequence[Node], rates: Rates, terms: Callable[[Node], float] | None = None) -> float:
+    """`terms` counts the products of any operation whose cost the primitive does not state, such as a solve."""
     total = 0.0
     for node in ordered(outputs):
         total += rates.call
         if isinstance(node.op, HigherOrder):
-            total += node.op.expected_trips(node) * sum(seconds(body.outputs, rates) for body in node.op.bodies(node))
+            each = sum(seconds(body.outputs, rates, terms) for body in node.op.bodies(node))
+            total += node.op.expected_trips(node) * each
+        elif node.op.is_view or not node.args:
+            continue
         elif node.op.moves_data:
-            total += 0 if node.op.is_view else node.size * min(rates.element, 1e-8)
-        elif node.args:
-            elements = max(node.size, node.args[0].size)
-            total += elements * rates.element + node.op.cost(node) * PRODUCTS_PER_ELEMENT * rates.product
+            total += node.size * rates.element / 10
+        else:
+            products = node.op.cost(node) * PRODUCTS_PER_ELEMENT + (terms(node) if terms else 0)
+            total += max(node.size, node.args[0].size) * rates.element + products * rates.product
     return total

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,16 @@ from gradcli.graph.higher_order import everything_under
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Workspace
 from gradcli.runtime.executable import Executable
-from gradcli.screen.cost import seconds
-from gradcli.screen.noise import Floats, Noise, Run
+from gradcli.screen.cost import FLOAT64, seconds
+from gradcli.screen.noise import GAIN, Floats, Noise, Run
 from gradcli.screen.shadow import Shadow
 
 if TYPE_CHECKING:
     from gradcli.screen.comparisons import NanComparisons
 
 _SECONDS_FOR_ALL = 0.03  # A job whose shadow would take longer is sampled, where that saves work.
-_SECONDS_TO_COMPILE = 0.25
 _MARGIN = 4  # An entry is suspect from this many times below the error that would make it inaccurate.
-_GAINS = (1024.0, 4.0)  # The second is for a matrix that the first makes singular.
+_QUIET_GAIN = 4.0  # for a matrix that louder noise makes singular
 _BEYOND_JUDGING = (Code.OVERFLOW, Code.DEGENERATE)  # A result with such a warning has no digits to count.
 
 
@@ -56,7 +56,7 @@ class Screened(Executable):
 
             arrays, seen = list(map(to_host, arrays)), list(map(to_host, results))
         try:
-            if self._screen is None or self._screen.careful != self.careful:
+            if self._screen is None or self._screen.shadow.careful != self.careful:
                 self._screen = _Screen(self)
             found, self.coverage = self._screen(arrays, dict(zip(self.outputs, seen)), warnings)
             if self.met_nonfinite:
@@ -72,29 +72,28 @@ class Screened(Executable):
 
 class _Screen:
     def __init__(self, job: Screened) -> None:
-        self.job_graph = job.inputs, job.outputs
-        self.careful, self.packed, self.space = job.careful, job.packed, Workspace()
-        self.settings = job.settings._replace(backend=job.backend, mode="graph")
+        self.inputs, self.outputs, self.packed = job.inputs, job.outputs, job.packed
         outputs = {name: y for name, y in job.outputs.items() if y.is_inexact and y.size}
-        for node in everything_under(list(outputs.values())):
+        for node in everything_under(list(job.outputs.values())):
             if not node.op.screenable:
                 raise ComputeError(f"the screen cannot follow them through {node.op.name}", node.span)
-        with self.space:
-            self.shadow = Shadow(job.inputs, outputs, job.careful)
-            self.nodes = list(self.shadow.outputs.values())
-        self.seconds = seconds(self.nodes, Floats.rates)
+        with Workspace():
+            settings = job.settings._replace(backend=job.backend, mode="graph")
+            self.shadow = Shadow(job.inputs, outputs, job.careful, settings)
+        self.nodes = list(self.shadow.outputs.values())
+        self.seconds = seconds(self.nodes, FLOAT64)
         self.runs: dict[float, Run] = {}  # of the whole shadow, by the gain of their noise
-        # An error of half the digits, and the size below which it is measured by the smallest normal number.
+        # The error that is suspect, and the size below which it is measured by the smallest normal number.
         self.thresholds = [
-            (dtypes.eps(dtype) ** 0.5 / _MARGIN, float(dtypes.finfo(dtype).tiny))
-            for dtype in self.shadow.precisions.values()
+            (dtypes.eps(precision) ** 0.5 / _MARGIN, float(dtypes.finfo(outputs[name].dtype).tiny))
+            for name, precision in self.shadow.precisions.items()
         ]
 
     @cached_property
     def nan_comparisons(self) -> NanComparisons:
         from gradcli.screen.comparisons import NanComparisons
 
-        return NanComparisons(*self.job_graph, self.settings)
+        return NanComparisons(self.inputs, self.outputs, self.shadow.settings)
 
     def __call__(
         self, arrays: Sequence[Any], results: Mapping[str, Any], warnings: Sequence[Notice]
@@ -107,58 +106,56 @@ class _Screen:
 
             with Workspace():
                 chosen = sampled_blocks(nodes, seen, arrays)
-                if seconds(parts := restricted(nodes, chosen), Floats.rates) < self.seconds / 2:
+                if seconds(parts := restricted(nodes, chosen), FLOAT64) < self.seconds / 2:
                     nodes, runs, blocks, seen = parts, {}, chosen, list(map(block_of, seen, chosen))
-        run, gain, disturbed = self._disturbed(nodes, runs, wide)
-        doubts = list(map(_doubts, seen, disturbed, self.thresholds))
+        try:
+            disturbed = self._run(nodes, runs, gain := GAIN)(wide)
+        except Error:
+            disturbed = self._run(nodes, runs, gain := _QUIET_GAIN)(wide)
+        doubts, opposite = list(map(_doubts, seen, disturbed, self.thresholds)), disturbed
+        if shadow.has_kinks:  # A clamp hides the noise on one of its sides.
+            with suppress(Error):
+                opposite = self._run(nodes, runs, -gain)(wide)
+                more = map(_doubts, seen, opposite, self.thresholds)
+                doubts = [a if b is None else b if a is None else a | b for a, b in zip(doubts, more)]
         coverage = SAMPLE if blocks else ALL
         if all(doubt is None for doubt in doubts):
             return [], coverage
-        from gradcli.screen.confirmation import Inquiry
+        from gradcli.screen import findings
+        from gradcli.screen.confirmation import Case
         from gradcli.screen.suspects import Suspects, shortlists
 
         settled = {name for w in warnings if w.code in _BEYOND_JUDGING and w.cause for name in w.cause.reached}
         suspects = {
-            place: Suspects(
-                name, np.flatnonzero(doubt), seen[place], disturbed[place], blocks[place] if blocks else None
+            at: Suspects(
+                name, np.flatnonzero(doubt), seen[at], disturbed[at], opposite[at], blocks[at] if blocks else None
             )
-            for place, (name, doubt) in enumerate(zip(shadow.outputs, doubts))
+            for at, (name, doubt) in enumerate(zip(shadow.outputs, doubts))
             if doubt is not None and name not in settled
         }
         with Workspace(), np.errstate(all="ignore"):
-            inquiry = Inquiry(shadow, wide)
-            for name, places in shortlists(suspects, shadow, wide, run, gain):
-                inquiry.examine(name, places, np.asarray(results[name]))
-            found, notes = inquiry.warnings(self.packed), inquiry.notes()
+            verdicts = {
+                name: Case(shadow, wide, name, indices, np.asarray(results[name])).verdict()
+                for name, indices in shortlists(suspects, shadow, wide, runs[gain], gain)
+            }
+            found, notes = findings.notices(verdicts, self.packed), findings.notes(verdicts)
         return found, Coverage("sample", notes) if notes else coverage
 
-    def _disturbed(
-        self, nodes: Sequence[Node], runs: dict[float, Run], arrays: Sequence[Any]
-    ) -> tuple[Run, float, Sequence[Any]]:
-        """A run with noise, its gain, and what it gives."""
-        for gain in _GAINS:
-            if gain not in runs:
-                with Workspace():
-                    runs[gain] = self._run(self.shadow.marked(nodes), Noise(gain=gain))
-            try:
-                return runs[gain], gain, runs[gain](arrays)
-            except Error:
-                if gain == _GAINS[-1]:
-                    raise
-        raise AssertionError
+    def _run(self, nodes: Sequence[Node], runs: dict[float, Run], gain: float) -> Run:
+        if gain not in runs:
+            with Workspace():
+                runs[gain] = _with_noise(self.shadow, self.shadow.marked(nodes), Noise(gain=gain))
+        return runs[gain]
 
-    def _run(self, marked: Sequence[Node], noise: Noise) -> Run:
-        inputs, floats = self.shadow.inputs, Floats()
-        held = sum(x.nbytes for x in (*inputs, *marked))
-        is_slow = self.settings.backend != "numpy" and seconds(marked, floats.rates) > _SECONDS_TO_COMPILE
-        if not is_slow and held + 3 * Plan(inputs, marked).peak_bytes < limits.memory_budget():
-            plan = Plan(inputs, marked, floats.binding(noise, {}))
-            return lambda arrays: floats.run(plan, arrays)
-        from gradcli.screen.compiled import compiled_with_noise
 
-        runner = compiled_with_noise(inputs, marked, noise, self.settings)
-        limits.require_memory(held + runner.peak_bytes, "that")
-        return lambda arrays: runner(arrays)[0]
+def _with_noise(shadow: Shadow, marked: Sequence[Node], noise: Noise) -> Run:
+    if shadow.is_compiled(marked):
+        from gradcli.screen.compiled import compiled
+
+        return compiled(shadow.inputs, marked, shadow.settings, noise, {})
+    limits.require_memory(shadow.bytes_to_run(marked), "that")
+    floats = Floats()
+    return partial(floats.run, Plan(shadow.inputs, marked, floats.binding(noise, {})))
 
 
 def _doubts(result: Any, disturbed: Any, threshold: tuple[float, float]) -> Any:

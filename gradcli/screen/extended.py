@@ -12,11 +12,10 @@ from gradcli import dtypes
 from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
-from gradcli.graph.higher_order import everything_under
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel, Primitive
 from gradcli.ops.elementwise import CAST
-from gradcli.screen.cost import Rates
+from gradcli.screen.cost import Rates, seconds
 from gradcli.screen.noise import Floats, Noise, pattern
 
 _EPS = float(np.finfo(np.longdouble).eps)
@@ -41,9 +40,7 @@ class Extended(Floats):
         self.coarse: set[Node] = set()
 
     def seconds(self, outputs: Sequence[Node]) -> float:
-        matrices = [node.args for node in everything_under(outputs) if node.op in _KERNELS]
-        terms = sum(args[0].shape[-1] * (args[0].size / 3 + args[-1].size) for args in matrices)
-        return super().seconds(outputs) + 2 * terms * self.rates.product
+        return seconds(outputs, self.rates, _terms)
 
     def lifted(self, array: Any) -> Any:
         return array.astype(_long(array.dtype), copy=False)
@@ -81,6 +78,11 @@ class Extended(Floats):
             least = self.lifted(abs(sizes)) * self.limits.smallest_subnormal
             return lambda x: x + x * (sizes * self.limits.eps) + least
         return lambda x: x + x * (sizes * _EPS)
+
+
+def _terms(node: Node) -> float:
+    first, last = node.args[0], node.args[-1]
+    return first.shape[-1] * (first.size + last.size) if node.op in _KERNELS else 0
 
 
 def _eliminated(a: Any, b: Any) -> tuple[Any, Any]:

@@ -9,12 +9,13 @@ import numpy as np
 from mpmath import mp
 
 from gradcli import dtypes
+from gradcli.graph.higher_order import Body
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel
 from gradcli.precise.ieee import each, number
 from gradcli.precise.kernels import Kernels
-from gradcli.precise.point_limits import work_of
+from gradcli.precise.linear_algebra import MATRIX_KERNELS
 from gradcli.screen.cost import Rates, seconds
 from gradcli.screen.noise import Floats, Noise, Run, pattern
 
@@ -25,10 +26,11 @@ class Multiple(Floats):
     def __init__(self, digits: int, spares_exact: bool = False) -> None:
         super().__init__()
         self.digits, self.spares_exact, self.kernels = digits, spares_exact, Kernels(decimals=False)
-        self.rates = Rates(call=1e-5, element=5e-6 * (1 + digits / 300), product=0)
+        slowdown = 1 + digits / 300
+        self.rates = Rates(call=1e-5, element=6e-6 * slowdown, product=3e-6 * slowdown)
 
     def seconds(self, outputs: Sequence[Node]) -> float:
-        return seconds(outputs, Rates(self.rates.call, 0, 0)) + work_of(outputs) * self.rates.element
+        return seconds(outputs, self.rates, _terms)
 
     def lifted(self, array: Any) -> Any:
         return each(number, array) if dtypes.is_inexact(array.dtype) else array
@@ -40,7 +42,7 @@ class Multiple(Floats):
         run = self.kernels.bind(node)
         return lambda *arrays: run(*[x if isinstance(x, list) else _as_array(x) for x in arrays])
 
-    def body(self, plan: Plan) -> Run:
+    def body(self, plan: Plan, body: Body) -> Run:
         return lambda arrays: [x[()] if x.dtype == object else x for x in map(_as_array, plan(arrays))]
 
     def epsilon(self, noise: Noise | None) -> Any:
@@ -69,3 +71,11 @@ def _as_array(x: Any) -> Any:
 def _is_short(x: Any) -> bool:
     with mp.workprec(mp.prec // 2):
         return bool(+x == x)
+
+
+def _terms(node: Node) -> int:
+    if node.op not in MATRIX_KERNELS:
+        return 0
+    return node.args[0].size * (
+        node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
+    )

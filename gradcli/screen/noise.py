@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradcli import dtypes
-from gradcli.graph.higher_order import HigherOrder
+from gradcli.graph.higher_order import Body, HigherOrder
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.constants import EPSILON
-from gradcli.screen.cost import Rates, seconds
+from gradcli.screen.cost import FLOAT64, seconds
 from gradcli.screen.shadow import ROUNDED
 
 Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
@@ -53,7 +53,7 @@ class Floats:
     The arithmetics of higher precision are subclasses. Each takes float64 arrays through `lifted`.
     """
 
-    rates = Rates(call=1e-6, element=2e-9, product=5e-11)
+    rates = FLOAT64
 
     def __init__(self, dtype: np.dtype = dtypes.FLOAT) -> None:
         self.limits = dtypes.finfo(dtype)
@@ -104,7 +104,7 @@ class Floats:
             if node.op is ROUNDED:
                 return node.op.kernel(node)
             if node.parts is not None and isinstance(node.op, HigherOrder):
-                return node.op.interpret(node, [self.body(Plan(*b, bind)) for b in node.op.bodies(node)], self.empty)
+                return node.op.interpret(node, [self.body(Plan(*b, bind), b) for b in node.op.bodies(node)], self.empty)
             if node.op is EPSILON:
                 spacing = self.epsilon(noise)
                 return lambda: spacing
@@ -115,7 +115,7 @@ class Floats:
 
         return bind
 
-    def body(self, plan: Plan) -> Run:
+    def body(self, plan: Plan, body: Body) -> Run:
         return plan
 
     def epsilon(self, noise: Noise | None) -> Any:

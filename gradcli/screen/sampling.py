@@ -9,8 +9,8 @@ import numpy as np
 
 from gradcli.graph.node import Node
 from gradcli.screen.blocks import Block, restricted, whole
-from gradcli.screen.cost import seconds
-from gradcli.screen.noise import Floats, pattern
+from gradcli.screen.cost import FLOAT64, seconds
+from gradcli.screen.noise import pattern
 
 _SECONDS_FOR_A_SAMPLE = 0.004
 _FEWEST, _MOST = 8, 4096  # positions along the axis that is sampled
@@ -22,14 +22,14 @@ def sampled_blocks(outputs: Sequence[Node], results: Sequence[Any], arrays: Sequ
 
 
 def _cheapest_block(output: Node, arrays: Sequence[Any]) -> Block:
-    share = _SECONDS_FOR_A_SAMPLE / seconds([output], Floats.rates)
+    share = _SECONDS_FOR_A_SAMPLE / seconds([output], FLOAT64)
     extremes = [np.unravel_index(at, x.shape) for x in arrays if x.shape == output.shape for at in _extremes(x)]
     blocks = [whole(output)]
     for axis, size in enumerate(output.shape):
         if (count := max(_FEWEST, min(_MOST, int(share * size)))) < size // 2:
             positions = {*spread_over(size, count), *(int(index[axis]) for index in extremes)}
             blocks.append((*blocks[0][:axis], tuple(sorted(positions)), *blocks[0][axis + 1 :]))
-    return min(blocks, key=lambda block: seconds(restricted([output], [block]), Floats.rates))
+    return min(blocks, key=lambda block: seconds(restricted([output], [block]), FLOAT64))
 
 
 def spread_over(size: int, count: int) -> list[int]:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gradcli import dtypes
+from gradcli import dtypes, limits
+from gradcli.backends.interface import Settings
 from gradcli.control.scan_pruning import prune_loops
-from gradcli.derive.kinks import strip_markers
+from gradcli.derive.kinks import has_kinks, strip_markers
 from gradcli.derive.masks import masked
 from gradcli.graph.higher_order import Body, HigherOrder, everything_under
+from gradcli.graph.interpreter import peak_bytes
 from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Kernel, Primitive, Type
 from gradcli.graph.walk import keeping_origin, ordered
@@ -22,9 +24,11 @@ from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.markers import REQUIRE
 from gradcli.ops.shapes import Linear
+from gradcli.screen.cost import FLOAT64, seconds
 from gradcli.simplify.rewriter import expand_composites
 
 _LARGEST_COUNT = 1 << 24
+_SECONDS_TO_COMPILE = 0.25
 
 
 class Rounded(Primitive):
@@ -50,10 +54,11 @@ class Shadow:
 
     `precisions` holds the narrowest dtype in which each output was rounded, by whose digits it is judged.
     With `careful`, discarded elements must be kept from making NaN (see `derive.masks`).
+    `settings` name the back end that ran the job, which runs the shadow too where that would be slow on NumPy.
     """
 
-    def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], careful: bool) -> None:
-        self.careful = careful
+    def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], careful: bool, settings: Settings) -> None:
+        self.careful, self.settings, self.has_kinks = careful, settings, has_kinks(list(outputs.values()))
         self.input_dtypes = [x.dtype for x in inputs]
         nodes = [*inputs, *outputs.values()]
         self.is_widened = any(_wide(node.dtype) != node.dtype for node in everything_under(nodes))
@@ -64,6 +69,18 @@ class Shadow:
 
     def widened(self, arrays: Sequence[Any]) -> Sequence[Any]:
         return [x.astype(_wide(x.dtype), copy=False) for x in arrays] if self.is_widened else arrays
+
+    def is_compiled(self, marked: Sequence[Node]) -> bool:
+        """Whether these nodes are better run on the job's back end."""
+        if self.settings.backend == "numpy":
+            return False
+        return seconds(marked, FLOAT64) > _SECONDS_TO_COMPILE or self.bytes_to_run(marked) > limits.memory_budget()
+
+    def bytes_to_run(self, marked: Sequence[Node]) -> int:
+        """On NumPy, where a disturbed copy and its pattern stand beside the largest array."""
+        nodes = [node for node in ordered(marked) if node.args]
+        largest = max((node.nbytes for node in nodes if node.op is ROUNDED), default=0)
+        return sum(x.nbytes for x in self.inputs) + peak_bytes(nodes, marked) + 2 * largest
 
     def marked(self, outputs: Sequence[Node]) -> list[Node]:
         """These nodes, ready to run. They can no longer be differentiated."""

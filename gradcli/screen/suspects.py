@@ -26,10 +26,16 @@ class Suspects(NamedTuple):
     places: np.ndarray
     seen: Any
     disturbed: Any
+    opposite: Any  # the same with the noise reversed, if that was run
     block: Block | None
 
     def at_places(self, array: Any) -> np.ndarray:
         return np.ravel(array)[self.places].astype(self.disturbed.dtype)
+
+    def gaps(self) -> np.ndarray:
+        seen = self.at_places(self.seen)
+        gaps = np.maximum(abs(self.at_places(self.disturbed) - seen), abs(self.at_places(self.opposite) - seen))
+        return np.nan_to_num(gaps, nan=np.inf, posinf=np.inf)
 
     def in_result(self, chosen: np.ndarray) -> list[tuple[int, ...]]:
         """The indices, in the whole result, of some of the places."""
@@ -48,16 +54,13 @@ def shortlists(
     `suspects` are keyed by their place among the outputs of `run`. In float64 a gap is the effect of noise that is
     `gain` times too large, so the moves are too. In a narrower dtype a gap is the error itself.
     """
-    gaps = {
-        key: np.nan_to_num(abs(s.at_places(s.disturbed) - s.at_places(s.seen)), nan=np.inf)
-        for key, s in suspects.items()
-    }
+    gaps = {key: s.gaps() for key, s in suspects.items()}
     spreads = {key: np.zeros(len(s.places)) for key, s in suspects.items()}
     precisions = {key: shadow.precisions[s.name] for key, s in suspects.items()}
 
     def unexplained(key: int) -> np.ndarray:
         share = _CLEARLY_EXPLAINED if precisions[key] == dtypes.FLOAT else EXPLAINS
-        return np.flatnonzero(~(gaps[key] <= share * spreads[key]))
+        return np.flatnonzero(~(gaps[key] <= share * spreads[key]) | np.isinf(gaps[key]))
 
     for precision in dict.fromkeys(precisions.values()):
         keys, is_narrow = [key for key in suspects if precisions[key] == precision], precision != dtypes.FLOAT
