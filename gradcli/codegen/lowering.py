@@ -25,6 +25,7 @@ from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
 from gradcli.functions.running import CUMPROD, PROD
+from gradcli.graph.higher_order import bodies_of
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, Primitive
@@ -40,7 +41,7 @@ from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, RESHAPE, SLICE, TR
 
 LARGEST_CONSTANT = 100_000
 _LONGEST_SORT = 10_000  # Each element is compared with every other.
-_LONGEST_UNROLLED_AXIS = 16
+_LONGEST_UNROLLED_AXIS, _MOST_UNROLLED_STEPS = 16, 8
 _MOST_VARIABLES = 64  # A loop's carry of more elements is an array.
 _DEEPEST = 24  # An array is read through at most this many others.
 _CHEAP, _DEAR = 4, 1000  # The cost up to which an element is computed again, and the cost of one that never is.
@@ -371,22 +372,28 @@ class _Carry:
 
 
 def _scan(p: Program, node: Node, args: Sequence[Array], most_unrolled: int) -> list[Array]:
-    body, length = node.params["body"], node.params["length"]
+    body, length, parts = node.params["body"], node.params["length"], node.parts or ()
     constants, init, xs = sections(node, args)
-    carries = [_Carry(p, like, x, most_unrolled) for like, x in zip(body.outputs, init)]
-    stacks = [Mutable(p, shape, _kind(dtype), False) for shape, dtype in (node.parts or ())[len(init) :]]
-    for count in p.span(0, length):
+    # A few steps on small matrices are written out, since their zeros and ones then fold from step to step.
+    unrolled = length <= _MOST_UNROLLED_STEPS and any(len(x.shape) > 1 for x in init)
+    unrolled &= sum(prod(shape) for shape, _ in parts) <= most_unrolled and not any(
+        map(bodies_of, ordered(body.outputs))
+    )
+    carries = [] if unrolled else [_Carry(p, like, x, most_unrolled) for like, x in zip(body.outputs, init)]
+    stacks = [Mutable(p, shape, _kind(dtype), unrolled) for shape, dtype in parts[len(init) :]]
+    for count in p.span(0, length, unrolled):
         step = length - 1 - count if node.params["reverse"] else count
         rows = [x._replace(shape=x.shape[1:], at=_row(x, step), storage=None) for x in xs]
-        given = dict(zip(body.params, [*constants, *(carry.read() for carry in carries), *rows]))
+        given = dict(zip(body.params, [*constants, *(init if unrolled else map(_Carry.read, carries)), *rows]))
         arrays = lowered(p, body.outputs, given, most_unrolled)
         for stack, y in zip(stacks, body.outputs[len(init) :]):
-            for index in p.each(y.shape, y.size <= min(most_unrolled, _MOST_VARIABLES)):
+            for index in p.each(y.shape, unrolled or y.size <= min(most_unrolled, _MOST_VARIABLES)):
                 stack[step, *index] = arrays[y].at(index)
-        following = [carry.apart(arrays[y]) for carry, y in zip(carries, body.outputs)]
-        for carry, array in zip(carries, following):
+        if unrolled:
+            init = [evaluated(p, arrays[y], _kind(y.dtype), True) for y in body.outputs[: len(init)]]
+        for carry, array in [(carry, carry.apart(arrays[y])) for carry, y in zip(carries, body.outputs)]:
             carry.write(array)
-    return [*(carry.read() for carry in carries), *(stack.finished() for stack in stacks)]
+    return [*(init if unrolled else map(_Carry.read, carries)), *(stack.finished() for stack in stacks)]
 
 
 def _row(x: Array, step: Scalar) -> Callable[[Index], Scalar]:

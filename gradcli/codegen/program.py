@@ -189,13 +189,22 @@ class Program:
             return a if condition else b
         if _is(condition, "not"):
             return self.where(condition.args[0], b, a)
-        a, b = (x.args[n] if _is(x, "where") and x.args[0] is condition else x for n, x in ((1, a), (2, b)))
+        a, b = self._in_branch(a, condition, 1), self._in_branch(b, condition, 2)
         a, b = self.convert(a, kind), self.convert(b, kind)
         if a is b or a == b:
             return a
         if kind == "b":
             return (condition & a) | (self.apply("not", condition) & b)
         return self._value("where", kind, (condition, a, b))
+
+    def _in_branch(self, x: Scalar, condition: Value, branch: int) -> Scalar:
+        """A scalar, where the condition is known to choose this branch of a "where"."""
+        if _is(x, "where") and x.args[0] is condition:
+            return x.args[branch]
+        if _is(x, "mul") or _is(x, "div"):  # A rule's factor is often a choice between 1 and 0.
+            is_choice = [_is(y, "where") and y.args[0] is condition and is_known(y.args[branch]) for y in x.args]
+            return self.apply(x.op, *[y.args[branch] if flag else y for y, flag in zip(x.args, is_choice)])
+        return x
 
     def _value(self, op: str, kind: str, args: Index, storage: Storage | None = None, since: Any = None) -> Value:
         blocks = [x.block for x in args if isinstance(x, Value)]

@@ -158,6 +158,7 @@ def test_a_note_says_where_a_formula_holds(program, said):
         "sum(where(x > 0, log(x), 0)*y)",
         "sum(where(x == 0.3, y, x*y))",
         "sum(maximum(x, x)*y)",
+        "A = outer(x, y); sum(A.ravel()[(A > 0).ravel()]**2)",
         "sum(2.0**-arange(4)*x*y) + x@(y > 0)",
         "sum(-(x//0.21)*y - y % 0.3 + (x - y)**-2)",
         "sum(sqrt(astype(x, 'complex128'))*y).real",

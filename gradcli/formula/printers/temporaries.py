@@ -92,7 +92,9 @@ def _chosen(parts: list[Expr], roots: Sequence[Expr], vocabulary: Vocabulary) ->
         unwieldy = (length[part] > _LONGEST or depth[part] > _DEEPEST) and part not in roots
         costly = part.kind == "call" and (part.value == "scan" or (part.value in _COSTLY and uses[part] > 1))
         own = vocabulary.definitions.get(part)
-        worthy = (repeated and length[part] >= (2 if own else _WORTH_A_NAME)) or own in vocabulary.kept
+        worthy = (
+            repeated and length[part] >= (2 if own and part.kind != "index" else _WORTH_A_NAME)
+        ) or own in vocabulary.kept
         worthy = worthy or unwieldy or costly or part.kind == "step"
         if worthy and part.kind not in _NOT_VALUES:
             chosen.append(part)

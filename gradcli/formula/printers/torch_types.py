@@ -20,7 +20,7 @@ _ARRAY_ARGUMENTS = {
     **dict.fromkeys(("zeros", "ones", "eye", "arange"), 0),
     **dict.fromkeys(("broadcast_to", "reshape", "transpose", "tril", "triu", "one_hot", "astype"), 1),
 }
-_KEEP_TYPE = ("broadcast_to", "reshape", "ravel", "transpose", "sort", "astype", "one_hot", "sum", "any", "all")
+_KEEP_TYPE = ("broadcast_to", "reshape", "ravel", "transpose", "diag", "sort", "astype", "one_hot", "sum", "any", "all")
 _GIVE = {
     **dict.fromkeys(("arange", "argsort", "argmax", "argmin"), INTEGERS),
     **dict.fromkeys(("isnan", "isinf", "any", "all"), BOOLEANS),
@@ -43,7 +43,7 @@ def with_conversions(results: Mapping[str, Expr], vocabulary: Vocabulary) -> tup
 def input_type(name: str, vocabulary: Vocabulary) -> int:
     if dtypes.is_bool(vocabulary.inputs[name].dtype):
         return BOOLEANS
-    return INTEGERS if name in vocabulary.indices else FLOATS
+    return INTEGERS if name in vocabulary.indices or dtypes.is_integer(vocabulary.inputs[name].dtype) else FLOATS
 
 
 class _Converter:
@@ -66,6 +66,9 @@ class _Converter:
         self.types[converted := write.call("tensor", part)] = FLOATS
         return converted
 
+    def _key(self, part: Expr) -> Expr:
+        return write.call("long", part) if self.types[part] == FLOATS else part
+
     def _converted(self, part: Expr, args: list[Expr]) -> tuple[Expr, int]:
         kind, value, types = part.kind, part.value, [self.types[arg] for arg in args]
         own = max(types, default=INT)
@@ -85,9 +88,9 @@ class _Converter:
         elif kind in ("number", "constant"):
             own = INT if value.isdigit() or value in ("True", "False", "None") else NUMBER
         elif kind in ("index", "attribute"):
-            own = INT if value == "shape" else types[0]
+            args[1:], own = map(self._key, args[1:]), INT if value == "shape" else types[0]
         elif kind == "add_at":
-            args[:2], own = map(self.floating, args[:2]), FLOATS
+            args, own = [*map(self.floating, args[:2]), *map(self._key, args[2:])], FLOATS
         elif kind in ("sum", "product", "power", "operator") and value not in ("&", "|", "~"):
             divides = kind == "power" or (kind == "product" and value[0] < len(args))
             if own <= NUMBER:
@@ -116,6 +119,8 @@ class _Converter:
             args = [condition, first, args[2] if types[2] <= NUMBER else self.floating(args[2])]
         elif name in _KEEP_TYPE and types[0] > NUMBER:
             own = INTEGERS if name == "sum" and types[0] == BOOLEANS else types[0]
+        elif name == "einsum" and types[1:] == [BOOLEANS]:  # This takes the diagonal of a mask.
+            return write.call(name, *args), BOOLEANS
         elif name == "polygamma":
             args[1] = self.floating(args[1])
         else:

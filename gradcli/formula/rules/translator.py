@@ -119,7 +119,8 @@ class Translator:
             return write.call(function, *[other or next(remaining) for other in others], **keywords)
 
         detail = (function, keywords.get("axis"), others, *keywords.items())
-        flags = dtype_flags(node) | {"is_mask": node.first.is_bool}
+        # Booleans that went in as numbers come out as numbers, which would not serve as a mask in an index.
+        flags = dtype_flags(node) | {"is_mask": node.first.is_bool and all(x.form == "condition" for x in operands)}
         return opaque(detail, spelled, operands, node.shape if shape is None else shape, **flags)
 
 
