@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradcli import dtypes
 from gradcli.codegen.program import Index, Program, Scalar, Storage, flattened, is_known, kind_of
 from gradcli.graph.node import Shape
 
@@ -24,6 +25,11 @@ class Array(NamedTuple):
     def broadcast_at(self, index: Index) -> Scalar:
         own = index[len(index) - len(self.shape) :]
         return self.at(tuple(0 if size == 1 else place for place, size in zip(own, self.shape)))
+
+
+def kind_for(dtype: np.dtype) -> str:
+    """The kind of scalar that holds an element of this dtype."""
+    return "b" if dtypes.is_bool(dtype) else "f"
 
 
 def stored(program: Program, storage: Storage, kind: str = "f") -> Array:

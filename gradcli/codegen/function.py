@@ -12,7 +12,7 @@ from gradcli import limits
 from gradcli.codegen.arrays import stored
 from gradcli.codegen.languages.printer import Function, Printer
 from gradcli.codegen.layout import Layout
-from gradcli.codegen.lowering import Unsupported, lowered
+from gradcli.codegen.lowering import LONGEST_UNROLLED_AXIS, Unsupported, lowered
 from gradcli.codegen.preparation import prepared
 from gradcli.codegen.program import Program, Storage, TooLong, Value
 from gradcli.errors import ComputeError, UsageError
@@ -83,7 +83,7 @@ class Code:
         results = [Storage("result", node.shape, p.body, contents=name) for name, node in zip(names, outputs)]
         for result, node in zip(results, outputs):
             longest = max(node.shape, default=0)
-            unrolled = node.size <= min(most_unrolled, _MOST_UNROLLED_STORES) and longest <= 16
+            unrolled = node.size <= min(most_unrolled, _MOST_UNROLLED_STORES) and longest <= LONGEST_UNROLLED_AXIS
             for index in p.each(node.shape, unrolled):
                 p.store(result, index, arrays[node].at(index))
         if p.failed:

@@ -59,7 +59,7 @@ class Layout:
                     needs.setdefault(statement.storage, []).extend([*_values(statement.args), block])
                     pending += [statement.storage] * (statement.storage.role == "result")
                 else:
-                    needs[statement.block] = [*_values(statement.args), block]
+                    needs[statement.block] = [*_values(statement.args), *filter(None, [statement.storage]), block]
                     blocks.append(statement.block)
         live: set[Value | Storage | Block] = set()
         while pending:

@@ -15,17 +15,15 @@ from typing import Any
 import numpy as np
 
 from gradcli import dtypes
-from gradcli.codegen import elementwise, matrices
-from gradcli.codegen.arrays import Array, Mutable, evaluated, listed, stored, unflattened
+from gradcli.codegen import elementwise, loops, matrices
+from gradcli.codegen.arrays import Array, Mutable, evaluated, kind_for, listed, unflattened
 from gradcli.codegen.program import Index, Program, Scalar, flattened, is_known
-from gradcli.control.scan import SCAN, sections
 from gradcli.errors import UsageError
 from gradcli.functions.indexing import LAST_WRITER
 from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
 from gradcli.functions.running import CUMPROD, PROD
-from gradcli.graph.higher_order import bodies_of
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, Primitive
@@ -41,8 +39,7 @@ from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, RESHAPE, SLICE, TR
 
 LARGEST_CONSTANT = 100_000
 _LONGEST_SORT = 10_000  # Each element is compared with every other.
-_LONGEST_UNROLLED_AXIS, _MOST_UNROLLED_STEPS = 16, 8
-_MOST_VARIABLES = 64  # A loop's carry of more elements is an array.
+LONGEST_UNROLLED_AXIS = 16
 _DEEPEST = 24  # An array is read through at most this many others.
 _CHEAP, _DEAR = 4, 1000  # The cost up to which an element is computed again, and the cost of one that never is.
 _VIEWS = (RESHAPE, TRANSPOSE, BROADCAST, SLICE, GATHER, EMBED, IOTA)
@@ -56,10 +53,6 @@ _COMBINING: dict[Primitive, tuple[str, Scalar]] = {
 
 class Unsupported(Exception):
     """A node, and what about it cannot be written."""
-
-
-def _kind(dtype: np.dtype) -> str:
-    return "b" if dtypes.is_bool(dtype) else "f"
 
 
 def _work(node: Node) -> int:
@@ -108,21 +101,21 @@ def _array(p: Program, node: Node, arrays: Mapping[Node, Any], once: bool, varie
         raise NotImplementedError("complex numbers")
     if node.parts is None and not node.size:
         return Array(node.shape, lambda index: 0)
-    if op is SCAN:
-        return _scan(p, node, args, most_unrolled)
+    if op in loops.RULES:
+        return loops.RULES[op](p, node, args, most_unrolled, lowered)
     rule = _elementwise if op.elementwise and _scalar_rule(node) else RULES.get(op)
     if not varies and node.parts is None and (not rule or op in (ARGSORT, LAST_WRITER)):
         rule, args = _constant, []
     if not rule:
         raise NotImplementedError(op.name)
     longest = max(size for x in (node, *node.args) for size in (1, *x.shape))
-    unrolled = _work(node) <= most_unrolled and (longest <= _LONGEST_UNROLLED_AXIS or op is CONCATENATE)
+    unrolled = _work(node) <= most_unrolled and (longest <= LONGEST_UNROLLED_AXIS or op is CONCATENATE)
     result = rule(p, node, unrolled, *args)
     if not isinstance(result, Array) or not result.depth:
         return result
     is_free = result.cost <= _CHEAP and (op in _VIEWS or not unrolled)
     if result.depth > _DEEPEST or not (is_free or (once and node.shape and (op in _VIEWS or not unrolled))):
-        return evaluated(p, result, _kind(node.dtype), unrolled)
+        return evaluated(p, result, kind_for(node.dtype), unrolled)
     return result
 
 
@@ -148,7 +141,7 @@ def _scalar_rule(node: Node) -> Callable[..., Scalar] | None:
         raise NotImplementedError(f"a conversion to {node.dtype}")
     if node.is_integer and source.is_inexact:
         return lambda p, x, **params: p.apply("trunc", x)
-    return lambda p, x, **params: x if node.is_integer and source.is_integer else p.convert(x, _kind(node.dtype))
+    return lambda p, x, **params: x if node.is_integer and source.is_integer else p.convert(x, kind_for(node.dtype))
 
 
 def _elementwise(p: Program, node: Node, unrolled: bool, *args: Array) -> Array:
@@ -212,7 +205,7 @@ def _embed(p: Program, node: Node, unrolled: bool, x: Array) -> Array:
 
 
 def _concatenate(p: Program, node: Node, unrolled: bool, *parts: Array) -> Array:
-    result, axis, start = Mutable(p, node.shape, _kind(node.dtype), unrolled), node.params["axis"], 0
+    result, axis, start = Mutable(p, node.shape, kind_for(node.dtype), unrolled), node.params["axis"], 0
     for part in parts:
         for index in p.each(part.shape, unrolled):
             result[*index[:axis], index[axis] + start, *index[axis + 1 :]] = part.at(index)
@@ -244,7 +237,7 @@ def _start(node: Node) -> Scalar:
 
 def _scatter(p: Program, node: Node, unrolled: bool, updates: Array, *indices: Array) -> Array:
     unrolled = unrolled and all(is_known(x.at(index)) for x in indices for index in p.each(x.shape, True))
-    result = Mutable(p, node.shape, _kind(node.dtype), unrolled, _start(node))
+    result = Mutable(p, node.shape, kind_for(node.dtype), unrolled, _start(node))
     for index in p.each(updates.shape, unrolled):
         target, term = _looked_up(p, indices, index), updates.at(index)
         result[target] = _joined(p, node, result[target], term)
@@ -253,7 +246,7 @@ def _scatter(p: Program, node: Node, unrolled: bool, updates: Array, *indices: A
 
 def _total(p: Program, node: Node, unrolled: bool, shape: Sequence[int], term: Callable[[Index], Scalar]) -> Scalar:
     unrolled = unrolled or prod(shape) <= 1
-    total = Mutable(p, (), _kind(node.dtype), unrolled, _start(node))
+    total = Mutable(p, (), kind_for(node.dtype), unrolled, _start(node))
     for index in p.each(shape, unrolled):
         x = term(index)
         total[()] = _joined(p, node, total[()], x)
@@ -285,9 +278,9 @@ def _contract(p: Program, node: Node, unrolled: bool, *args: Array) -> Array:
 
 
 def _running(p: Program, node: Node, unrolled: bool, x: Array) -> Array:
-    result, axis = Mutable(p, node.shape, _kind(node.dtype), unrolled), node.params["axis"]
+    result, axis = Mutable(p, node.shape, kind_for(node.dtype), unrolled), node.params["axis"]
     for line in p.each(x.shape[:axis] + x.shape[axis + 1 :], unrolled):
-        total = Mutable(p, (), _kind(node.dtype), unrolled, _start(node))
+        total = Mutable(p, (), kind_for(node.dtype), unrolled, _start(node))
         for k in p.span(0, x.shape[axis], unrolled):
             term = x.at(index := (*line[:axis], k, *line[axis:]))
             result[index] = total[()] = _joined(p, node, total[()], term)
@@ -340,64 +333,6 @@ def _require(p: Program, node: Node, unrolled: bool, x: Array, holds: Array) -> 
     for index in p.each(holds.shape, unrolled):
         p.fail_if(p.apply("not", holds.at(index)))
     return x
-
-
-class _Carry:
-    """One array that a loop hands from step to step: a variable for each element, or one scratch array."""
-
-    def __init__(self, p: Program, like: Node, first: Array, most_unrolled: int) -> None:
-        self.p, self.shape, self.kind = p, like.shape, _kind(like.dtype)
-        self.unrolled = like.size <= min(most_unrolled, _MOST_VARIABLES)
-        self.places = list(p.each(like.shape, True)) if self.unrolled else []
-        self.variables = [p.variable(first.at(index), self.kind) for index in self.places]
-        self.scratch = p.scratch(like.shape)
-        if not self.unrolled:
-            self.write(first)
-
-    def read(self) -> Array:
-        if self.unrolled:
-            return listed(self.p, self.shape, list(map(self.p.load, self.variables)))
-        return stored(self.p, self.scratch, self.kind)
-
-    def apart(self, array: Array) -> Array:
-        """The array, where writing to a carry cannot change it."""
-        is_new = array.storage and array.storage.block is self.p.block and not self.unrolled
-        return array if is_new else evaluated(self.p, array, self.kind, self.unrolled)
-
-    def write(self, array: Array) -> None:
-        for variable, index in zip(self.variables, self.places):
-            self.p.store(variable, (), array.at(index))
-        for index in () if self.unrolled else self.p.each(self.shape):
-            self.p.store(self.scratch, index, array.at(index))
-
-
-def _scan(p: Program, node: Node, args: Sequence[Array], most_unrolled: int) -> list[Array]:
-    body, length, parts = node.params["body"], node.params["length"], node.parts or ()
-    constants, init, xs = sections(node, args)
-    # A few steps on small matrices are written out, since their zeros and ones then fold from step to step.
-    unrolled = length <= _MOST_UNROLLED_STEPS and any(len(x.shape) > 1 for x in init)
-    unrolled &= sum(prod(shape) for shape, _ in parts) <= most_unrolled and not any(
-        map(bodies_of, ordered(body.outputs))
-    )
-    carries = [] if unrolled else [_Carry(p, like, x, most_unrolled) for like, x in zip(body.outputs, init)]
-    stacks = [Mutable(p, shape, _kind(dtype), unrolled) for shape, dtype in parts[len(init) :]]
-    for count in p.span(0, length, unrolled):
-        step = length - 1 - count if node.params["reverse"] else count
-        rows = [x._replace(shape=x.shape[1:], at=_row(x, step), storage=None) for x in xs]
-        given = dict(zip(body.params, [*constants, *(init if unrolled else map(_Carry.read, carries)), *rows]))
-        arrays = lowered(p, body.outputs, given, most_unrolled)
-        for stack, y in zip(stacks, body.outputs[len(init) :]):
-            for index in p.each(y.shape, unrolled or y.size <= min(most_unrolled, _MOST_VARIABLES)):
-                stack[step, *index] = arrays[y].at(index)
-        if unrolled:
-            init = [evaluated(p, arrays[y], _kind(y.dtype), True) for y in body.outputs[: len(init)]]
-        for carry, array in [(carry, carry.apart(arrays[y])) for carry, y in zip(carries, body.outputs)]:
-            carry.write(array)
-    return [*(init if unrolled else map(_Carry.read, carries)), *(stack.finished() for stack in stacks)]
-
-
-def _row(x: Array, step: Scalar) -> Callable[[Index], Scalar]:
-    return lambda index: x.at((step, *index))
 
 
 # A rule takes the program, the node, whether to unroll it, and its arguments' arrays. It gives an array, or a list.

@@ -85,11 +85,15 @@ class Store(NamedTuple):
 
 
 class Nested(NamedTuple):
-    """A block that runs for each counter in range(*args); or, with no counter, once if the one of `args` holds."""
+    """A block that runs for each `counter` in range(*args), or while the variable `storage` holds true.
 
-    counter: Value | None
-    args: Index
+    With neither, it runs once if the one of `args` holds.
+    """
+
     block: Block
+    args: Index = ()
+    counter: Value | None = None
+    storage: Storage | None = None
 
 
 class TooLong(Exception):
@@ -251,14 +255,14 @@ class Program:
         self.store(self.failed, (), self.load(self.failed) | condition)
 
     @contextmanager
-    def nested(self, *args: Scalar) -> Iterator[Scalar]:
-        """Write a block: a loop over range(start, stop), which gives its counter, or one that runs on a condition."""
+    def nested(self, *args: Scalar, going: Storage | None = None) -> Iterator[Scalar]:
+        """Write a `Nested` block. This gives its counter."""
         outer = self.block
         self.block = inner = Block(self, outer.depth + 1)
         counter = Value("counter", "i", (), inner) if len(args) == 2 else None
         yield counter
         self.block = outer
-        outer.statements.append(Nested(counter, args, inner))
+        outer.statements.append(Nested(inner, args, counter, going))
 
     def span(self, start: Scalar, stop: Scalar, unrolled: bool = False) -> Iterator[Scalar]:
         """The counters of a loop. Unless it is `unrolled`, that is one value, and the caller writes the loop's body."""

@@ -35,6 +35,7 @@ class C(Printer):
     calls = {"abs": "fabs", "gamma": "tgamma", "gammaln": "lgamma"}
     element, assignment = "{}[{}]", "{} = {};"
     loop = "for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{", "}"
+    repetition = "while ({}) {{", "}"
     branch = "if ({}) {{", "}"
 
     @classmethod

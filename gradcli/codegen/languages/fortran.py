@@ -36,8 +36,8 @@ def _continued(line: str) -> str:
 
 class Fortran(Printer):
     title, ignores_case = "Fortran", True
-    reserved = r"""end|if|then|else|do|contains|function|subroutine|real|integer|logical|implicit|call|result|int|merge
-        |transfer|sign|huge|anint|isnan"""
+    reserved = r"""end|if|then|else|do|while|contains|function|subroutine|real|integer|logical|implicit|call|result|int
+        |merge|transfer|sign|huge|anint|isnan"""
     symbols = {
         **{"add": "+", "sub": "-", "mul": "*", "div": "/", "quotient": "/"},
         **{"less": "<", "less_equal": "<=", "equal": "==", "and": ".and.", "or": ".or.", "not": ".not. "},
@@ -47,6 +47,7 @@ class Fortran(Printer):
     helpers = {name: _helper(name, body) for name, body in _LACKING.items()}
     assignment = "{} = {}"
     loop = "do {i} = {start}, {last}", "end do"
+    repetition = "do while ({})", "end do"
     branch = "if ({}) then", "end if"
 
     def numeral(self, x: float) -> str:

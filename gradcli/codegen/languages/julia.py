@@ -32,6 +32,7 @@ class Julia(Printer):
     }
     element, assignment = "{}[{}]", "{} = {}"
     loop = "for {i} in {start}:{last}", "end"
+    repetition = "while {}", "end"
     branch = "if {}", "end"
 
     def source(self) -> str:

@@ -38,6 +38,7 @@ class Matlab(Printer):
     helpers = {head.partition("(")[0]: f"\nfunction y = {head}\n    {body}\nend" for head, body in _LACKING.items()}
     assignment = "{} = {};"
     loop = "for {i} = {start}:{last}", "end"
+    repetition = "while {}", "end"
     branch = "if {}", "end"
 
     def source(self) -> str:

@@ -67,6 +67,7 @@ class Printer:
     element: ClassVar[str] = "{}({})"
     assignment: ClassVar[str]
     loop: ClassVar[tuple[str, str]]
+    repetition: ClassVar[tuple[str, str]]
     branch: ClassVar[tuple[str, str]]
 
     def __init__(self, function: Function) -> None:
@@ -134,7 +135,9 @@ class Printer:
                 lines.append(f"    {self.names[storage]:{width}}  {', '.join(facts)}")
         remarks = [*(f"{note[0].upper()}{note[1:]}." for note in function.notes), *remarks]
         if function.program.failed:
-            remarks.append("Every result is NaN if an index, a size or a matrix is one that gradcli would refuse.")
+            remarks.append(
+                "Every result is NaN where gradcli would stop with an error, as at a bad index or a singular matrix."
+            )
         lines += ["", *remarks] if remarks else []
         return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
 
@@ -216,7 +219,9 @@ class Printer:
             yield self.assignment.format(left, right)
 
     def _nested(self, nested: Nested) -> Iterator[str]:
-        if nested.counter is None:
+        if nested.storage:
+            head, end = self.repetition[0].format(self.names[nested.storage]), self.repetition[1]
+        elif nested.counter is None:
             head, end = self.branch[0].format(self.text(nested.args[0])), self.branch[1]
         else:
             name = self.names[nested.counter] = self.numbered("i")
