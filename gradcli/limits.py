@@ -88,10 +88,14 @@ def format_bytes(size: float) -> str:
     return f"{size:.4g} PiB"
 
 
+class OverBudget(ComputeError):
+    """Work was refused because it would not fit in memory."""
+
+
 def require_memory(size: int, what: str, hint: str | None = None) -> None:
     """Refuse, before it is allocated, what would not fit."""
     if size > memory_budget():
-        raise ComputeError(
+        raise OverBudget(
             f"{what} needs {format_bytes(size)} of memory; the limit is {format_bytes(memory_budget())}",
             hint=hint or "use smaller arrays, or raise --max-memory",
         )

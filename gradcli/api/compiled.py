@@ -11,6 +11,7 @@ from gradcli.api.arrays import host_array, is_python_number, is_torch_tensor, is
 from gradcli.api.operation import remember
 from gradcli.backends.cuda.device import to_host
 from gradcli.backends.interface import Settings
+from gradcli.control.chunks import retried_in_chunks
 from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
@@ -68,7 +69,7 @@ class Compiled:
                 if not variant[0].guards or variant[0].fits(list(map(to_host, arrays))):
                     break
             else:
-                variant = self._lowered(key, arrays)
+                variant = retried_in_chunks(lambda: self._lowered(key, arrays))
                 remember(self._cache, key, variant)
             executable, several = variant
             results, notices = executable(arrays)

@@ -18,6 +18,7 @@ from gradcli.api.operation import ONCE, Operation, Spec
 from gradcli.api.signatures import Static, Traced, describe_leaves, rebuilt, static
 from gradcli.api.tensor import Tensor
 from gradcli.api.trees import broadcast_prefix, flatten, unflatten
+from gradcli.control.chunks import retried_in_chunks
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node, Workspace
@@ -95,21 +96,24 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             case = dict(zip(places, cases))
             return f(*unflatten(treedef, [case.get(place, leaf) for place, leaf in enumerate(whole)]), **keywords)
 
-        def traced(*cases: Node) -> tuple[Node, ...]:
-            outputs, found = call.trace(run, *cases), call.latest
-            wanted = zip(broadcast_prefix(out_axes, found.treedef, "out_axes"), found.leaves)
-            result_axes.extend(_as_int(axis) for axis, leaf in wanted if not isinstance(leaf, Static))
-            return outputs
-
-        result_axes: list[Any] = []  # Tracing fills it, before the engine reads it.
         inputs = [as_tensor(whole[place], "a mapped argument") for place in places]
-        with Workspace():
-            call = _Call("vmap", inputs)
-            outputs = FUNCTIONS["vmap"](traced, [_as_int(axes[place]) for place in places], result_axes)(*call.params)
-            results = call.applied(outputs)
-        return call.latest.arranged(results)
+        return retried_in_chunks(lambda: _mapped(run, inputs, [_as_int(axes[place]) for place in places], out_axes))
 
     return mapped
+
+
+def _mapped(f: Callable[..., Any], inputs: list[Tensor], in_axes: list[Any], out_axes: Any) -> Any:
+    def traced(*cases: Node) -> tuple[Node, ...]:
+        outputs, found = call.trace(f, *cases), call.latest
+        wanted = zip(broadcast_prefix(out_axes, found.treedef, "out_axes"), found.leaves)
+        result_axes.extend(_as_int(axis) for axis, leaf in wanted if not isinstance(leaf, Static))
+        return outputs
+
+    result_axes: list[Any] = []  # Tracing fills it, before the engine reads it.
+    with Workspace():
+        call = _Call("vmap", inputs)
+        results = call.applied(FUNCTIONS["vmap"](traced, in_axes, result_axes)(*call.params))
+    return call.latest.arranged(results)
 
 
 def _loop(name: str, step: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reverse: Any) -> tuple[Any, Any]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from gradcli import limits
 from gradcli.commands.catalog import COMMANDS
 from gradcli.commands.inputs import BINDING, Input, Reader
+from gradcli.commands.job import Job
 from gradcli.commands.job_cache import JobCache
 from gradcli.commands.request import Request
+from gradcli.control.chunks import is_retrying, retried_in_chunks
 from gradcli.errors import ComputeError, UsageError
 from gradcli.lower.program import source_of
 from gradcli.results import Outcome
@@ -38,13 +40,19 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
         kind = command.job_with_errors()
     seeds = {} if command.writes_formulas else _seeds(request, reader, inputs)  # A formula's cotangent is a name.
     arguments = request, source, inputs, seeds, reader.seed
-    job = jobs.job(kind, *arguments) if jobs and kind.reusable and not on_examples else kind(*arguments)
-    outcome = Outcome(request.command)
-    outcome.wrt = job.wrt
-    outcome.inputs = {name: given.array for name, given in job.inputs.items() if not given.labels}
-    outcome.warnings += reader.warnings + job.warnings
-    job.run(outcome, on_examples)
-    outcome.notes[:0] = [*reader.notes, *job.notes(outcome)]
+
+    def computed() -> tuple[Job, Outcome]:
+        is_reused = kind.reusable and not on_examples and not is_retrying()
+        job = jobs.job(kind, *arguments) if jobs and is_reused else kind(*arguments)
+        outcome = Outcome(request.command)
+        outcome.wrt = job.wrt
+        outcome.inputs = {name: given.array for name, given in job.inputs.items() if not given.labels}
+        outcome.warnings += reader.warnings + job.warnings
+        job.run(outcome, on_examples)
+        outcome.notes[:0] = [*reader.notes, *job.notes(outcome)]
+        return job, outcome
+
+    job, outcome = retried_in_chunks(computed)
     printed_as_text = not (request.json or request.output) and request.format in (None, "text")
     if on_examples and printed_as_text and "derivatives" in command.groups:
         from gradcli.commands.formula import short_formulas

@@ -11,7 +11,7 @@ from gradcli import dtypes
 from gradcli.backends.interface import Settings
 from gradcli.commands.inputs import Input, converted, leaves_for
 from gradcli.commands.request import Request
-from gradcli.derive.batching import batch
+from gradcli.control.chunks import batch_within_budget
 from gradcli.derive.reach import note_idle_variables
 from gradcli.errors import Code, Note, Notice, UsageError, did_you_mean
 from gradcli.functions.arguments import as_axis
@@ -254,7 +254,7 @@ class Job:
     def mapped(self, results: Mapping[str, Node]) -> dict[str, Node]:
         if self.size is None:
             return dict(results)
-        stacks = batch(list(results.values()), self.stacked, self.size)
+        stacks = batch_within_budget(list(results.values()), self.stacked, self.size)
         return {name: move_axis(y, 0, as_axis(self.request.out_axis or 0, y.ndim)) for name, y in zip(results, stacks)}
 
     @property

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from gradcli import limits
+from gradcli.control.chunks import batch_within_budget
 from gradcli.control.scan import close_scan
 from gradcli.control.states import System, closed
 from gradcli.control.while_loop import close_while
-from gradcli.derive.batching import batch
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.arguments import as_array, as_axis, as_flag, as_int, describe_value, leaves_of, shaped_like
 from gradcli.functions.registry import function
@@ -93,7 +93,8 @@ def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
         body.require_local_derivatives({param: [x] for param, x in stacked.items()})
         single = list(map(as_array, leaves_of(result)))
         outputs = []
-        for one, y, axis in zip(single, batch(single, stacked, size), _axis_for_each(out_axes, result, "out_axes")):
+        stacks = batch_within_budget(single, stacked, size)
+        for one, y, axis in zip(single, stacks, _axis_for_each(out_axes, result, "out_axes")):
             if axis is None and depends_on([one], stacked):
                 raise UsageError("out_axes is None for an output that depends on a mapped argument")
             outputs.append(one if axis is None else move_axis(y, 0, as_axis(axis, y.ndim)))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from math import prod
 
 from gradcli import limits
-from gradcli.control.scan import scan
+from gradcli.control.chunks import over_chunks
 from gradcli.derive.batching import batch
 from gradcli.graph.node import Node
 from gradcli.graph.walk import dependents, ordered
-from gradcli.ops.arithmetic import equal, keep, minimum
+from gradcli.ops.arithmetic import equal, keep
 from gradcli.ops.constants import iota, scalar
-from gradcli.ops.shapes import broadcast, reshape, slice_axis, sliced
+from gradcli.ops.shapes import broadcast, reshape, sliced
 
 CHUNK_BYTES = 32 << 20  # for a chunk's largest intermediate: enough for BLAS, and far below most budgets
 
@@ -50,12 +50,4 @@ def in_chunks(images: Callable[[Node], Node], picks: range, most: int) -> Node:
     """`images(positions)`, which has a row for each position, for `most` of the picks at a time."""
     if len(picks) <= most:
         return images(sliced(iota(max(picks[0], picks[-1]) + 1 if picks else 0), [picks]))
-    chunks = -(-len(picks) // most)
-    size = -(-len(picks) // chunks)
-    padded = picks.start + picks.step * minimum(iota(chunks * size), len(picks) - 1)
-
-    def step(carry: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-        return [], [images(rows[0])]
-
-    stack = scan(step, [], [reshape(padded, (chunks, size))], chunks)[1][0]
-    return slice_axis(reshape(stack, (chunks * size, *stack.shape[2:])), 0, 0, len(picks))
+    return over_chunks(lambda positions: [images(positions)], picks, most)[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from gradcli.errors import UsageError
@@ -11,16 +10,24 @@ from gradcli.errors import UsageError
 Translation: TypeAlias = Callable[..., Any]  # It takes the host, and then the library's own arguments.
 
 
-@dataclass
 class Host:
-    """The language, as the engine or the check runs it. `host.NAME` is our function of that name."""
+    """The language, as the engine or the check runs it. `host.NAME` is our function of that name.
 
-    functions: Mapping[str, Callable[..., Any]]
-    operand: Callable[[Any], Any]  # a value as an array, with `shape`, `ndim` and `+ - * / < >`
-    known: Callable[[Any], Any]  # an axis, a size or a flag, as plain Python
-    binary: Callable[[str, Any, Any], Any]
-    index: Callable[[Any, Any], Any]
-    dtype: Callable[[Any], str]
+    `operand` makes a value an array, with `shape`, `ndim` and `+ - * / < >`. `known` makes an axis, a size or a flag
+    plain Python. `binary` applies the operator with a symbol, and `dtype` gives a dtype's name.
+    """
+
+    def __init__(
+        self,
+        functions: Mapping[str, Callable[..., Any]],
+        operand: Callable[[Any], Any],
+        known: Callable[[Any], Any],
+        binary: Callable[[str, Any, Any], Any],
+        index: Callable[[Any, Any], Any],
+        dtype: Callable[[Any], str],
+    ) -> None:
+        self.functions, self.operand, self.known = functions, operand, known
+        self.binary, self.index, self.dtype = binary, index, dtype
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return self.functions[name]
