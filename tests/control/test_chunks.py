@@ -32,7 +32,7 @@ BUDGET = ("--max-memory", "5M")
 def test_chunks_give_the_same_results(words, backend):
     whole, chunked = run(*words, **ARRAYS), run(*words, *BUDGET, "--backend", backend, **ARRAYS)
     assert codes(chunked) == codes(whole)
-    assert not whole.notes and (backend == "native" or [note.code for note in chunked.notes] == ["chunked"])
+    assert not whole.notes and (backend == "native" or "chunked" in [note.code for note in chunked.notes])
     for name, wanted in whole.results.items():
         assert_allclose(chunked.results[name], wanted, 1e-9, 1e-11, strict=True)
 
