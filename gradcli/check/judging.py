@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cached_property
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,12 @@ from gradcli.results import Digits
 # The states of an entry. It starts as RIGHT or DOUBTED.
 RIGHT, DOUBTED, WRONG = "right", "doubted", "wrong"
 NOISE, SENSITIVE, UNDEFINED = "noise", "sensitive", "undefined"  # These differ from the truth, but are excused.
+MINOR = "minor"  # It differs by little beside the result's largest entry, and the budget ended before a closer look.
 BREAKS_DOWN, UNDECIDED = "breaks down", "undecided"
 
 _SPREAD_MARGIN = 2
 _NOISE_MARGIN = 30
+_TEXTBOOK_EPS = 8
 
 
 def as_decimals(numbers: np.ndarray) -> list[Any]:
@@ -35,33 +39,55 @@ def _actual_decimals(result: Numeric, entries: np.ndarray) -> list[Any]:
 
 
 class CheckedResult:
-    """The engine's `actual` entries, their `true` values and `states`. `accuracy` is the relative error allowed."""
+    """The engine's `actual` entries, their `true` values and `states`. `accuracy` is the relative error allowed.
+
+    `cotangent` is the size of the largest cotangent or tangent.
+    """
 
     def __init__(
-        self, name: str, result: Numeric, selections: list[Selection], true: np.ndarray, accuracy: Decimal
+        self,
+        name: str,
+        result: Numeric,
+        selections: list[Selection],
+        true: np.ndarray,
+        accuracy: Decimal,
+        cotangent: float,
     ) -> None:
         self.name, self.shape, self.selections, self.accuracy = name, result.shape, selections, accuracy
         self.in_floats = true.dtype != object
         self.entries = np.concatenate([selection.entries for selection in selections])
         self.actual, self.true = _actual_decimals(result, self.entries), as_decimals(true)
         self.is_whole, self.ceiling, self.floor = not dtypes.is_inexact(result.dtype), INFINITY, ZERO
+        self.tiny, self.cotangent = ZERO, Decimal(cotangent)
         if not self.is_whole and not isinstance(result, Digits):
             limits = dtypes.finfo(result.dtype)
+            self.tiny = Decimal(float(limits.tiny))
             self.ceiling, self.floor = Decimal(float(limits.max)), 4 * Decimal(float(limits.smallest_subnormal))
         self.zeros: set[int] = set()  # places whose true value is exactly 0
+        self.unstable: set[int] = set()  # places whose true value is in doubt, even beside the largest entry
         self.cancels = False  # whether rounding in the formula explains what is wrong
         self.judge()
 
     def judge(self) -> None:
         self.scale = max((abs(x) for x in self.true if is_finite(x) and abs(x) <= self.ceiling), default=ZERO)
-        self.tolerance = Decimal("0.25") if self.is_whole else self.accuracy * self.scale + self.floor
+        self.coarse = self.accuracy * self.scale + self.floor  # No entry has a larger tolerance.
         self.states = np.array(
             [RIGHT if self.agree(*pair) else DOUBTED for pair in zip(self.actual, self.true)], object
         )
 
+    def tolerance(self, true: Any) -> Decimal:
+        """That of an entry, by its own size. What is below the smallest normal number has no digits to lose."""
+        if self.is_whole:
+            return Decimal("0.25")
+        return min(self.accuracy * abs(true) + self.floor if abs(true) >= self.tiny else self.tiny, self.coarse)
+
+    def is_minor(self, place: int) -> bool:
+        """Whether an entry's error is small beside the result's largest entry."""
+        return not self.is_whole and place not in self.unstable and self.error(place) <= self.coarse
+
     def agree(self, actual: Any, true: Any, slack: Decimal = ZERO) -> bool:
         if is_finite(actual):
-            return is_finite(true) and abs(actual - true) <= self.tolerance + slack
+            return is_finite(true) and abs(actual - true) <= self.tolerance(true) + slack
         if is_nan(true) or (is_nan(actual) and not isinstance(actual, Complex)):
             return False
         # An infinity is right for what overflows the dtype.
@@ -101,7 +127,7 @@ class CheckedResult:
             self.states[place] = SENSITIVE
 
     def allow_noise(self, places: Sequence[int], runs: Sequence[Sequence[Any]]) -> None:
-        """Excuse what rounding in the formula leaves of an exact zero."""
+        """Excuse what rounding in the formula leaves of an exact zero, and of a tail below float64."""
         changes = [[abs(x - self.true[place]) for place, x in zip(places, run)] for run in runs]
         reach = _NOISE_MARGIN * max((gap for run in changes for gap in run if gap.is_finite()), default=ZERO)
         for place in places:
@@ -109,6 +135,18 @@ class CheckedResult:
                 self.cancels = True
                 if place in self.zeros:
                     self.states[place] = NOISE
+                elif self.is_in_tail(place):
+                    self.states[place] = RIGHT
+
+    def is_in_tail(self, place: int) -> bool:
+        """Whether it is off by no more than a textbook form such as 1 + erf would be: a few eps of its cotangent."""
+        eps = self.accuracy**2
+        return eps > Decimal("1e-10") and self.is_minor(place) and self.error(place) <= _TEXTBOOK_EPS * eps * self.usual
+
+    @cached_property
+    def usual(self) -> Decimal:
+        """The size of a cotangent. One that the program itself applies shows in the size of the usual entry."""
+        return max(self.cotangent, median_low([abs(x) for x in self.true if is_finite(x)] or [ZERO]))
 
     def take_limits(self, place: int, sides: Sequence[Any], final: bool) -> None:
         """Judge by the limits from several sides. A side that is NaN lies outside the domain."""

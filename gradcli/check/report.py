@@ -8,7 +8,17 @@ from math import prod
 from typing import Any, NamedTuple
 
 from gradcli.check.decimals import Complex, is_finite
-from gradcli.check.judging import BREAKS_DOWN, NOISE, RIGHT, SENSITIVE, UNDECIDED, UNDEFINED, WRONG, CheckedResult
+from gradcli.check.judging import (
+    BREAKS_DOWN,
+    MINOR,
+    NOISE,
+    RIGHT,
+    SENSITIVE,
+    UNDECIDED,
+    UNDEFINED,
+    WRONG,
+    CheckedResult,
+)
 from gradcli.check.problem import label
 
 _LISTED = 12  # At most this many results are named in a message, and sampled positions in `_meta`.
@@ -17,6 +27,7 @@ _PERTURBATION = "; inverses and eigenvectors, where SymPy cannot follow, by pert
 _EXCUSES = {
     NOISE: "rounding noise around zero",
     SENSITIVE: "off by no more than moving the inputs a few ulp would change",
+    MINOR: "small beside the largest entry, and too costly to judge by its own size",
     UNDEFINED: "undefined at this point",
 }
 
@@ -44,7 +55,11 @@ def verdict_of(
         why = f"the check cannot follow {obstacle}" if obstacle else f"it is past the budget of {work:,.0f} steps"
         hint = "" if obstacle else "; check a smaller case, or fewer results with --only"
         open_questions.append(f"{_names([name for name in left if left[name] == obstacle])}: {why}{hint}")
-    if not wrong and not open_questions and not any(checked.places(RIGHT, NOISE, SENSITIVE) for checked in checks):
+    if (
+        not wrong
+        and not open_questions
+        and not any(checked.places(RIGHT, NOISE, SENSITIVE, MINOR) for checked in checks)
+    ):
         open_questions.append("the results hold no number to compare")
     errors = [error for checked in checks for error in _relative_errors(checked)]
     details: dict[str, Any] = {

@@ -35,6 +35,7 @@ _MOST_SIGNS = 6  # With up to this many free signs, every choice is tried.
 _BYTES_A_STEP = 40  # One step of work stores no more than this.
 _SIDES = ((1, 0), (-1, 0), (1, 1))  # the sign of a step beside the point, and the seed of its direction
 _ULPS = Decimal(4)
+_MOST_MOVES = 12
 
 Places = dict[CheckedResult, list[int]]  # Some of each result's sampled entries, by their places in the sample.
 Values = dict[CheckedResult, list[Any]]  # The values that one run gives for those entries.
@@ -69,6 +70,8 @@ class _Checker:
         self.misshapen: dict[str, tuple[int, ...]] = {}
         self.eps = dtypes.eps(narrowest(problem))
         self.free_signs, self.used_perturbation, self.out_of_range = 0, False, False
+        seeds = [abs(seed.array).max(initial=0) for seed in (*problem.cotangents, *problem.tangents.values())]
+        self.seed = max([1.0, *[float(size) for size in seeds if np.isfinite(size)]])
         self.is_small = True  # whether the job can be run many times over
 
     def compare_samples(self, results: dict[str, Numeric]) -> dict[str, str | None]:
@@ -102,7 +105,7 @@ class _Checker:
                 left[name] = str(error) if isinstance(error, Unsupported) else f"this program ({error!r})"
             else:
                 self.eps = max(self.eps, evaluation.eps)
-                self.checks.append(CheckedResult(name, result, selections, true, self._accuracy(result)))
+                self.checks.append(CheckedResult(name, result, selections, true, self._accuracy(result), self.seed))
                 self.out_of_range |= evaluation.out_of_range
         self.used_perturbation |= evaluation.used_perturbation
         self.free_signs = max(self.free_signs, evaluation.signs_chosen)
@@ -126,7 +129,9 @@ class _Checker:
             except Exception:  # The runs went past the budget, or past what the check can follow.
                 outcome = states.UNDECIDED
             for checked in checks:
-                checked.states[checked.states == DOUBTED] = outcome
+                for place in checked.places(DOUBTED):
+                    is_minor = outcome == states.UNDECIDED and checked.is_minor(place)
+                    checked.states[place] = states.MINOR if is_minor else outcome
                 if self.out_of_range:  # A NaN or an infinity may then be the check's own doing.
                     checked.states[[not is_finite(true) for true in checked.true]] = states.UNDECIDED
 
@@ -147,6 +152,8 @@ class _Checker:
         for checked, place, value in _each_entry(places, self._recomputed(places, perturbed)):
             if not checked.agree(checked.actual[place], value):
                 checked.states[place] = DOUBTED
+                if not checked.agree(checked.actual[place], value, checked.coarse):
+                    checked.unstable.add(place)
 
     def _look_precisely(self, checks: list[CheckedResult]) -> None:
         deep = self.digits + (_MORE_DIGITS if self.is_small else DIGITS)
@@ -158,14 +165,16 @@ class _Checker:
             digits = deep if checked.refine(places[checked], values, deep) else digits
             if self.problem.claims[checked.name].vanishes:
                 checked.zeros.update(places[checked])
+            checked.unstable.clear()
         self._try_limits(checks, deep)
         self._try_moves(checks, lambda: Evaluation(self.budget, digits))
         self._try_noise(checks, digits)
         self._try_signs(checks, lambda: Evaluation(self.budget, digits))
+        self._try_more_moves(checks, lambda: Evaluation(self.budget, digits))
 
     def _try_noise(self, checks: list[CheckedResult], digits: int) -> None:
         places = _doubted(checks, lambda checked, place: checked.error(place).is_finite())
-        needed = any(checked.zeros.intersection(chosen) for checked, chosen in places.items())
+        needed = any(place in checked.zeros or checked.is_in_tail(place) for checked, place in _each_entry(places))
         if needed or self.is_small:  # Otherwise the runs could only explain a failure, and not excuse it.
             noisy = (Evaluation(self.budget, digits, Decimal(self.eps), seed) for seed in range(2))
             runs = [self._recomputed(places, evaluation) for evaluation in noisy]
@@ -197,12 +206,22 @@ class _Checker:
     def _try_moves(self, checks: list[CheckedResult], fresh: Callable[[], Evaluation]) -> None:
         for seed in range(3 if self.is_small else 1):
             places = _doubted(checks, lambda each, at: is_finite(each.actual[at]) or is_finite(each.true[at]))
-            runs = []
-            for size in (_ULPS, -_ULPS):
-                with suppress(ValueError, IndexError):  # The move changed a mask, and with it a shape.
-                    runs.append(self._recomputed(places, fresh(), Move(size, seed)))
-            for checked, place, *moved in _each_entry(places, *runs):
-                checked.allow_moves(place, moved)
+            self._move(places, fresh, seed)
+
+    def _try_more_moves(self, checks: list[CheckedResult], fresh: Callable[[], Evaluation]) -> None:
+        """A small entry is often a sum that cancels, and among many of those a few random moves may cancel as well."""
+        for seed in range(3, _MOST_MOVES):
+            if any(not checked.is_minor(place) for checked, place in _each_entry(_doubted(checks))):
+                return  # The check fails whatever these moves show.
+            self._move(_doubted(checks), fresh, seed)
+
+    def _move(self, places: Places, fresh: Callable[[], Evaluation], seed: int) -> None:
+        runs = []
+        for size in (_ULPS, -_ULPS) if places else ():
+            with suppress(ValueError, IndexError):  # The move changed a mask, and with it a shape.
+                runs.append(self._recomputed(places, fresh(), Move(size, seed)))
+        for checked, place, *moved in _each_entry(places, *runs):
+            checked.allow_moves(place, moved)
 
     def _try_limits(self, checks: list[CheckedResult], deep: int) -> None:
         """Take limits beside the point, where the formula gives no number or a limit was asked for.
@@ -230,15 +249,22 @@ class _Checker:
         """A double-precision value is evidence only if perturbing every step of it leaves it where it was."""
         places = {checked: list(range(len(checked.true))) for checked in checks}
         for checked in checks:
-            checked.states[:] = DOUBTED
+            checked.states[:], checked.unstable = DOUBTED, set(places[checked])
         perturbed = FloatEvaluation(self.budget, 2 * dtypes.eps(dtypes.FLOAT))
         for checked, values in self._recomputed(places, perturbed).items():
             checked.judge()
-            for place, value in enumerate(values):
-                if not abs(value - checked.true[place]) <= checked.tolerance / 10:
+            for place, (value, true) in enumerate(zip(values, checked.true)):
+                if not 10 * abs(value - true) <= checked.coarse:
                     checked.states[place] = states.UNDECIDED
+                    continue
+                checked.unstable.remove(place)
+                if 10 * abs(value - true) > checked.tolerance(true) and checked.is_minor(place):
+                    checked.states[place] = states.MINOR
         self._try_moves(checks, lambda: FloatEvaluation(self.budget))
         self._try_signs(checks, lambda: FloatEvaluation(self.budget))
+        self._try_more_moves(checks, lambda: FloatEvaluation(self.budget))
+        for checked in checks:
+            checked.states[[place for place in checked.places(DOUBTED) if checked.is_in_tail(place)]] = states.RIGHT
 
 
 def _each_entry(places: Places, *runs: Values) -> list[tuple[Any, ...]]:

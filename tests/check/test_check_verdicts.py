@@ -120,13 +120,28 @@ def test_no_number_is_no_pass(words):
     assert (outcome.extra["check"]["status"], outcome.status) == ("unchecked", 3)
 
 
-def test_the_threshold_is_the_root_of_eps_of_the_largest_entry():
-    x = np.array([1.0, 1e-6])
-    assert verdict("x*x", {"g": 2 * x + [0, 2e-8]}, x=x) == "passed"
-    assert verdict("x*x", {"g": 2 * x + [0, 4e-8]}, x=x) == "failed"
+def test_the_threshold_is_the_root_of_eps_of_each_entry():
+    x = np.array([1.0, 1e-12])
+    assert verdict("x*x", {"g": 2 * x * [1, 1 + 1e-8]}, x=x) == "passed"
+    assert verdict("x*x", {"g": 2 * x * [1, 1 + 2e-8]}, x=x) == "failed"
     narrow = x.astype(np.float32)
-    assert verdict("x*x", {"g": 2 * narrow + np.float32(5e-4)}, x=narrow) == "passed"
-    assert verdict("x*x", {"g": 2 * narrow + np.float32(1e-3)}, x=narrow) == "failed"
+    assert verdict("x*x", {"g": 2 * narrow * np.float32([1, 1.0003])}, x=narrow) == "passed"
+    assert verdict("x*x", {"g": 2 * narrow * np.float32([1, 1.0004])}, x=narrow) == "failed"
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["eval", "[1e9, (1 - cos(x))/x**2]", "x=1e-9"], "failed"),
+        (["eval", "[1e9, (1 - cos(x))/x**2]", "x=1e-4", "--dtype", "float32"], "failed"),
+        (["grad", "x*(1 + erf(x/sqrt(2)))/2", "x=linspace(-9, 9, 50)"], "failed"),
+        (["grad", "x*(1 + erf(x/sqrt(2)))/2", "x=linspace(-9, 9, 50)", "--dtype", "float32"], "passed"),
+        (["vjp", "tanh(x@y)", "x=randn(20, 30)", "y=randn(30, 20)/5", "--dtype", "float16"], "passed"),
+        (["grad", "sin(x)", "x=pi*arange(9)/2"], "passed"),
+    ],
+)
+def test_small_entries(words, expected):
+    assert status(*words) == expected
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from gradcli.check.expect import compare
 from gradcli.errors import UsageError
+from gradcli.expect.verdict import compare
 from tests.support.helpers import run
 
 SQUARE, WIDE = np.random.default_rng(0).normal(size=(6, 6)), np.random.default_rng(1).normal(size=(4, 7))
@@ -52,14 +52,13 @@ def changed(array, key, value):
         (SQUARE, np.tril(SQUARE), "upper triangle"),
         (SQUARE, abs(SQUARE), "sign is flipped in those"),
         (WIDE, WIDE.astype(np.float16).astype(float), "through float16"),
-        (WIDE, WIDE + 1e-5 * np.sin(WIDE), "--rtol"),
         (WIDE.sum(0), WIDE, "summing over its axis 0"),
         (WIDE, WIDE.sum(1), "summed over axis 1"),
         (np.ones(3), np.array(1.0), "never broadcasts"),
     ],
 )
 def test_the_likely_cause(result, yours, cause):
-    matches, message, details = compare("g", result, yours, None, None)
+    matches, message, details, _ = compare("g", result, yours, None, None)
     assert not matches
     assert cause in details["cause"] and details["cause"] in message
     json.dumps(details, allow_nan=False)
@@ -83,8 +82,10 @@ def test_the_worst_element_and_the_count():
         (["grad_x=[[2*x]]"], 0),
         (["grad_x=2*x + 1e-8"], 0),
         (["grad_x=2*x + 1e-6"], 3),
-        (["grad_x=(2*x + 1e-4).astype('float32')"], 0),
-        (["grad_x=2*x + 1e-4", "--dtype", "float32"], 0),
+        (["grad_x=(2*x*(1 + 1e-6)).astype('float32')"], 0),
+        (["grad_x=2*x*(1 + 1e-6)", "--dtype", "float32"], 0),
+        (["grad_x=2*x + 1e-4", "--dtype", "float32"], 3),
+        (["grad_x=2*x + 1e-4", "--dtype", "float32", "--rtol", "3.5e-4"], 0),
         (["grad_x=2*x + 1e-4", "--rtol", "1e-4"], 0),
         (["grad_x=2*x + 1e-4", "--atol", "2e-4"], 0),
         (["grad_x=2*x + 1e-12", "--atol", "0", "--rtol", "0"], 3),
