@@ -57,15 +57,13 @@ class _Program(NamedTuple):
             (x,) = node.args
             yield Held(node, x - STOP_GRADIENT(x - node), f"the mean inside `{node.span.text}`", node.span)
         operands = self._operands(node)
-        if len(operands) < 2:
-            return
         # A path can be cut anywhere between two meetings, to the same effect. So it is cut where it meets another.
         for place, arg in enumerate(node.args):
-            if arg in operands:
+            if arg in operands and len(operands) > 1:
                 args = [STOP_GRADIENT(arg) if at == place else other for at, other in enumerate(node.args)]
                 words, span = self._name(arg, node)
                 yield Held(node, node.with_args(args), words, span)
-        if len(self.users[node]) > 1:
+        if len(self.users[node]) > 1 and node.args:
             yield Held(node, STOP_GRADIENT(node), *self._name(node, None))
 
     def _operands(self, node: Node) -> list[Node]:

@@ -202,7 +202,7 @@ def _reported(name: str, trial: _Trial, yours: np.ndarray, dtype: np.dtype, vari
     reference, count = test.reference, int(differs.sum())
     gaps = np.asarray(np.where(yours == reference, 0, abs(yours - reference)))
     largest, atol = _largest(gaps), _largest(test.atol)
-    atol = atol if atol > 1e-300 else 0.0
+    atol = atol if np.ndim(test.reach) or test.largest == np.inf or atol > 1e-30 else 0.0  # Underflow is no tolerance.
     details = {"status": "failed", "rtol": test.rtol, "atol": atol}
     details |= {"entries": reference.size, "differing": count, "max_error": largest}
     tolerances = f"rtol {test.rtol:.2g}, atol {'up to ' * bool(np.ndim(test.floor + test.reach))}{atol:.2g}"

@@ -13,11 +13,12 @@ from gradcli.backends.interface import Settings
 from gradcli.control.scan_pruning import prune_loops
 from gradcli.derive.kinks import has_kinks, strip_markers
 from gradcli.derive.masks import masked
-from gradcli.graph.higher_order import Body, HigherOrder, everything_under
+from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.interpreter import peak_bytes
 from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Kernel, Primitive, Type
 from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.graph.widening import in_double
 from gradcli.ops.arithmetic import Additive
 from gradcli.ops.constants import uniform_value
 from gradcli.ops.elementwise import CAST
@@ -61,14 +62,14 @@ class Shadow:
         self.careful, self.settings, self.has_kinks = careful, settings, has_kinks(list(outputs.values()))
         self.input_dtypes = [x.dtype for x in inputs]
         nodes = [*inputs, *outputs.values()]
-        self.is_widened = any(_wide(node.dtype) != node.dtype for node in everything_under(nodes))
+        self.is_widened = any(dtypes.accumulator(node.dtype) != node.dtype for node in everything_under(nodes))
         self.precisions = {name: _precision(y) if self.is_widened else dtypes.FLOAT for name, y in outputs.items()}
-        nodes = _widened(nodes) if self.is_widened else nodes
+        nodes = in_double(nodes) if self.is_widened else nodes
         self.inputs = nodes[: len(inputs)]
         self.outputs = dict(zip(outputs, plain(nodes[len(inputs) :])))
 
     def widened(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        return [x.astype(_wide(x.dtype), copy=False) for x in arrays] if self.is_widened else arrays
+        return [x.astype(dtypes.accumulator(x.dtype), copy=False) for x in arrays] if self.is_widened else arrays
 
     def is_compiled(self, marked: Sequence[Node]) -> bool:
         """Whether these nodes are better run on the job's back end."""
@@ -89,24 +90,6 @@ class Shadow:
 
 def plain(outputs: Sequence[Node]) -> list[Node]:
     return strip_markers(expand_composites(outputs))[0]
-
-
-def _wide(value: Any) -> Any:
-    """A dtype, or any other parameter of a node, with float64 for each narrower float."""
-    if isinstance(value, Body):
-        nodes = _widened([*value.params, *value.outputs])
-        return Body(tuple(nodes[: len(value.params)]), tuple(nodes[len(value.params) :]))
-    return dtypes.accumulator(value) if isinstance(value, np.dtype) else value
-
-
-def _widened(outputs: Sequence[Node]) -> list[Node]:
-    new: dict[Node, Node] = {}
-    with keeping_origin() as space:
-        for node in ordered(outputs):
-            space.span, space.derived = node.span, node.derived
-            params = {key: _wide(value) for key, value in node.params.items()}
-            new[node] = node.op.make(*[new[arg] for arg in node.args], **params)
-    return [new[output] for output in outputs]
 
 
 def _precision(output: Node) -> np.dtype:
