@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcli.dtypes import BOOL, FLOAT, INT, SINGLE
+from gradcli.dtypes import BOOL, FLOAT, INT, SINGLE, real_dtype
+from gradcli.functions.indexing import PUT
+from gradcli.functions.running import CUMPROD, RECURRENCE
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
@@ -14,7 +16,7 @@ from gradcli.ops.arithmetic import Additive, Comparison, absolute, div, logical_
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import GATHER, SCATTER
-from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM
+from gradcli.ops.reductions import ALL, ANY, CUMSUM, MAX, MIN, SUM
 from gradcli.ops.shapes import CONCATENATE, EMBED
 
 _CALL = 1e-6  # seconds for one NumPy call on a small array
@@ -24,7 +26,7 @@ _FUNCTION, _SPECIAL_FUNCTION = 2.5e-9, 12e-9  # what a vector form saves on each
 _TO_COMPILE_CHEAP, _TO_COMPILE_OTHER = 0.0004, 0.004  # seconds for each operation
 _BRIEF_COMPILE, _LONGEST_COMPILE = 2, 20
 _CHEAP = {mul, div, absolute, sqrt, logical_and, logical_or, logical_not, CAST}
-_MOVING = {SUM, MAX, MIN, ANY, ALL, EMBED, CONCATENATE, GATHER, SCATTER}
+_MOVING = {SUM, MAX, MIN, ANY, ALL, EMBED, CONCATENATE, GATHER, SCATTER, CUMSUM, CUMPROD, RECURRENCE, PUT}
 
 
 def _is_cheap(op: Primitive) -> bool:
@@ -33,8 +35,7 @@ def _is_cheap(op: Primitive) -> bool:
 
 
 def _fuses(node: Node) -> bool:
-    fusible = node.op.elementwise or node.op in _MOVING
-    return fusible and node.dtype in (FLOAT, SINGLE, INT, BOOL) and not any(x.is_complex for x in node.args)
+    return (node.op.elementwise or node.op in _MOVING) and real_dtype(node.dtype) in (FLOAT, SINGLE, INT, BOOL)
 
 
 def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_axes, as_axis, as_inexact, as_int, as_operand, widened
 from gradcli.functions.reduce import accumulated, along, kept, merged_last, sum_
 from gradcli.functions.registry import function
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Kernel
-from gradcli.ops.arithmetic import equal
+from gradcli.graph.primitive import Kernel, Maybe, placeholder
+from gradcli.ops.arithmetic import conj, equal
 from gradcli.ops.elementwise import promoted
 from gradcli.ops.integers import watching_overflow
-from gradcli.ops.reductions import CUMSUM, SUM, Reduction, Running, flip
+from gradcli.ops.reductions import CUMSUM, SUM, AlongAxis, Reduction, Running, flip
 from gradcli.ops.shapes import broadcast, concatenate, embed_axis, filled, move_axis, reshape, slice_axis
 
 
@@ -37,6 +39,12 @@ def _recurrence(factors: Node, terms: Node, axis: int) -> Node:
     return embed_axis(even, axis, range(0, n, 2), n) + embed_axis(odd, axis, range(1, n, 2), n)
 
 
+def _shifted(x: Node, axis: int, first: int) -> Node:
+    """Each element moved one place on, after a new first one."""
+    start = filled(first, slice_axis(x, axis, 0, 1).shape, x.dtype)
+    return concatenate([start, slice_axis(x, axis, 0, -1)], axis) if x.shape[axis] > 1 else start
+
+
 def _products_before(x: Node, axis: int) -> Node:
     ones = filled(1, slice_axis(x, axis, 0, 1).shape, x.dtype)
     return concatenate([ones, CUMPROD(slice_axis(x, axis, 0, -1), axis=axis)], axis) if x.shape[axis] > 1 else ones
@@ -50,7 +58,34 @@ class Cumprod(Running):
 
     def jvp(self, node: Node, tangents: Any) -> Node:
         x, axis = node.args[0], node.params["axis"]
-        return _recurrence(x, tangents[0] * _products_before(x, axis), axis)
+        return RECURRENCE(x, broadcast(tangents[0], x.shape) * _shifted(node, axis, 1), axis=axis)
+
+
+class Recurrence(AlongAxis):
+    """`recurrence(factors, terms)`: y[i] = factors[i]*y[i - 1] + terms[i], from y[0] = terms[0]."""
+
+    composite = has_kernel = True
+
+    def expand(self, node: Node) -> Node:
+        return _recurrence(node.args[0], node.args[1], node.params["axis"])
+
+    def kernel(self, node: Node, run_tasks: Any = None) -> Kernel:
+        params = [placeholder(arg.shape, arg.dtype) for arg in node.args]
+        plan = Plan(params, [self.expand(node.with_args(params))])
+        return lambda *arrays: plan(arrays)[0]
+
+    def jvp(self, node: Node, tangents: Maybe) -> Node:
+        (d_factors, change), axis, n = tangents, node.params["axis"], node.shape[node.params["axis"]]
+        if d_factors:
+            moved = slice_axis(broadcast(d_factors, node.shape), axis, 1, None) * slice_axis(node, axis, None, -1)
+            moved = embed_axis(moved, axis, range(1, n), n)
+            change = change + moved if change else moved
+        return node.with_args([node.args[0], change])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
+        axis = node.params["axis"]
+        factors = _shifted(flip(conj(node.args[0]), axis), axis, 0)
+        return [None, flip(node.with_args([factors, flip(cotangent, axis)]), axis)]
 
 
 class Product(Reduction):
@@ -71,7 +106,7 @@ class Product(Reduction):
         return SUM(merged_last(tangents[0], **node.params) * others, axes=(last,))
 
 
-CUMPROD, PROD = Cumprod("cumprod", np.multiply), Product("prod")
+CUMPROD, PROD, RECURRENCE = Cumprod("cumprod", np.multiply), Product("prod"), Recurrence("recurrence")
 
 
 @function("reduce", "prod(x)", "prod(T, axis=(0, 2), keepdims=True)", "prod(x - 0.3)")

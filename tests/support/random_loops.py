@@ -26,6 +26,7 @@ STEPS = [
 LOOPS = [
     "scan(lambda s, r: ({f}(s, r[0]*x, r[1], i), 0), s, (X[:{count}], I[:{count}]))[0]",
     "iterate(lambda s: {f}(s, x, j, i), s, {count})",
+    "while_loop(lambda c: c[0] < {count} + i % 2, lambda c: (c[0] + 1, {f}(c[1], x, i, j)), (0, s))[1]",
     "blend(scan(lambda s, r: ({f}(s, r, i, j), s[0]), s, X[:{count}]))",
 ]
 

@@ -12,24 +12,20 @@ from functools import partial
 import numpy as np
 
 from gradcli.backends.fusion.access import is_unrolled
-from gradcli.dtypes import FLOAT, INT, SINGLE, accumulator, holds, is_half, real_dtype
-from gradcli.functions.elementwise import FLOOR
+from gradcli.backends.fusion.expansions import first_extreme, last_product, whole_positions
+from gradcli.dtypes import FLOAT, INT, SINGLE, accumulator, is_half, real_dtype
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
-from gradcli.functions.reduce import merged_last
 from gradcli.functions.running import CUMPROD, PROD
 from gradcli.functions.special import POLYGAMMA, digamma
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, Primitive, items
 from gradcli.graph.walk import rebuild
-from gradcli.ops.arithmetic import absolute, equal, isnan, where
+from gradcli.ops.arithmetic import isnan, where
 from gradcli.ops.contraction import CONTRACT, LIVE_CONTRACT
 from gradcli.ops.elementwise import cast
-from gradcli.ops.indexing import POSITIONS, SCATTER, axis_positions
-from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM, Reduction, reduce_keeping
-from gradcli.ops.shapes import reshape, slice_axis
-
-_NO_POSITION = 2.0**62
+from gradcli.ops.indexing import POSITIONS, SCATTER
+from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM
 
 
 def for_device(outputs: Sequence[Node]) -> list[Node]:
@@ -68,22 +64,6 @@ def _contraction(node: Node) -> Node:
     return _with_types(node, [SINGLE] * 2) if is_half(node.dtype) else node
 
 
-def _product(node: Node) -> Node:
-    """The last of the running products, which show whether the order of multiplying could matter."""
-    if not node.is_inexact:
-        return node
-    x = merged_last(cast(node.args[0], accumulator(node.dtype)), **node.params)
-    last = slice_axis(CUMPROD(x, axis=node.ndim), node.ndim, -1, None)
-    return cast(reshape(last, node.shape), node.dtype)
-
-
-def _first_extreme(extreme: Reduction, node: Node) -> Node:
-    """argmax or argmin, as the least position that holds the extreme or a NaN."""
-    x, axis = node.args[0], node.params["axis"]
-    best = reduce_keeping(extreme, x, (axis,))
-    return MIN(where(equal(x, best) | isnan(x), axis_positions(x.shape, axis), x.shape[axis]), axes=(axis,))
-
-
 def _argsort(node: Node) -> Node:
     """A radix sort would order the two zeros, and NaNs by their bits."""
     (x,) = node.args
@@ -92,23 +72,15 @@ def _argsort(node: Node) -> Node:
     return node.with_args([where(isnan(x), np.nan, cast(x, FLOAT) + 0.0)])
 
 
-def _positions(node: Node) -> Node:
-    """An index that is no int64 becomes one out of range; the host then says what is wrong with it."""
-    if holds(INT, node.args[0].dtype):
-        return node
-    x = cast(node.args[0], FLOAT)
-    return node.with_args([cast(where(equal(x, FLOOR(x)) & (absolute(x) < _NO_POSITION), x, _NO_POSITION), INT)])
-
-
 RULES: dict[Primitive | type, Callable[[Node], Node]] = {
     **dict.fromkeys([OnMatrices, CUMSUM, CUMPROD, digamma, POLYGAMMA], _in_double),
     **dict.fromkeys([CONTRACT, LIVE_CONTRACT], _contraction),
-    ARGMAX: partial(_first_extreme, MAX),
-    ARGMIN: partial(_first_extreme, MIN),
+    ARGMAX: partial(first_extreme, MAX),
+    ARGMIN: partial(first_extreme, MIN),
     SUM: _sum,
     SCATTER: _scatter,
-    PROD: _product,
+    PROD: last_product,
     ARGSORT: _argsort,
-    POSITIONS: _positions,
+    POSITIONS: whole_positions,
 }
 REWRITTEN_AWAY = frozenset([ARGMAX, ARGMIN, PROD])

@@ -7,11 +7,12 @@ from math import prod
 from typing import NamedTuple
 
 from gradcli.backends.fusion.indices import Affine, Index, broadcast_index, clamped, flattened, is_inside, looked_up
+from gradcli.functions.running import CUMPROD, RECURRENCE
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Primitive, Type
 from gradcli.ops.constants import CONSTANT, IOTA, VOID
 from gradcli.ops.indexing import GATHER, SCATTER
-from gradcli.ops.reductions import ALL, ANY, MAX, MIN, SUM
+from gradcli.ops.reductions import ALL, ANY, CUMSUM, MAX, MIN, SUM
 from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, RESHAPE, SLICE, TRANSPOSE
 
 SHORT_AXIS = 4  # Beside a longer axis, one this short is unrolled: it gets code for each element, not a loop.
@@ -37,6 +38,7 @@ VIEWS = frozenset[Primitive]([RESHAPE, TRANSPOSE, BROADCAST, SLICE])
 PIECED = frozenset[Primitive]([EMBED, CONCATENATE])
 MOVING = VIEWS | PIECED | {GATHER, IOTA, COPY}
 COMBINING = {SUM: "add", MAX: "maximum", MIN: "minimum", ANY: "or", ALL: "and", SCATTER: "add"}
+RUNNING: dict[Primitive, str] = {CUMSUM: "add", CUMPROD: "mul", RECURRENCE: "linear"}
 Element = tuple[Node, Index]
 
 
@@ -62,6 +64,8 @@ def has_plain_layout(node: Node) -> bool:
         return False
     if node.op is RESHAPE:
         return _split_axes(node) is not None
+    if node.op in RUNNING:
+        return node.params["axis"] == node.ndim - 1 and node.shape[-1] > 1
     if node.op is EMBED:
         return all(abs(along.step) == 1 or len(along) == 1 for along in node.params["ranges"])
     return node.op is not CONCATENATE or len(node.args) <= _MOST_PARTS

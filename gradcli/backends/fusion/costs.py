@@ -14,7 +14,8 @@ _COSTS = {  # They go by the name of a primitive or of an operation of the IR. A
     **dict.fromkeys(["reshape", "transpose", "broadcast", "slice", "constant", "void", "iota", "copy"], 0),
     **dict.fromkeys(["const", "size", "loop", "index"], 0),
     **dict.fromkeys(["embed", "concatenate", "positions", "position", "clamp", "inside", "load", "reduce"], 2),
-    **dict.fromkeys(["div", "sqrt", "lorentzian", "gather"], 6),
+    **dict.fromkeys(["conj", "real", "imag", "times_i", "copysign"], 1),
+    **dict.fromkeys(["div", "sqrt", "lorentzian", "gather", "running"], 6),
 }
 _STORING = 100  # This is the cost of writing an element to memory and reading it back.
 _STORING_OVERSIZE = 1500  # It is dearer for an array far larger than any input or result.

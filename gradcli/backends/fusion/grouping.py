@@ -13,7 +13,7 @@ from math import prod
 from typing import NamedTuple
 
 from gradcli.backends.fusion import access
-from gradcli.backends.fusion.access import MOST_UNROLLED, SHORT_AXIS, VIEWS, Element, is_combining, target_of
+from gradcli.backends.fusion.access import MOST_UNROLLED, RUNNING, SHORT_AXIS, VIEWS, Element, is_combining, target_of
 from gradcli.backends.fusion.costs import recomputation_costs, storing_pays
 from gradcli.backends.fusion.indices import Affine, Counter, Index, depth_of, of_atom
 from gradcli.graph.node import Node, Shape
@@ -31,7 +31,7 @@ class Sweep(NamedTuple):
     node: Node
     loops: Shape
     elements: list[Index]
-    rows: int | None = None  # for a reduction along the last loops: how many come before them
+    rows: int | None = None  # for a reduction along the last loops, or a running sum: how many come before them
 
 
 class Step:
@@ -67,7 +67,7 @@ def _sweep(node: Node, unroll: bool, short_rows: set[int | None]) -> Sweep:
     loops: list[int] = []
     choices: list[list[Affine]] = []
     short: set[int] = set()
-    for axis in reversed(range(len(shape)) if unroll else ()):
+    for axis in reversed(range(len(shape) - (node.op in RUNNING)) if unroll else ()):
         is_short = shape[axis] <= SHORT_AXIS or (axis == len(shape) - 1 and shape[axis] in short_rows)
         has_longer = max(shape) > max(SHORT_AXIS, shape[axis])
         if is_short and has_longer and prod(shape[a] for a in {axis, *short}) <= MOST_UNROLLED:
@@ -82,7 +82,13 @@ def _sweep(node: Node, unroll: bool, short_rows: set[int | None]) -> Sweep:
             reduced.append(is_combining(node) and axis in access.reduced_axes(node))
     rows = reduced.count(False)
     along_rows = any(reduced) and all(reduced[rows:]) and prod(loops[rows:]) <= LONGEST_ROW
-    return Sweep(node, tuple(loops), list(product(*choices)), rows if along_rows else None)
+    rows = len(loops) - 1 if node.op in RUNNING else rows
+    return Sweep(node, tuple(loops), list(product(*choices)), rows if along_rows or node.op in RUNNING else None)
+
+
+def _needs_loops(node: Node) -> bool:
+    """Whether a node's elements can be computed only all together."""
+    return is_combining(node) or node.op in RUNNING
 
 
 class Grouping:
@@ -97,7 +103,7 @@ class Grouping:
         self.by_loops: dict[Shape, list[Step]] = {}
         self.wanted: dict[Node, Uses] = {}
         self.whole: dict[Node, list[Step]] = {node: [] for node in outputs}  # the host steps that take the array
-        stored = {*outputs, *(node for node in nodes if node not in self.compiled or is_combining(node))}
+        stored = {*outputs, *(node for node in nodes if node not in self.compiled or _needs_loops(node))}
         stored.update(arg for node in nodes if node not in self.compiled for arg in node.args)
         self.costs = recomputation_costs(nodes, stored)
         self.largest = max(node.size for node in nodes if node in self.whole or node not in self.compiled)
@@ -121,7 +127,7 @@ class Grouping:
                 self._place(node, {})
             elif node in self.whole:
                 self._leave_to_host(node, self.whole[node])
-        elif node in self.whole or self.separate or is_combining(node) or self._is_worth_storing(node, wanted):
+        elif node in self.whole or self.separate or _needs_loops(node) or self._is_worth_storing(node, wanted):
             self._place(node, wanted)
         else:
             self._inline(node, wanted)
@@ -209,6 +215,8 @@ class Grouping:
         if node.op in VIEWS and node in step.computed:
             return False
         if sweep.loops != loops:
+            if node.op in RUNNING:
+                return False
             if rows is not None:  # A reduction too large to store goes inside the loops of its only reader.
                 if sweep.loops[:rows] != loops or step.rows is not None or node.size <= 4 * self.largest:
                     return False

@@ -17,12 +17,15 @@ so it can key a cache; whatever depends on a shape is in `sizes`, which a launch
 | position | i, n | negative | as `clamp`, after adding n to i < 0 if `negative`; reports BAD_INDEX if that moves it |
 | load | address | buffer | an element. Every address is valid, so nothing needs a guard |
 | reduce | x | how | x combined over all of the loops from `rows` on; `how` is a key of `identity` |
-| cast | x | | to this dtype, as NumPy does; never from a float to an integer, or to a narrower integer |
+| running | x | how | the sum ("add") or product ("mul") of x so far along the last loop, taken in order |
+| running | a, x | "linear" | a times its own last value, plus x. It starts at the first x |
+| cast | x | | to this dtype, as NumPy does; one to an integer that cannot hold x reports BAD_INDEX |
 | where | condition, a, b | | |
 | any other | operands | | the elementwise primitive of that name: one of BASIC, or another that the back end accepts |
 
 The iterations of the first `rows` loops are independent. Within one, a `reduce` is a pass over the other loops, whose
 result later passes may use, as in a softmax; `placement` says what goes where. In most kernels `rows` equals `loops`.
+One with a `running` value has one loop more. Only a back end that accepts such nodes is given any.
 
 A `Store` happens once for each iteration of the first `depth` loops, where `depth` is `rows` or `loops`. A plain one
 assigns, and the plain stores of a buffer cover it exactly once. One with `how` combines its value into a buffer that
@@ -43,7 +46,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BAD_INDEX = 8  # When a kernel reports this bit, the runner runs the graph on the host, which raises the error.
+BAD_INDEX = 8  # When a kernel reports this bit, the runner runs the graph on the host, which raises any error.
 
 # The dtypes that kernels know. An operation on any other is left to its NumPy kernel.
 CODES = {np.dtype(code): code for code in "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}  # noqa: SIM905
@@ -121,6 +124,7 @@ def placement(code: Code) -> tuple[list[int], list[int]]:
     passes: list[int] = []
     for value in code.values:
         depth = max([depths[arg] for arg in value.args], default=0)
-        depths.append(value.attr + 1 if value.op == "loop" else code.rows if value.op == "reduce" else depth)
+        depth = {"reduce": code.rows, "running": code.loops}.get(value.op, depth)
+        depths.append(value.attr + 1 if value.op == "loop" else depth)
         passes.append(max([passes[arg] for arg in value.args], default=0) + (value.op == "reduce"))
     return depths, passes

@@ -73,7 +73,7 @@ class _Lowering:
     def _store(self, sweep: Sweep, buffer: int, checked: bool) -> None:
         node = sweep.node
         if node not in self.combining or sweep.rows is not None:
-            depth = self._count(len(sweep.loops) if sweep.rows is None else sweep.rows)
+            depth = self._count(sweep.rows or 0 if node in self.combining else len(sweep.loops))
             for index in self._terms(sweep) if node in self.combining else sweep.elements:
                 address = self._place(flattened(index, node.shape))
                 self.stores.append(Store(buffer, address, self._element(node, index), depth, checked=checked))
@@ -162,6 +162,8 @@ class _Lowering:
         args = [self._element(arg, at) for arg, at in read]
         if op in COMBINING:
             return self._combined(node, args)
+        if op in access.RUNNING:
+            return scalars.add("running", dtype, *args, attr=access.RUNNING[op])
         if op is POSITIONS:
             size = self._integer(node.params["size"])
             return scalars.add("position", "i8", self._as_integer(args[0]), size, attr=node.params["negative"])

@@ -9,7 +9,7 @@ from operator import and_
 import numpy as np
 
 from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
-from gradcli.dtypes import FLOAT, SINGLE
+from gradcli.dtypes import FLOAT, SINGLE, accumulator, real_dtype
 from gradcli.graph.node import Node
 from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import equal, where
@@ -27,8 +27,12 @@ def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
     def rewrite(node: Node) -> Node:
         if node.op is EMBED:
             return _as_gather(node) or node
-        if node.op is CONTRACT and node.dtype in (SINGLE, FLOAT) and is_sum_of_products(node, small_product):
-            return _as_sum(node)
+        if (
+            node.op is CONTRACT
+            and real_dtype(node.dtype) in (SINGLE, FLOAT)
+            and is_sum_of_products(node, small_product)
+        ):
+            return as_sum(node)
         return (node.op is SCATTER and node.is_float and _as_choice(node)) or _widened(node)
 
     return rebuild(outputs, rewrite)
@@ -36,9 +40,9 @@ def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
 
 def _widened(node: Node) -> Node:
     """A long float32 sum adds up in float64, as on the host."""
-    if node.op not in (SUM, SCATTER) or node.dtype != SINGLE or not is_combining(node):
+    if node.op not in (SUM, SCATTER) or real_dtype(node.dtype) != SINGLE or not is_combining(node):
         return node
-    return cast(node.with_args([cast(node.args[0], FLOAT), *node.args[1:]]), node.dtype)
+    return cast(node.with_args([cast(node.args[0], accumulator(node.dtype)), *node.args[1:]]), node.dtype)
 
 
 def _as_gather(node: Node) -> Node | None:
@@ -78,9 +82,9 @@ def is_sum_of_products(node: Node, small_product: int) -> bool:
     return 0 < term_count(node) <= max(small_product, SHORT_AXIS * max(x.size for x in (node, *node.args)))
 
 
-def _as_sum(node: Node) -> Node:
+def as_sum(node: Node) -> Node:
     """A contraction as a sum of the product of its operands, each given an axis for every label."""
-    (a, b), (left, right, out) = node.args, node.params["labels"]
+    (a, b, *live), (left, right, out) = node.args, node.params["labels"]
     size = dict(zip(left + right, a.shape + b.shape))
     # The loops follow the largest array through memory.
     largest, leading = max((a, left), (b, right), (node, out), key=lambda pair: pair[0].size)
@@ -93,6 +97,9 @@ def _as_sum(node: Node) -> Node:
         return reshape(moved, [size[label] if label in labels else 1 for label in order])
 
     axes = tuple(axis for axis, label in enumerate(order) if label not in out)
-    total = _widened(SUM(aligned(a, left) * aligned(b, right), axes=axes))
+    terms = aligned(a, left) * aligned(b, right)
+    if live:
+        terms = where(aligned(live[0], left) & aligned(live[1], right), terms, 0)
+    total = _widened(SUM(terms, axes=axes))
     kept = [label for label in order if label in out]
     return transpose(total, [kept.index(label) for label in out])

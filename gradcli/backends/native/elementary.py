@@ -6,7 +6,15 @@ import struct
 from math import log, pi, sqrt
 
 from gradcli.backends.native.builder import Term
-from gradcli.backends.native.vector_math import format_of, inline, inline_where, polynomial, with_sign_of
+from gradcli.backends.native.vector_math import (
+    format_of,
+    inline,
+    inline_where,
+    library_call,
+    polynomial,
+    unless,
+    with_sign_of,
+)
 
 # Constants as sums of floats, each holding what the last left over.
 _LN2 = {"f8": (0.6931471805599453, 2.3190468138462996e-17), "f4": (0.6931471824645996, -1.9046542121259336e-09)}
@@ -170,14 +178,28 @@ def _long_logarithm(x: Term) -> tuple[Term, Term]:
     return _exact_sum(total, s_low.fma(2.0, rest) + k.fma(_LN2["f8"][1], whole_low) + near_low + total_low)
 
 
-@inline_where(lambda x, y: is_moderate(x) & (abs(y) < 1e9))
+def logarithm_for_power(x: Term) -> tuple[Term, ...]:
+    """The part of a power that depends on its base alone, so that it can be written ahead of a loop."""
+    size = is_moderate(abs(x)).choose(abs(x), 1.0)
+    return (unguarded_log(size.cast("f8")),) if x.dtype == "f4" else _long_logarithm(size)
+
+
+@inline
 def pow_(x: Term, y: Term) -> Term:
+    """A negative base is ordinary if the exponent is whole."""
+    is_whole = y.intrinsic("floor").test("eq", y)
+    ordinary = is_moderate(abs(x)) & (abs(y) < 1e9) & ((x > 0.0) | is_whole)
+    power = ordinary.choose(y, 0.0)
     if x.dtype == "f4":
-        return exp(y.cast("f8") * unguarded_log(x.cast("f8"))).cast("f4")
-    high, low = _long_logarithm(x)
-    product, product_low = exact_product(y, high)
-    p, s, t = _exponential_parts(product, y.fma(low, product_low))
-    return p.fma(s, s) * t
+        size = exp(power.cast("f8") * logarithm_for_power(x)[0]).cast("f4")
+    else:
+        high, low = logarithm_for_power(x)
+        product, product_low = exact_product(power, high)
+        p, s, t = _exponential_parts(product, power.fma(low, product_low))
+        size = p.fma(s, s) * t
+    is_odd = (power * 0.5).intrinsic("floor").test("ne", power * 0.5)
+    usual = (is_odd & (x < 0.0)).choose(-size, size)
+    return unless(ordinary, usual, lambda: library_call("pow", [x, y], ordinary, usual))
 
 
 @inline_where(is_moderate)

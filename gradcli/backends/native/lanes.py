@@ -16,7 +16,7 @@ from gradcli.backends.fusion.ir import BAD_INDEX, WRAPPING, Code, Store, Value, 
 from gradcli.backends.interface import MAY_HIDE_OVERFLOW, MET_NONFINITE
 from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.jit import Machine
-from gradcli.backends.native.operations import BINARY, apply, wrapped
+from gradcli.backends.native.operations import BINARY, apply, guarded, wrapped
 
 Test = tuple[int, ...]  # A bounds test is the (place, limit) that `clamp` and `inside` take.
 
@@ -72,6 +72,7 @@ class Scope:
         self.terms: dict[int, Term] = {}
         self.invariant_parts: dict[int, Term] = {}  # of the innermost loop's `index` values
         self.counters: list[Term] = []
+        self.so_far: dict[int, Variable] = {}  # the latest element of each `running` value
         self.targets = {
             store: frame.buffers[store.buffer].element(code.buffers[store.buffer], frame.offsets.get(store.buffer, 0))
             for store in code.stores
@@ -92,6 +93,9 @@ class Scope:
             valid = place.bits < size.bits
             self.builder.branch(valid, lambda: None, lambda: self.report(~valid, BAD_INDEX))
             return valid.choose(place, 0)
+        if checked := guarded(value, args):
+            self.report(~checked[1].everywhere(), BAD_INDEX)
+            return checked[0]
         result = apply(value, args, self.machine)
         if value.op in WRAPPING and not result.is_float:
             in_range = ~wrapped(value.op, args[0], args[1], result)
@@ -156,9 +160,13 @@ class Lanes:
                 if self.scope.depths[atom] == self.code.loops:
                     total = total + self.lane(atom, lane) * self.scope.terms[factor]
             return total
-        if value.op in ("clamp", "position") or (value.op in ("load", "cast") and value.dtype[0] in "iu"):
+        if value.op in ("clamp", "position") or (value.op in ("load", "cast") and self._is_whole(value)):
             return self.scope.compute(value, [self.lane(arg, lane) for arg in value.args])
         return self.vector(place).lane(lane)
+
+    def _is_whole(self, value: Value) -> bool:
+        """Whether it is an integer that does not come from a float."""
+        return value.dtype[0] in "iu" and self.code.values[value.args[0]].dtype[0] != "f"
 
     def evaluate(self, place: int) -> None:
         """Integers wait until it is known in which form they are wanted."""
@@ -185,9 +193,27 @@ class Lanes:
             return counters if self.used == self.width else counters.at_most((self.stop - 1).splat(self.width))
         if value.op == "position":
             return self.builder.vector([self.lane(place, lane) for lane in range(self.width)])
+        if value.op == "running":
+            return self._running(value, self.scope.so_far[place])
         if value.op == "inside" and self.interior and value.args in self.assumed:
             return self.builder.constant(usually_inside(self.code, value.args), "b1", self.width)
         return self.scope.compute(value, list(map(self.vector, value.args)))
+
+    def _running(self, value: Value, so_far: Variable) -> Term:
+        """Lane after lane, which gives the bits of a plain loop. A spare lane changes nothing."""
+        factors, terms = self.vector(value.args[0]), self.vector(value.args[-1])
+        if not self.used:
+            occupied = self._occupied(value.dtype)
+            factors, terms = occupied.choose(factors, 1.0), occupied.choose(terms, -0.0)
+        lanes = [so_far.get()]
+        for lane in range(self.used or self.width):
+            if value.attr == "linear" and not lane:  # The first factor has no part in the result, whatever it is.
+                last = lanes[-1] * self.start.test("eq", 0).choose(1.0, factors.lane(0))
+            else:
+                last = lanes[-1] if value.attr == "add" else lanes[-1] * factors.lane(lane)
+            lanes.append(last if value.attr == "mul" else last + terms.lane(lane))
+        so_far.set(lanes[-1])
+        return self.builder.vector(lanes[1:]).padded(self.width)
 
     def _numbers(self, dtype: str) -> Term:
         return self.builder.listed(range(self.width), dtype) if self.width > 1 else self.builder.constant(0, dtype)

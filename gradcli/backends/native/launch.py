@@ -12,6 +12,7 @@ import numpy as np
 from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import CODES, Code, Kernel, identity
 from gradcli.backends.native.builder import Builder, Variable
+from gradcli.backends.native.complex_parts import in_real_parts
 from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call
 from gradcli.backends.native.jit import Function, Machine
 from gradcli.backends.native.lanes import Frame
@@ -19,6 +20,7 @@ from gradcli.backends.native.nest import KEPT_ROW_PADDING, Nest
 from gradcli.backends.native.passes import plan_passes
 from gradcli.backends.native.tasks import TASK_COST, combined_buffers, plan_tasks, total_cost
 from gradcli.backends.threads import in_blocks_of
+from gradcli.dtypes import is_complex
 from gradcli.graph.node import Node, Shape
 
 COST_BETWEEN_SIGNALS = 1 << 31  # Python sees an interrupt only between calls
@@ -91,11 +93,11 @@ class Launch:
     """The kernel of a FUSED node, which is compiled when first called."""
 
     def __init__(self, node: Node, context: Context) -> None:
-        self.kernel: Kernel = node.params["kernel"]
+        self.kernel = in_real_parts(node.params["kernel"])
         code, first = self.kernel.code, len(node.args)
         self.context, self.types = context, node.parts or ()
         self.function = kernel_function(self.kernel, context)
-        elements = {first + n: prod(shape) for n, (shape, _) in enumerate(self.types)}
+        elements = {first + n: prod(shape) * (1 + is_complex(dtype)) for n, (shape, dtype) in enumerate(self.types)}
         self.tasks = plan_tasks(self.kernel, elements, TASK_COST)
         self.threads = context.threads_for(total_cost(self.kernel), len(self.tasks.table))
         # A cache line that takes both kinds of store is very slow, and there is one at each end of a row.

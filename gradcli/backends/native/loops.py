@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,18 @@ from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.lanes import Frame
 from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, code_cost, contiguous
 from gradcli.backends.native.nest import Nest
-from gradcli.backends.native.procedure import ON_STACK, Copy, Inline, Invoke, OnHost, Planner, Procedure, Repeat, Step
+from gradcli.backends.native.procedure import (
+    ON_STACK,
+    Copy,
+    Inline,
+    Invoke,
+    OnHost,
+    Planner,
+    Procedure,
+    Repeat,
+    Step,
+    length_of,
+)
 from gradcli.backends.native.routines import DOUBT
 from gradcli.backends.native.team import Team, team_function
 from gradcli.graph.node import Node
@@ -116,7 +128,7 @@ class _Writer:
         builder, outer = self.builder, dict(self.pointers)
         length = self._word(_LENGTH, "i8") if loop.length is None else builder.constant(loop.length)
         moving = {number: Variable(outer[number]) for pair in loop.swapped for number in pair}
-        with builder.counting(builder.constant(0), length) as count:
+        with self._steps(loop, length) as count:
             place = length - 1 - count if loop.reverse else count
             self.pointers.update({number: pointer.get() for number, pointer in moving.items()})
             self.pointers.update({row: outer[array].element("u1", place * self.sizes[row]) for row, array in loop.rows})
@@ -124,11 +136,24 @@ class _Writer:
             for a, b in loop.swapped:
                 moving[a].set(self.pointers[b])
                 moving[b].set(self.pointers[a])
-            if loop.length is None or loop.length * (loop.cost + _STEP_COST) > COST_BETWEEN_SIGNALS:
+            if loop.length is None or loop.until or loop.length * (loop.cost + _STEP_COST) > COST_BETWEEN_SIGNALS:
                 self._let_signals_in(loop.cost)
         self.pointers = outer
         for carry, _ in loop.swapped:
             self._bring_home(outer[carry], moving[carry].get(), self.sizes[carry] or 0)
+
+    @contextmanager
+    def _steps(self, loop: Repeat, length: Term) -> Iterator[Term]:
+        builder = self.builder
+        if not loop.until:
+            with builder.counting(builder.constant(0), length) as count:
+                yield count
+            return
+        (going, overrun), counter = loop.until, Variable(builder.constant(0))
+        with builder.repeat(lambda: self.pointers[going].load("b1")):
+            builder.branch(counter.get() < length, lambda: None, lambda: self._on_host(overrun))
+            counter.set(counter.get() + 1)
+            yield counter.get()
 
     def _bring_home(self, home: Term, now: Term, size: int) -> None:
         self.builder.branch(now.test("eq", home), lambda: None, lambda: self.builder.copy(home, now, size), even=True)
@@ -157,7 +182,7 @@ class NativeLoop:
         context, host, scratch = self.context, Host(self.operations), self.planner.scratch_bytes
         results = [context.empty(shape, dtype) for shape, dtype in self.node.parts or ()]
         buffers = [*map(contiguous, arrays), *results, *self.constants, context.empty((self.arena_bytes,), _BYTE)]
-        words = [self.node.params.get("length", 0), self.gate, host.address, 0, 0, *[c.address for c in self.calls]]
+        words = [length_of(self.node), self.gate, host.address, 0, 0, *[c.address for c in self.calls]]
         team = Team(context.machine, self.threads) if self.planner.shared_cost else None
         if team:
             words[_TEAM_FUNCTION], words[_TEAM] = team_function(context.machine).address(), team.words

@@ -8,6 +8,7 @@ from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import Code, Store, identity
 from gradcli.backends.interface import NONFINITE_RESULT
 from gradcli.backends.native.builder import Builder, Term, Variable
+from gradcli.backends.native.elementary import logarithm_for_power
 from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.lanes import Frame, Lanes, Scope, Test
 from gradcli.backends.native.operations import BINARY
@@ -132,6 +133,8 @@ class Nest(Scope):
             for arg in outer:
                 if self.terms[arg].is_float:
                     self.terms[arg].splat(self.widths[0])
+            if value.op == "pow" and value.args[0] in outer and self.machine.has_fma:
+                logarithm_for_power(self.terms[value.args[0]].splat(self.widths[0]))
 
     def _step_through(self, tests: frozenset[Test], step: Callable[[Lanes], None]) -> None:
         """Call `step` on one vector after another, until the innermost loop is done."""
@@ -173,6 +176,9 @@ class Nest(Scope):
         code, builder, narrow = self.code, self.builder, self.widths[1]
         places = [place for place in work.values if self.depths[place] == code.loops]
         self._hoist(places)
+        for place in code.places("running"):
+            start = 1.0 if code.values[place].attr == "mul" else -0.0
+            self.so_far[place] = Variable(builder.constant(start, code.values[place].dtype))
         # What goes to one address throughout this loop is combined in registers first.
         gathered = [store for store in work.stores if store.how and self.depths[store.address] < code.loops]
         totals = {place: self.totals[place] for place in work.reductions}

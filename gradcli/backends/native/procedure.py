@@ -16,23 +16,25 @@ import numpy as np
 from gradcli.backends.fusion.fuse import FUSED
 from gradcli.backends.fusion.ir import CODES, Kernel, identity
 from gradcli.backends.native import simple_kernels
+from gradcli.backends.native.complex_parts import in_real_parts
 from gradcli.backends.native.host_calls import result_types
 from gradcli.backends.native.jit import Function
 from gradcli.backends.native.launch import Context, kernel_function, scratch_bytes
 from gradcli.backends.native.routines import ROUTINE, routine_function, routine_tasks
 from gradcli.backends.native.tasks import combined_buffers, plan_tasks, total_cost
-from gradcli.backends.native.updates import AFTER, UPDATE
-from gradcli.control.scan import SCAN, sections
+from gradcli.backends.native.updates import AFTER, LOOPS, UPDATE, loop_sections
+from gradcli.control.scan import SCAN
+from gradcli.control.while_loop import past_max_steps
 from gradcli.graph.higher_order import Body
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import ITEM, LEAF
+from gradcli.graph.primitive import ITEM, LEAF, Primitive, Type
+from gradcli.graph.primitive import Kernel as HostKernel
 from gradcli.graph.walk import ordered
 from gradcli.ops.shapes import RESHAPE
 
 ON_STACK = 256  # A buffer of this few bytes can become registers.
 _SHARED_TASK = 100_000  # Waiting threads take a task at once, so tasks can be smaller than at a launch.
 _HOST_CALL = 100_000
-LOOPS = frozenset([SCAN])
 Buffers: TypeAlias = tuple[int, ...]
 
 
@@ -69,9 +71,32 @@ class Repeat(NamedTuple):
     steps: tuple[Step, ...]
     swapped: tuple[tuple[int, int], ...]  # pairs of buffers that change places after each step
     cost: int  # of a step
+    until: (
+        tuple[int, OnHost] | None
+    )  # If the loop runs while a buffer holds true: that, and what to do past its length.
 
 
 Step: TypeAlias = Inline | Invoke | OnHost | Copy | Repeat
+
+
+class Overrun(Primitive):
+    """Raises the error of a `while_loop` that has taken too many steps."""
+
+    def infer(self, loop: Node) -> list[Type]:
+        return []
+
+    def kernel(self, node: Node) -> HostKernel:
+        def fail() -> None:
+            raise past_max_steps(node.params["loop"])
+
+        return fail
+
+
+OVERRUN = Overrun("overrun")
+
+
+def length_of(loop: Node) -> int:
+    return loop.params["length" if loop.op is SCAN else "max_steps"]
 
 
 class Procedure(NamedTuple):
@@ -208,6 +233,7 @@ class _Block:
 
     def _inline(self, kernel: Kernel, buffers: list[int]) -> None:
         planner = self.planner
+        kernel = in_real_parts(kernel)
         self.steps.append(Inline(kernel, tuple(buffers)))
         planner.inlined.append(kernel)
         planner.cost += planner.trips * total_cost(kernel)
@@ -228,7 +254,7 @@ class _Block:
         self.steps.append(Invoke(number, tuple(buffers), len(tasks) > 1, self._on_host(node, buffers)))
 
     def _kernel(self, node: Node, args: list[int], results: list[int]) -> None:
-        kernel, buffers = node.params["kernel"], args + results
+        kernel, buffers = in_real_parts(node.params["kernel"]), args + results
         counts = {place: self._count(kernel, buffers, place) for place in range(len(args), len(buffers))}
         tasks = plan_tasks(kernel, counts, _SHARED_TASK)
         is_apart, merges = len(tasks.table) > 1, []
@@ -254,24 +280,25 @@ class _Block:
         return self.planner.sizes[buffers[place]] // int(kernel.code.buffers[place][1:])
 
     def loop(self, node: Node, args: list[int], targets: Sequence[int | None], spare: list[bool]) -> None:
-        planner, body, length = self.planner, node.params["body"], node.params["length"]
-        constants, init, xs = sections(node, args)
-        count = len(init)
-        carries = list(map(self._own, init, sections(node, spare)[1], targets))
-        stacks = [self._new(_bytes(*part), target) for part, target in list(zip(node.parts or (), targets))[count:]]
-        rows = [planner.buffer(x.nbytes) for x in [*sections(node, body.params)[2], *body.outputs[count:]]]
-        constants = [
-            self._own(x, False, None) if planner.sizes[x] <= ON_STACK and node is planner.outermost else x
-            for x in constants
+        planner, body, is_outermost = self.planner, node.params["body"], node is self.planner.outermost
+        constants, init, xs = loop_sections(node, args)
+        if is_outermost:  # Small constants are copied to the stack, from where they can move to registers.
+            constants = [self._own(x, False, None) if planner.sizes[x] <= ON_STACK else x for x in constants]
+        carries = list(map(self._own, init, loop_sections(node, spare)[1], targets))
+        stacks = [
+            self._new(_bytes(*part), target) for part, target in list(zip(node.parts or (), targets))[len(init) :]
         ]
+        rows = [planner.buffer(x.nbytes) for x in [*loop_sections(node, body.params)[2], *body.outputs[len(init) :]]]
         inner = _Block(planner, dict(zip(body.params, constants + carries + rows)), set(carries))
         trips, cost = planner.trips, planner.cost
-        planner.trips *= max(length, 1)
+        planner.trips *= max(LOOPS[node.op].expected_trips(node), 1)
         swapped = inner.step(planner.fused(body), carries, rows[len(xs) :])
         cost, planner.trips = (planner.cost - cost) // planner.trips, trips
-        shown = None if node is planner.outermost else length
-        pairs = tuple(zip(rows, xs + stacks))
-        self.steps.append(Repeat(shown, node.params["reverse"], pairs, tuple(inner.steps), swapped, cost))
+        length, reverse = None if is_outermost else length_of(node), node.params.get("reverse", False)
+        until = None if node.op is SCAN else (carries[0], self._on_host(OVERRUN(loop=node), []))
+        self.steps.append(
+            Repeat(length, reverse, tuple(zip(rows, xs + stacks)), tuple(inner.steps), swapped, cost, until)
+        )
         self.known.update({(node, index): buffer for index, buffer in enumerate(carries + stacks)})
 
     def step(self, outputs: Sequence[Node], carries: list[int], rows: list[int]) -> tuple[tuple[int, int], ...]:

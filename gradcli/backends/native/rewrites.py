@@ -5,22 +5,31 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from gradcli.backends.fusion.access import COPY, VIEWS
+from gradcli.backends.fusion.access import COPY, RUNNING, SHORT_AXIS, VIEWS
+from gradcli.backends.fusion.expansions import whole_positions
 from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.fusion.prepare import is_sum_of_products
+from gradcli.backends.native.in_loops import without_host
 from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.matrices import METHODS, Matrices
 from gradcli.backends.native.products import Axis, plan_product
 from gradcli.backends.native.routines import ROUTINE, Routine
-from gradcli.dtypes import FLOAT, SINGLE, real_dtype
+from gradcli.control.scan import close_scan
+from gradcli.dtypes import BOOL, FLOAT, SINGLE, accumulator, real_dtype
+from gradcli.functions.running import CUMPROD
 from gradcli.graph.higher_order import close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, items, placeholder
 from gradcli.graph.walk import rebuild
+from gradcli.ops.arithmetic import where
 from gradcli.ops.contraction import CONTRACT
-from gradcli.ops.shapes import RESHAPE, TRANSPOSE, transpose
+from gradcli.ops.elementwise import cast
+from gradcli.ops.indexing import POSITIONS
+from gradcli.ops.reductions import CUMSUM
+from gradcli.ops.shapes import RESHAPE, TRANSPOSE, filled, move_axis, reshape, transpose
 
 _LARGEST_ELIMINATION = 1 << 17  # multiplications for one matrix, past which LAPACK is quicker
+_SMALL_PRODUCT = 128  # In a loop, a contraction of this few terms is fused with its neighbours.
 _LARGE_SIDE = 192  # BLAS is quicker for matrices this large every way.
 
 
@@ -73,17 +82,47 @@ def _small_matrices(node: Node, machine: Machine) -> Node:
     return _by_routine(node, plan, transposed) if plan.multiplications <= _LARGEST_ELIMINATION else node
 
 
-def for_machine(outputs: Sequence[Node], machine: Machine, small_product: int) -> list[Node]:
-    """`small_product` is as for `fuse`, which comes next."""
+def _running(node: Node) -> Node:
+    """A kernel runs along the last axis, in double precision as the host does. Along another, a loop takes its rows."""
+    axis, wide = node.params["axis"], accumulator(node.dtype)
+    if node.shape[axis] == 1:
+        return node.args[-1]
+    args = [cast(arg, wide) for arg in node.args]
+    lead, trailing = prod(node.shape[:axis]), prod(node.shape[axis + 1 :])
+    if trailing <= SHORT_AXIS and (node.op is CUMSUM or not node.is_complex):
+        along_last = node.op(*[move_axis(arg, axis, -1) for arg in args], axis=node.ndim - 1)
+        return move_axis(cast(along_last, node.dtype), -1, axis)
+    # The state is a row and whether it is still the start, since a recurrence's first factor has no part in it.
+    rows = {arg: placeholder((lead, trailing), wide) for arg in args}
+    total, is_start = placeholder((lead, trailing), wide), placeholder((), BOOL)
+    first, last = rows[args[0]], rows[args[-1]]
+    product = total * where(is_start, 1, first)
+    after = where(
+        is_start, last, total + last if node.op is CUMSUM else product if node.op is CUMPROD else product + last
+    )
+    stacked = {move_axis(reshape(arg, (lead, node.shape[axis], trailing)), 1, 0): row for arg, row in rows.items()}
+    state = [
+        [total, is_start],
+        [after, filled(False, (), BOOL)],
+        [filled(0, total.shape, wide), filled(True, (), BOOL)],
+    ]
+    (result,) = close_scan(*state, stacked, [cast(after, node.dtype)], node.shape[axis], False, history=False)[1]
+    return reshape(move_axis(result, 0, 1), node.shape)
 
+
+def for_machine(outputs: Sequence[Node], machine: Machine, in_loop: bool) -> list[Node]:
     def rewrite(node: Node) -> Node:
         if not node.args or not all(x.size for x in (node, *node.args)):
             return node
+        if node.op is POSITIONS:
+            return whole_positions(node)
         dtype = node.args[0].dtype
-        if node.op is CONTRACT and dtype in (SINGLE, FLOAT) and not is_sum_of_products(node, small_product):
+        if real_dtype(dtype) not in (SINGLE, FLOAT):
+            return node
+        if node.op is CONTRACT and not node.is_complex and not is_sum_of_products(node, _SMALL_PRODUCT * in_loop):
             return _product(node, machine)
-        if node.op.name in METHODS and real_dtype(dtype) in (SINGLE, FLOAT):
-            return _small_matrices(node, machine)
-        return node
+        if node.op in RUNNING:
+            return _running(node)
+        return _small_matrices(node, machine) if node.op.name in METHODS else node
 
-    return rebuild(outputs, rewrite)
+    return rebuild(rebuild(outputs, without_host) if in_loop else outputs, rewrite)

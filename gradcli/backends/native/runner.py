@@ -11,14 +11,15 @@ from gradcli.backends.estimate import is_too_long, seconds_saved
 from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import BAD_INDEX
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
+from gradcli.backends.native.in_loops import MOST_TERMS
 from gradcli.backends.native.jit import Machine, host_machine
 from gradcli.backends.native.launch import Context, Launch
 from gradcli.backends.native.loops import NativeLoop
 from gradcli.backends.native.operations import can_compile
-from gradcli.backends.native.procedure import LOOPS, Planner
+from gradcli.backends.native.procedure import Planner
 from gradcli.backends.native.rewrites import for_machine
 from gradcli.backends.native.routines import ROUTINE, launch_routine
-from gradcli.backends.native.updates import in_place
+from gradcli.backends.native.updates import LOOPS, in_place
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.errors import Error
@@ -31,7 +32,6 @@ from gradcli.graph.walk import rebuild
 from gradcli.ops.contraction import CONTRACT
 
 _SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.0003
-_SMALL_PRODUCT = 128  # In a loop, a contraction of this few terms is fused with its neighbours.
 
 
 class NativeRunner:
@@ -54,12 +54,12 @@ class NativeRunner:
         if is_too_long(outputs, runs * self.settings.repeats):
             return Fusion(list(outputs), list(range(len(outputs))))
         outputs = rebuild(outputs, lambda node: PUT.expand(node) if writes_one_row(node) else node)
-        return fuse(for_machine(outputs, self.context.machine, 0), self.accepts, self.separate, check)
+        return fuse(for_machine(outputs, self.context.machine, in_loop=False), self.accepts, self.separate, check)
 
     def _fused_step(self, body: Body) -> list[Node]:
         """The outputs of a compiled loop's body, where any array that is stored is in C order."""
-        outputs = in_place(for_machine(body.outputs, self.context.machine, _SMALL_PRODUCT))
-        return fuse(outputs, self.accepts, check=False, small_product=_SMALL_PRODUCT, dense=True).outputs
+        outputs = in_place(for_machine(body.outputs, self.context.machine, in_loop=True))
+        return fuse(outputs, self.accepts, check=False, small_product=MOST_TERMS, dense=True).outputs
 
     def _bind(self, node: Node) -> Kernel:
         if node.op is FUSED:

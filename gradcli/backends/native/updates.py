@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from gradcli.backends.fusion.access import COPY, VIEWS
+from gradcli.control import while_loop
 from gradcli.control.scan import SCAN, sections
-from gradcli.dtypes import FLOAT, SINGLE
+from gradcli.dtypes import FLOAT, SINGLE, real_dtype
 from gradcli.functions.indexing import PUT, writes_one_row
+from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, Primitive, Type
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute, users_of
@@ -19,6 +21,8 @@ from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, reshape, sliced, trans
 
 SMALL_ARRAY = 16  # An array of this few elements is as quickly written afresh.
 _SHARE = 4  # A part of an array is small if it has at most one element in this many.
+LOOPS: dict[Primitive, HigherOrder] = {op: op for op in (SCAN, while_loop.WHILE)}
+T = TypeVar("T")
 Change = tuple[Node, Node]  # values, and their places in the flattened array
 
 
@@ -29,6 +33,11 @@ class Changing(Primitive):
 
 UPDATE = Changing("update")  # update(x, values, places, how): the values assigned in order, or added if `how` is "add"
 AFTER = Changing("after")  # after(x, *reads): x itself, once these have been read from it
+
+
+def loop_sections(loop: Node, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """Something for each argument of a loop, as those for its constants, carry and rows."""
+    return sections(loop, values) if loop.op is SCAN else (*while_loop.sections(loop, values), [])
 
 
 def _places(x: Node) -> Node:
@@ -61,7 +70,7 @@ def _unshaped(x: Node) -> Node:
 def _as_update(node: Node) -> Node:
     if node.op is PUT:
         x, values, *indices = node.args
-        if x.is_inexact and x.dtype not in (SINGLE, FLOAT):
+        if x.is_inexact and real_dtype(x.dtype) not in (SINGLE, FLOAT):
             return node
         if x.size <= SMALL_ARRAY and writes_one_row(node):
             return PUT.expand(node)
@@ -72,7 +81,7 @@ def _as_update(node: Node) -> Node:
         changes = _unshaped(x).op in (LEAF, ITEM, UPDATE) and _changes(term, _places(x), node.op is sub)
         if not changes or _SHARE * sum(values.size for values, _ in changes) > x.size:
             continue
-        if node.dtype in (SINGLE, FLOAT):
+        if real_dtype(node.dtype) in (SINGLE, FLOAT):
             for values, places in changes:
                 x = UPDATE(x, values, places, how="add")
             return x
@@ -85,7 +94,7 @@ def _as_update(node: Node) -> Node:
 
 def _overwritten(node: Node) -> list[int]:
     """The places of the large arguments whose buffers a node can take over."""
-    places = sections(node, range(len(node.args)))[1] if node.op is SCAN else [0] if node.op is UPDATE else []
+    places = loop_sections(node, range(len(node.args)))[1] if node.op in LOOPS else [0] if node.op is UPDATE else []
     return [place for place in places if node.args[place].size > SMALL_ARRAY and node.args[place].op is not AFTER]
 
 

@@ -86,7 +86,7 @@ def library_call(name: str, args: Sequence[Term], skipping: Term | None = None, 
         def call() -> None:
             # In double precision, which every C library has, and which rounds to a better float.
             wide = [slot.element(dtype, lane).load(dtype).cast("f8") for slot in slots[2:]]
-            slots[1].element(dtype, lane).store(builder.call(LIBRARY[name], "f8", 1, wide).cast(dtype))
+            slots[1].element(dtype, lane).store(builder.call(LIBRARY.get(name, name), "f8", 1, wide).cast(dtype))
 
         builder.branch(~slots[0].element("b1", lane).load("b1"), call, lambda: None)
     return slots[1].load(dtype, width)
