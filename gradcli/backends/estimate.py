@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradcli.dtypes import BOOL, FLOAT, INT, SINGLE, real_dtype
-from gradcli.functions.indexing import PUT
 from gradcli.functions.running import CUMPROD, RECURRENCE
 from gradcli.functions.transcendental import sqrt
 from gradcli.graph.higher_order import HigherOrder
@@ -16,6 +15,7 @@ from gradcli.ops.arithmetic import Additive, Comparison, absolute, div, logical_
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import GATHER, SCATTER
+from gradcli.ops.overwriting import PUT
 from gradcli.ops.reductions import ALL, ANY, CUMSUM, MAX, MIN, SUM
 from gradcli.ops.shapes import CONCATENATE, EMBED
 

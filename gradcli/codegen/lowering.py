@@ -19,7 +19,6 @@ from gradcli.codegen import elementwise, loops, matrices
 from gradcli.codegen.arrays import Array, Mutable, evaluated, kind_for, listed, unflattened
 from gradcli.codegen.program import Index, Program, Scalar, flattened, is_known
 from gradcli.errors import UsageError
-from gradcli.functions.indexing import LAST_WRITER
 from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
@@ -34,6 +33,7 @@ from gradcli.ops.contraction import CONTRACT, LIVE_CONTRACT, term_count
 from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import GATHER, POSITIONS, SCATTER
 from gradcli.ops.markers import REQUIRE
+from gradcli.ops.overwriting import LAST_WRITER
 from gradcli.ops.reductions import ALL, ANY, CUMSUM, MAX, MIN, SUM
 from gradcli.ops.shapes import BROADCAST, CONCATENATE, EMBED, RESHAPE, SLICE, TRANSPOSE
 

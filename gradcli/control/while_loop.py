@@ -13,7 +13,8 @@ A tangent is the same loop with a longer carry. Its transpose is three nested lo
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import count
+from functools import reduce
+from itertools import accumulate, count, pairwise
 from math import comb
 from typing import Any, TypeVar
 
@@ -28,17 +29,19 @@ from gradcli.graph.higher_order import Body, BodyFunction, HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, Kernel, Maybe, Type, items, placeholder
 from gradcli.graph.walk import ordered
-from gradcli.ops.arithmetic import equal, where
+from gradcli.ops.arithmetic import add, conj, equal, keep, where
 from gradcli.ops.constants import constant, iota
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import GATHER
+from gradcli.ops.overwriting import PUT
 from gradcli.ops.reductions import ANY, MAX, SUM
-from gradcli.ops.shapes import align_batch, all_batched, broadcast, filled, full_mask, voids_like
+from gradcli.ops.shapes import align_batch, all_batched, broadcast, filled, full_mask, reshape, slice_axis, voids_like
 
 T = TypeVar("T")
 Step = Callable[[list[Node]], Sequence[Node]]
 # Reverse mode keeps between these many carries, and as many as fit in these bytes.
-_FEWEST_CHECKPOINTS, _MOST_CHECKPOINTS, _CHECKPOINT_BYTES = 8, 64, 4096
+_FEWEST_CHECKPOINTS, _MOST_CHECKPOINTS, _CHECKPOINT_BYTES = 8, 512, 1 << 15
+_FEW_INPUTS = 4  # A tangent loop in this few numbers is transposed by running it once for each.
 
 
 def close_while(system: System, max_steps: int, likely_steps: int = 100) -> list[Node]:
@@ -103,8 +106,7 @@ def _reversed(step: Step, first: list[Node], length: Node, back: Callable[..., A
         times = SUM(cast(GATHER(reach, free) < left, INT), axes=(0,))
         goal = end - cast(left * cast(free, FLOAT) / cast(free + times, FLOAT), INT)
         checkpoint = repeat(lambda c: c[0] < goal, lambda c: [c[0] + 1, *step(c[1:])], checkpoint, max_steps, 2)
-        here = equal(iota(places + 1), top + 1)
-        stacks = [where(align_batch(here, x.ndim), x, stack) for x, stack in zip(checkpoint, stacks)]
+        stacks = [PUT(stack, x, top + 1, distinct=True) for x, stack in zip(checkpoint, stacks)]
         return [top + 1, *checkpoint, *stacks]
 
     def take_back(carry: list[Node]) -> list[Node]:
@@ -122,6 +124,22 @@ def _reversed(step: Step, first: list[Node], length: Node, back: Callable[..., A
 
     stacks = [broadcast(x, (places + 1, *x.shape)) for x in first]
     return repeat(lambda c: c[0] > 0, take_back, [length, _integer(0), *stacks, *last], max_steps)[2 + len(first) :]
+
+
+def _by_columns(node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
+    """The transpose of a tangent loop from its whole matrix, which needs no checkpoints."""
+    inputs = [x for x, flag in zip(node.args, linear) if flag]
+    ends = list(accumulate((x.size for x in inputs), initial=0))
+    columns = reshape(iota(ends[-1]), (ends[-1], 1))
+    units = (keep(equal(columns, iota(x.size) + start), filled(1, (), x.dtype)) for x, start in zip(inputs, ends))
+    args = [reshape(next(units), (ends[-1], *x.shape)) if flag else x for x, flag in zip(node.args, linear)]
+    terms = [
+        SUM(cast(slopes * conj(share), FLOAT), axes=tuple(range(1, slopes.ndim)))
+        for slopes, share in zip(items(node.op.batch(node, args, linear, ends[-1])), cotangent)
+        if share
+    ]
+    shares = (slice_axis(reduce(add, terms), 0, start, stop) for start, stop in pairwise(ends))
+    return [cast(reshape(next(shares), x.shape), x.dtype) if flag else None for x, flag in zip(node.args, linear)]
 
 
 def _step_of(body: Body, constants: Sequence[Node], state: Sequence[Node], places: Sequence[int]) -> Step:
@@ -177,6 +195,9 @@ class While(HigherOrder):
         # The carry of a tangent loop has a known part, which moves on by itself, and a part that is linear.
         #     given:     [known constants, d_constants | known carry, d_carry]
         #     each step: the known carry, [totals, ct_carry] -> [totals + the constants' shares, ct_carry before it]
+        given = [x for x, flag in zip(node.args, linear) if flag]
+        if all(x.is_float for x in given) and 0 < sum(x.size for x in given) <= _FEW_INPUTS:
+            return _by_columns(node, cotangent, linear)
         body, max_steps = node.params["body"], node.params["max_steps"]
         (constants, init), (fixed, state) = sections(node, node.args), sections(node, body.params)
         sources = [param for param, flag in zip(body.params, linear) if flag]

@@ -23,13 +23,13 @@ from gradcli.backends.native.updates import LOOPS, in_place
 from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.errors import Error
-from gradcli.functions.indexing import PUT, writes_one_row
 from gradcli.graph.higher_order import Body, HigherOrder
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import Kernel
 from gradcli.graph.walk import rebuild
 from gradcli.ops.contraction import CONTRACT
+from gradcli.ops.overwriting import PUT, writes_one_row
 
 _SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.0003
 

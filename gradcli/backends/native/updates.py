@@ -9,7 +9,6 @@ from gradcli.backends.fusion.access import COPY, VIEWS
 from gradcli.control import while_loop
 from gradcli.control.scan import SCAN, sections
 from gradcli.dtypes import FLOAT, SINGLE, real_dtype
-from gradcli.functions.indexing import PUT, writes_one_row
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, Primitive, Type
@@ -17,6 +16,7 @@ from gradcli.graph.walk import dependents, ordered, rebuild, substitute, users_o
 from gradcli.ops.arithmetic import add, neg, sub
 from gradcli.ops.constants import iota
 from gradcli.ops.indexing import GATHER, SCATTER
+from gradcli.ops.overwriting import PUT, writes_one_row
 from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, reshape, sliced, transpose
 
 SMALL_ARRAY = 16  # An array of this few elements is as quickly written afresh.

@@ -28,8 +28,9 @@ from gradcli.formula.rules.per_element import one_hot
 from gradcli.formula.rules.reshaping import as_key, linear, placed_at
 from gradcli.formula.rules.translator import Translator, rule
 from gradcli.formula.sizes.zipped import ZippedNode
-from gradcli.functions.indexing import LAST_WRITER, NONZERO
+from gradcli.functions.indexing import NONZERO
 from gradcli.ops.indexing import GATHER, SCATTER
+from gradcli.ops.overwriting import LAST_WRITER
 
 
 def _indices(t: Translator, indices: Sequence[ZippedNode], shape: Sizes) -> list[Sum]:
