@@ -61,6 +61,7 @@ class Outcome:
         self.command = command
         self.results: dict[str, Result] = {}
         self.backend = "numpy"
+        self.fallback: set[str] = set()  # the operations that ran outside that back end
         self.screened = "none"  # Whether "all" entries were screened for rounding errors, or a "sample".
         self.status = 0
         self.wrt: list[str] = []
@@ -90,6 +91,7 @@ class Outcome:
             "format": FORMAT_VERSION,
             "command": self.command,
             "backend": self.backend,
+            "fallback": sorted(self.fallback),
             "screened": self.screened,
             "status": self.status,
             "wrt": self.wrt,

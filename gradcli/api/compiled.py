@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gradcli.control.chunks import retried_in_chunks
 from gradcli.errors import UsageError
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
+from gradcli.locks import ForkSafeLock
 from gradcli.lower.program import source_of
 from gradcli.screen.executable import Screened
 
@@ -47,7 +47,7 @@ class Compiled:
         self.program = program
         self._source, self._settings, self._seed = source_of(program), settings, seed
         self._cache: dict[Any, list[tuple[Screened, bool]]] = {}
-        self._lock = RLock()  # A runner may reuse its buffers.
+        self._lock = ForkSafeLock()  # A runner may reuse its buffers.
 
     def __repr__(self) -> str:
         return f"gradcli.compile({self.program!r}, backend={self._settings.backend!r})"
@@ -65,6 +65,8 @@ class Compiled:
             types.append((name, array.shape, array.dtype, array is not value and is_python_number(value)))
         key = tuple(types)
         with self._lock:
+            if self._lock.was_abandoned:
+                self._cache, self._lock.was_abandoned = {}, False
             for variant in self._cache.get(key, ()):
                 if not variant[0].guards or variant[0].fits(list(map(to_host, arrays))):
                     break

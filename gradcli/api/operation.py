@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cached_property, reduce
 from operator import or_
-from threading import Lock, RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -24,6 +23,7 @@ from gradcli.graph.interpreter import Plan, guards_hold
 from gradcli.graph.node import Node, Shape, Workspace, workspace
 from gradcli.graph.primitive import leaf
 from gradcli.graph.walk import keeping_origin, ordered, substitute
+from gradcli.locks import ForkSafeLock
 from gradcli.ops.constants import scalar
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING
 from gradcli.screen.executable import Screened
@@ -32,7 +32,7 @@ from gradcli.simplify.pipeline import simplify
 Flags = tuple[bool, ...]
 ONCE = Settings(exact=False)
 _KEPT_VARIANTS = 8
-_caches_lock = Lock()
+_caches_lock = ForkSafeLock()
 
 # Code that runs in this context raises on overflow. NumPy keeps its error state in a context variable,
 # and entering a context is far quicker than `np.errstate`.
@@ -104,7 +104,7 @@ class Operation:
         self.looks_up_rows = False  # It is true of an embedding whose table takes a row-sparse gradient.
         self._derived: dict[Any, list[Operation]] = {}
         self._reached: dict[Any, list[int]] = {}
-        self._lock = RLock()
+        self._lock = ForkSafeLock()
 
     def _sources(self) -> list[int]:
         bits = {x: 1 << place if x.is_inexact else 0 for place, x in enumerate(self.params)}
@@ -190,6 +190,9 @@ class Operation:
     def run_checked(self, arrays: Sequence[Any], explain: bool) -> tuple[list[Any], list[Notice]]:
         """The outputs, free of any NaN from a discarded element, and the warnings if `explain` is set."""
         with self._lock:
+            if self._lock.was_abandoned:
+                self._lock.was_abandoned = False
+                vars(self).pop("_executable", None)
             results, notices = self._executable(arrays, explain)
             return unshared(results), notices
 

@@ -21,7 +21,9 @@ def directory() -> str:
     if sys.platform == "win32":
         root = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     else:
-        root = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+        root = os.environ.get("XDG_CACHE_HOME", "")
+        if not os.path.isabs(root):  # The XDG specification says to ignore a relative one.
+            root = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return os.path.join(os.path.expanduser(root), "gradcli")
 
 

@@ -22,6 +22,7 @@ class Settings(NamedTuple):
 
 class Runner(Protocol):
     name: str
+    fallback: set[str]  # the operations that it has left to the host's NumPy kernels
     peak_bytes: int  # what a run allocates at most, results included
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:

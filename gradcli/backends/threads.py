@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import copy_context
-from functools import cache
+from functools import cache, lru_cache
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any
+
+_VARIABLE = "OPENBLAS_NUM_THREADS"
 
 
 @cache
@@ -22,15 +25,48 @@ def default_threads() -> int:
     return count
 
 
-@cache
-def _blas() -> Any:
+@lru_cache(1)
+def _blas_libraries(modules: int) -> list[Any]:
+    """Those loaded so far. Any import may bring another, as SciPy's does, so the number of modules keys the cache."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def blas_limited(threads: int | None) -> AbstractContextManager[Any]:
-    return nullcontext() if threads is None else _blas().limit(limits=min(threads, default_threads()))
+@contextmanager
+def loaded_blas_limited(threads: int) -> Iterator[dict[Any, int]]:
+    """Gives the threads that each library had before."""
+    before = {library: library.get_num_threads() for library in _blas_libraries(len(sys.modules))}
+    lowered = [library for library, count in before.items() if count > threads]
+    for library in lowered:
+        library.set_num_threads(threads)
+    try:
+        yield before
+    finally:
+        for library in lowered:
+            library.set_num_threads(before[library])
+
+
+@contextmanager
+def _all_blas_limited(threads: int) -> Iterator[None]:
+    """SciPy's own BLAS may be loaded meanwhile. It takes its limit from the environment, and is freed afterwards."""
+    with loaded_blas_limited(threads) as before:
+        usual, setting = max(before.values(), default=0), os.environ.get(_VARIABLE)
+        if "scipy.linalg" in sys.modules or usual <= threads:
+            yield
+            return
+        os.environ[_VARIABLE] = str(threads)
+        try:
+            yield
+        finally:
+            os.environ.pop(_VARIABLE, None) if setting is None else os.environ.update({_VARIABLE: setting})
+            for library in _blas_libraries(len(sys.modules)):
+                if all(library.filepath != known.filepath for known in before):
+                    library.set_num_threads(usual)
+
+
+def blas_limited(threads: int | None) -> AbstractContextManager[None]:
+    return nullcontext() if threads is None else _all_blas_limited(min(threads, default_threads()))
 
 
 class _Share:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 from gradcli import limits
 from gradcli.commands.catalog import COMMANDS
 from gradcli.commands.inputs import BINDING, Input, Reader
@@ -16,10 +18,19 @@ from gradcli.results import Outcome
 
 def execute(request: Request, reader: Reader | None = None, jobs: JobCache | None = None) -> Outcome:
     try:
-        with limits.memory_limited(request.max_memory):
+        with limits.memory_limited(request.max_memory), _threads_limited(request.threads):
             return _execute(request, reader or Reader(request), jobs)
     except MemoryError:
         raise ComputeError("the machine ran out of memory", hint="use smaller arrays") from None
+
+
+def _threads_limited(threads: int | None) -> AbstractContextManager[None]:
+    """The limit holds for the whole job, since SciPy's solvers call BLAS between the runs of a graph."""
+    if threads is None:
+        return nullcontext()
+    from gradcli.backends.threads import blas_limited
+
+    return blas_limited(threads)
 
 
 def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome:

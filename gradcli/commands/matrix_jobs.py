@@ -185,5 +185,5 @@ class HessianJob(MatrixJob):
         outcome.results |= trial.results | {self.name: diagonal}
         outcome.warnings += trial.warnings
         outcome.notes += trial.notes
-        outcome.backend, outcome.screened = trial.backend, trial.screened
+        outcome.backend, outcome.fallback, outcome.screened = trial.backend, trial.fallback, trial.screened
         return True

@@ -82,7 +82,7 @@ class NumericJob(Job):
         arrays, warnings = executable(self.arrays)
         outcome.results.update(zip(executable.outputs, map(np.asarray, arrays)))
         outcome.warnings += warnings
-        outcome.backend = executable.backend
+        outcome.backend, outcome.fallback = executable.backend, executable.fallback
         outcome.screened = executable.coverage.extent
         outcome.notes += executable.coverage.notes
 

@@ -73,7 +73,7 @@ def past_max_steps(node: Node) -> ComputeError:
     return ComputeError(message, node.span, "check its condition, or raise max_steps")
 
 
-def _opened(node: Node) -> System:
+def opened(node: Node) -> System:
     """A loop's step, written out on its own constants."""
     constants, init = sections(node, node.args)
     state = list(map(like, sections(node, node.params["body"].params)[1]))
@@ -187,7 +187,7 @@ class While(HigherOrder):
 
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
         d_constants, d_init = sections(node, tangents)
-        joint, _ = _opened(node).with_tangents(dict(zip(node.args, d_constants)), d_init)
+        joint, _ = opened(node).with_tangents(dict(zip(node.args, d_constants)), d_init)
         results, slopes = close_while(joint, *_steps_of(node)), dict(joint.slopes)
         return [results[slopes[place]] if place in slopes else None for place in range(len(d_init))]
 

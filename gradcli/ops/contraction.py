@@ -21,7 +21,7 @@ PRODUCTS_PER_ELEMENT = 16  # BLAS does this many multiplications while memory de
 
 
 def matmul_kernel(a_shape: Shape, b_shape: Shape, labels: Labels) -> Kernel:
-    """A contraction as one (stacked) matrix product."""
+    """A contraction as one (stacked) matrix product. A third argument is an array to write the result into."""
     left, right, out = labels
     size = dict(zip(left + right, a_shape + b_shape))
     stack = [label for label in out if label in left and label in right]
@@ -30,7 +30,7 @@ def matmul_kernel(a_shape: Shape, b_shape: Shape, labels: Labels) -> Kernel:
     inner = [label for label in left if label not in out]
     if rows and columns and out.index(columns[0]) < out.index(rows[0]):
         swapped = matmul_kernel(b_shape, a_shape, (right, left, out))  # so that the result needs no transposing
-        return lambda a, b: swapped(b, a)
+        return lambda a, b, into=None: swapped(b, a, into)
 
     def extent(*groups: list[int]) -> Shape:
         return (*(size[label] for label in stack), *(prod(size[label] for label in group) for group in groups))
@@ -41,11 +41,16 @@ def matmul_kernel(a_shape: Shape, b_shape: Shape, labels: Labels) -> Kernel:
     shape, order = [size[label] for label in made], [made.index(label) for label in out]
     product = np.matmul if a_matrix[-1] != 1 else np.multiply
 
-    def run(a: Any, b: Any) -> Any:
+    def run(a: Any, b: Any, into: Any = None) -> Any:
         a, b = a.transpose(a_order).reshape(a_matrix), b.transpose(b_order).reshape(b_matrix)
         if product is np.matmul:  # BLAS takes no broadcast views
             a, b = (a.copy() if 0 in a.strides[-2:] else a), (b.copy() if 0 in b.strides[-2:] else b)
-        return product(a, b).reshape(shape).transpose(order)
+        if into is None:
+            return product(a, b).reshape(shape).transpose(order)
+        if made == list(out) and len(rows) == len(columns) == 1:
+            return product(a, b, out=into)
+        into[...] = product(a, b).reshape(shape).transpose(order)
+        return into
 
     return run
 

@@ -46,6 +46,11 @@ class Executable:
     def backend(self) -> str:
         return self.runner.name
 
+    @property
+    def fallback(self) -> set[str]:
+        """The operations that have run outside that back end."""
+        return self.runner.fallback
+
     def fits(self, arrays: Sequence[Any]) -> bool:
         """Whether the sizes and masks that were read from the inputs' values are the same for these."""
         return self.guard_plan is None or guards_hold(self.guards, self.guard_plan, arrays)

@@ -33,5 +33,7 @@ def simplify(outputs: Sequence[Node], rounding: bool, once: bool = False, compil
         return outputs
     from gradcli.control.scan_hoisting import hoist
     from gradcli.control.scan_pruning import merge_loops, prune_loops
+    from gradcli.control.while_merging import merge_while_loops
 
-    return prune_loops(apply_rules(hoist(prune_loops(merge_loops(outputs)), rounding, compiled), rounding))
+    outputs = merge_loops(merge_while_loops(outputs))
+    return prune_loops(apply_rules(hoist(prune_loops(outputs), rounding, compiled), rounding))

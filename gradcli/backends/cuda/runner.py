@@ -22,7 +22,7 @@ from gradcli.backends.cuda.stages import MOST_THREADS, Staging
 from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
-from gradcli.backends.numpy_backend import NumpyRunner, reporting
+from gradcli.backends.numpy_backend import NumpyRunner, names_of_work, reporting
 from gradcli.backends.threads import blas_limited
 from gradcli.control.scan import SCAN
 from gradcli.dtypes import kind
@@ -55,13 +55,14 @@ def _on_host(node: Node) -> Kernel:
     return run
 
 
-def _with_host_fallback(compute: Callable[..., Any], node: Node) -> Kernel:
+def _with_host_fallback(compute: Callable[..., Any], node: Node, names: set[str]) -> Kernel:
     fallback = _on_host(node)
 
     def run(*arrays: Any) -> Any:
         try:
             return compute(node, *arrays)
         except NeedsHost:
+            names.add(node.op.name)
             return fallback(*arrays)
 
     return run
@@ -70,8 +71,8 @@ def _with_host_fallback(compute: Callable[..., Any], node: Node) -> Kernel:
 class Program:
     """For one device, with quick or `exact` kernels (see `nonfinite`). Make it inside the graph's workspace."""
 
-    def __init__(self, inputs: Sequence[Node], fusion: Fusion, separate: bool, exact: bool) -> None:
-        self.separate, self.module = separate, Module(exact)
+    def __init__(self, inputs: Sequence[Node], fusion: Fusion, separate: bool, exact: bool, fallback: set[str]) -> None:
+        self.separate, self.module, self.fallback = separate, Module(exact), fallback
         self.report = cupy().zeros((), np.int32)  # Every kernel adds its bits to this.
         self.plan = Plan(inputs, fusion.outputs, self._bind)
         self.checks = [(place, self._inspector(fusion.outputs[place], NONFINITE_RESULT)) for place in fusion.unchecked]
@@ -100,8 +101,9 @@ class Program:
             return host_kernel(node)
         routine = ROUTINES.get(node.op)
         if routine is None or kind(node.args[0].dtype) not in routine.kinds:
+            self.fallback.add(node.op.name)
             return _on_host(node)
-        run = _with_host_fallback(routine.run, node)
+        run = _with_host_fallback(routine.run, node, self.fallback)
         if not routine.may_overflow or not node.is_inexact:
             return run
         inspect = self._inspector(node, ALARM)
@@ -182,6 +184,7 @@ class CudaRunner:
         self.peak_bytes = peak_bytes(nodes, self.fusion.outputs) + _WORKING_COPIES * working
         self.exact = False  # It turns true once a run has been suspect.
         self._programs: dict[tuple[int, bool], Program] = {}
+        self.fallback: set[str] = set()
         self._has_run = False
         self._lock = Lock()  # Runs take turns, since a program has only one report.
 
@@ -189,7 +192,7 @@ class CudaRunner:
         key = cupy().cuda.runtime.getDevice(), self.exact
         if key not in self._programs:
             with self.space:
-                self._programs[key] = Program(self.inputs, self.fusion, self.separate, self.exact)
+                self._programs[key] = Program(self.inputs, self.fusion, self.separate, self.exact, self.fallback)
         return self._programs[key]
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
@@ -221,6 +224,7 @@ class CudaRunner:
         return results, report | int(program.report)
 
     def _run_on_host(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
+        self.fallback |= names_of_work(self.outputs)
         with self.space:
             runner = NumpyRunner(self.inputs, self.outputs)
         require_memory(runner.peak_bytes, "running this job again on the host, for a bad index or a special value,")

@@ -226,6 +226,9 @@ class Term:
     def store(self, value: Term) -> None:
         self.builder.line(f"store {value.cast('u1') if value.dtype == 'b1' else value}, {self}, align 1")
 
+    def prefetch(self) -> None:
+        self.builder.run("llvm.prefetch.p0", self, *(self.builder.constant(n, "i4") for n in (0, 3, 1)))
+
     def stream(self, value: Term, alignment: int) -> None:
         """Store past the caches."""
         self.builder.line(f"store {value}, {self}, align {alignment}, !nontemporal !1")

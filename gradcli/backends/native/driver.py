@@ -92,7 +92,8 @@ class Call:
         shared = (ctypes.c_int64 * (1 + len(buffers)))(0, *[buffer.ctypes.data for buffer in buffers])
 
         def work(buffers: Sequence[np.ndarray] = buffers) -> int:  # The default keeps the buffers alive.
-            return self.drive(self.record, shared, (ctypes.c_char * scratch_bytes)() if scratch_bytes else None)
+            scratch = np.empty(scratch_bytes, np.uint8) if scratch_bytes else None
+            return self.drive(self.record, shared, None if scratch is None else scratch.ctypes.data)
 
         return work
 

@@ -43,7 +43,7 @@ def result_types(node: Node) -> Sequence[Type]:
 
 
 class Host:
-    """Serves one run of a loop, which sends words: | number of the operation | addresses of arguments and results |"""
+    """Serves a loop until it fails. The loop sends the number of an operation, and the addresses of its arrays."""
 
     def __init__(self, operations: Sequence[tuple[Node, Kernel]]) -> None:
         self.errors: list[BaseException] = []
@@ -61,6 +61,7 @@ def _serve(operations: Sequence[tuple[Node, Kernel]], errors: list[BaseException
         while True:
             message = yield 0
             if (number := ctypes.c_int64.from_address(message).value) == NO_OPERATION:
+                node = None
                 continue
             node, kernel = operations[number]
             count = len(node.args)

@@ -17,6 +17,8 @@ from gradcli.version import VERSION
 _LONG_MODULE = 1_500_000  # Past this many characters, only the quick instruction selector keeps compile time linear.
 _lock = RLock()
 _loaded: dict[str, int] = {}
+if hasattr(os, "register_at_fork"):  # A fork waits for LLVM, which a child could not take up halfway.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Machine(NamedTuple):
@@ -44,11 +46,23 @@ class Machine(NamedTuple):
 
 @once
 def host_machine() -> Machine:
+    with _lock:
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot tell on every system; the processor's name then implies them
+            features = ""
+        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+@once
+def execution_obstacle() -> str | None:
+    """Why this process may not run code that it has made, if it may not."""
     try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot tell on every system; the processor's name then implies them
-        features = ""
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        with _lock:
+            llvm.check_jit_execution()
+    except OSError:
+        return "this process may not make executable memory (as under MemoryDenyWriteExecute, or SELinux)"
+    return None
 
 
 @once

@@ -169,6 +169,7 @@ class NativeLoop:
         self.function = self.context.function(procedure, lambda: _Writer(procedure, machine).text, cost, thorough=True)
         self.constants = [contiguous(bind(node)()) for node in planner.constants]
         self.operations = [(node, bind(node)) for node in planner.operations]
+        self.host = Host(self.operations)
         self.arena_bytes = _arena(procedure)[1]
         self.context.working_bytes = max(self.context.working_bytes, self.arena_bytes)
         # Helpers spin between the kernels that they share, so they join only if those are much of the work.
@@ -178,21 +179,26 @@ class NativeLoop:
     def calls(self) -> list[Call]:
         return [Call(*parts) for parts in self.planner.functions]
 
+    @cached_property
+    def call(self) -> Call:
+        machine = self.context.machine
+        sharing = team_function(machine).address() if self.planner.shared_cost else 0
+        words = [length_of(self.node), gate_function(machine).address(), 0, sharing, 0]
+        return Call(self.function, [], np.array([words + [call.address for call in self.calls]]))
+
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
-        context, host, scratch = self.context, Host(self.operations), self.planner.scratch_bytes
+        context, words, scratch = self.context, self.call.tasks[0], self.planner.scratch_bytes
         results = [context.empty(shape, dtype) for shape, dtype in self.node.parts or ()]
         buffers = [*map(contiguous, arrays), *results, *self.constants, context.empty((self.arena_bytes,), _BYTE)]
-        words = [length_of(self.node), self.gate, host.address, 0, 0, *[c.address for c in self.calls]]
-        team = Team(context.machine, self.threads) if self.planner.shared_cost else None
-        if team:
-            words[_TEAM_FUNCTION], words[_TEAM] = team_function(context.machine).address(), team.words
-        run = Call(self.function, [], np.array([words])).on(buffers, scratch)
-        report = team.lead(run, scratch) if team else run()
+        run, words[_HOST] = self.call.on(buffers, scratch), self.host.address
+        if self.planner.shared_cost:
+            team = Team(context.machine, self.threads)
+            words[_TEAM] = team.words
+            report = team.lead(run, scratch)
+        else:
+            report = run()
         context.report |= report & ~FAILED
-        if host.errors:
-            raise host.errors.pop()
+        if report & FAILED:
+            failed, self.host = self.host, Host(self.operations)
+            raise failed.errors.pop()
         return results
-
-    @cached_property
-    def gate(self) -> int:
-        return gate_function(self.context.machine).address()

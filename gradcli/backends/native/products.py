@@ -19,6 +19,8 @@ _BLOCK_BYTES = 192 << 10  # A block of the second operand stays in the second ca
 _MOST_ROWS = 512  # in an item
 _ITEM_TERMS = 1 << 20  # An item with more terms than this is cut, until there are enough to share out.
 _ENOUGH_ITEMS = 8
+_AHEAD = 6  # Rows of the second operand are fetched this far ahead, since the processor does not foresee long strides.
+_PREFETCH_DEPTH = 32  # With more terms than this, there is time to fetch a tile's memory while they are added.
 
 
 class Axis(NamedTuple):
@@ -160,14 +162,36 @@ class _Block(NamedTuple):
     adding: Term  # whether the result already holds earlier terms
 
     def write(self, rows: tuple[Term, Term], columns: tuple[Term, Term]) -> None:
-        plan, builder = self.plan, self.a.builder
-        for column, counts in self._panels(*columns) if plan.copies else ():
+        plan, builder, height = self.plan, self.a.builder, self.plan.tile[0]
+
+        def copy(k: Term, column: Term, counts: list[int]) -> None:
+            for place, vector in enumerate(self._read(k, column, counts)):
+                self._copied(k, column - columns[0], place).store(vector)
+
+        if plan.copies and plan.columns.b == 1:  # Either way, it is read in the order in which it lies.
             with self._terms() as k:
-                for place, vector in enumerate(self._read(k, column, counts)):
-                    self._copied(k, column - columns[0], place).store(vector)
-        with builder.counting(*rows, plan.tile[0]) as row:
+                for column, counts in self._panels(*columns):
+                    self.b.element(plan.dtype, (k + _AHEAD) * plan.inner.b + column).prefetch()
+                    copy(k, column, counts)
+        elif plan.copies:
+            for panel in self._panels(*columns):
+                with self._terms() as k:
+                    copy(k, *panel)
+        with builder.counting(*rows, height) as first:
+            lines = [first + down for down in range(height)]
+            if plan.rows.size % height:  # Rows past the end repeat the last.
+                lines = [row.at_most(plan.rows.size - 1) for row in lines]
+            sources, step = [self.a.element(plan.dtype, row * plan.rows.a) for row in lines], plan.inner.a
+            if step > 2 * height and plan.item_columns > 2 * plan.tile[1]:  # Far-flung terms are gathered once.
+                near = builder.allocate(f"[{plan.depth * height} x i64], align 64")
+                with self._terms() as k:
+                    sources[-1].element(plan.dtype, k * step + 2 * height * plan.rows.a).prefetch()
+                    for down, source in enumerate(sources):
+                        term = source.element(plan.dtype, k * step).load(plan.dtype)
+                        near.element(plan.dtype, k * height + down).store(term)
+                sources, step = [near.element(plan.dtype, down) for down in range(height)], height
             for column, counts in self._panels(*columns):
-                self._tile(row, column, column - columns[0], counts)
+                self._tile(lines, sources, step, column, column - columns[0], counts)
 
     def _panels(self, start: Term, stop: Term) -> Iterator[tuple[Term, list[int]]]:
         """Write a loop over the tiles' columns, with the lanes in use in each vector. The last may be narrower."""
@@ -194,20 +218,21 @@ class _Block(NamedTuple):
         places = [start.element(plan.dtype, place * plan.lanes * stride) for place in range(len(counts))]
         return [at.load_every(stride, plan.dtype, count).padded(plan.lanes) for at, count in zip(places, counts)]
 
-    def _tile(self, row: Term, column: Term, column_in_copy: Term, counts: list[int]) -> None:
-        plan, dtype, lanes = self.plan, self.plan.dtype, self.plan.lanes
-        rows = [row + down for down in range(plan.tile[0])]
-        if plan.rows.size % plan.tile[0]:  # Rows past the end repeat the last.
-            rows = [row.at_most(plan.rows.size - 1) for row in rows]
-        sources = [self.a.element(dtype, row * plan.rows.a) for row in rows]
-        totals = [[Variable(row.builder.constant(0, dtype, lanes)) for _ in counts] for _ in rows]
+    def _tile(
+        self, rows: list[Term], sources: list[Term], step: int, column: Term, column_in_copy: Term, counts: list[int]
+    ) -> None:
+        """The terms of the first operand for each row start at its source, and lie `step` apart."""
+        plan, dtype, lanes, builder = self.plan, self.plan.dtype, self.plan.lanes, self.a.builder
+        for row in rows if plan.depth > _PREFETCH_DEPTH else ():
+            self.out.element(dtype, row * plan.rows.out + column + plan.tile[1] - 1).prefetch()
+        totals = [[Variable(builder.constant(0, dtype, lanes)) for _ in counts] for _ in rows]
         with self._terms() as k:
             if plan.copies:
                 vectors = [self._copied(k, column_in_copy, place).load(dtype, lanes) for place in range(len(counts))]
             else:
                 vectors = self._read(k, column, counts)
             for source, line in zip(sources, totals):
-                factor = source.element(dtype, k * plan.inner.a).load(dtype).splat(lanes)
+                factor = source.element(dtype, k * step).load(dtype).splat(lanes)
                 for vector, total in zip(vectors, line):
                     so_far = total.get()
                     total.set(factor.fma(vector, so_far) if self.machine.has_fma else factor * vector + so_far)
@@ -221,6 +246,6 @@ class _Block(NamedTuple):
             for at, total, count in cells:
                 total.set(total.get() + at.load(dtype, count).padded(lanes))
 
-        row.builder.branch(self.adding, add_earlier, lambda: None, even=True)
+        builder.branch(self.adding, add_earlier, lambda: None, even=True)
         for at, total, count in cells:
             at.store(total.get().shuffled(range(count)))

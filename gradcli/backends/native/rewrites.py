@@ -14,13 +14,14 @@ from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.matrices import METHODS, Matrices
 from gradcli.backends.native.products import Axis, plan_product
 from gradcli.backends.native.routines import ROUTINE, Routine
-from gradcli.control.scan import close_scan
+from gradcli.backends.native.updates import LOOPS
+from gradcli.control.scan import SCAN, close_scan
 from gradcli.dtypes import BOOL, FLOAT, SINGLE, accumulator, real_dtype
 from gradcli.functions.running import CUMPROD
 from gradcli.graph.higher_order import close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, items, placeholder
-from gradcli.graph.walk import rebuild
+from gradcli.graph.walk import ordered, rebuild
 from gradcli.ops.arithmetic import where
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.elementwise import cast
@@ -30,7 +31,9 @@ from gradcli.ops.shapes import RESHAPE, TRANSPOSE, filled, move_axis, reshape, t
 
 _LARGEST_ELIMINATION = 1 << 17  # multiplications for one matrix, past which LAPACK is quicker
 _SMALL_PRODUCT = 128  # In a loop, a contraction of this few terms is fused with its neighbours.
-_LARGE_SIDE = 192  # BLAS is quicker for matrices this large every way.
+_SMALL_BYTES = 1 << 10
+# BLAS is quicker for matrices this large every way, and for narrower ones in a single long product outside loops.
+_LARGE_SIDE, _PLAIN_SIDE, _LONG_PRODUCT = 256, 64, 1 << 22
 
 
 def densely(x: Node) -> Node:
@@ -57,17 +60,20 @@ def _by_routine(node: Node, routine: Routine, transposed: Sequence[bool]) -> Nod
     return results[0] if node.parts is None else PACK(*results)
 
 
-def _product(node: Node, machine: Machine) -> Node:
+def _product(node: Node, machine: Machine, in_loop: bool) -> Node:
     (a, b), (left, right, out) = node.args, node.params["labels"]
     if out and out[-1] in left and out[-1] in right and (own := [x for x in out if (x in left) != (x in right)]):
         order = tuple(sorted(out, key=own.__contains__))  # The stack's axes go first.
-        moved = _product(CONTRACT(a, b, labels=(left, right, order)), machine)
+        moved = _product(CONTRACT(a, b, labels=(left, right, order)), machine, in_loop)
         return transpose(moved, [order.index(label) for label in out])
     strides = [dict(zip(labels, _strides(x))) for labels, x in zip((left, right, out), (a, b, node))]
     sizes = dict(zip(left + right, a.shape + b.shape))
     axes = [Axis(size, *[table.get(label, 0) for table in strides]) for label, size in sizes.items()]
     plan = plan_product(axes, CODES[node.dtype], machine)
-    if plan is None or (not plan.summed and min(plan.rows, plan.columns, plan.inner).size >= _LARGE_SIDE):
+    if plan is None:
+        return node
+    is_plain = not (in_loop or plan.stacked) and plan.terms > _LONG_PRODUCT
+    if not plan.summed and min(plan.rows, plan.columns, plan.inner).size >= (_PLAIN_SIDE if is_plain else _LARGE_SIDE):
         return node
     return _by_routine(node, plan, [arg.op is TRANSPOSE for arg in node.args])
 
@@ -120,9 +126,18 @@ def for_machine(outputs: Sequence[Node], machine: Machine, in_loop: bool) -> lis
         if real_dtype(dtype) not in (SINGLE, FLOAT):
             return node
         if node.op is CONTRACT and not node.is_complex and not is_sum_of_products(node, _SMALL_PRODUCT * in_loop):
-            return _product(node, machine)
+            return _product(node, machine, in_loop)
         if node.op in RUNNING:
             return _running(node)
         return _small_matrices(node, machine) if node.op.name in METHODS else node
 
     return rebuild(rebuild(outputs, without_host) if in_loop else outputs, rewrite)
+
+
+def as_one_loop(inputs: Sequence[Node], outputs: Sequence[Node]) -> Sequence[Node]:
+    """Small arrays around several loops become one step of a loop, since a call from Python costs more than they do."""
+    nodes = ordered(outputs)
+    if sum(node.op in LOOPS for node in nodes) < 2 or max(node.nbytes for node in nodes) > _SMALL_BYTES:
+        return outputs
+    stacks = items(SCAN(*inputs, body=close(inputs, outputs), sizes=(len(inputs), 0), length=1, reverse=False))
+    return [reshape(stack, stack.shape[1:]) for stack in stacks]

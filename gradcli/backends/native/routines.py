@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -65,7 +65,7 @@ def routine_tasks(routine: Routine, task_cost: int = TASK_COST) -> np.ndarray:
     return np.stack([edges[:-1], edges[1:]], 1)
 
 
-def launch_routine(node: Node, context: Context, on_host: Callable[[Sequence[Any]], list[Any]]) -> Kernel:
+def launch_routine(node: Node, context: Context, on_host: Kernel) -> Kernel:
     """The kernel of a ROUTINE node outside any loop."""
     routine, function, calls = node.params["routine"], routine_function(node, context), list[Call]()
     tasks = routine_tasks(routine)
@@ -80,7 +80,7 @@ def launch_routine(node: Node, context: Context, on_host: Callable[[Sequence[Any
         for call in calls:
             report |= call.run(buffers, routine.scratch_bytes, threads)
         if report & DOUBT:
-            return on_host(arrays)
+            return on_host(*arrays)
         context.report |= report
         return results
 

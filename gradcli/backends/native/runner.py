@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from gradcli.backends.blocks import BLOCKED
 from gradcli.backends.buffers import recycled
 from gradcli.backends.estimate import is_too_long, seconds_saved
 from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
@@ -17,10 +18,10 @@ from gradcli.backends.native.launch import Context, Launch
 from gradcli.backends.native.loops import NativeLoop
 from gradcli.backends.native.operations import can_compile
 from gradcli.backends.native.procedure import Planner
-from gradcli.backends.native.rewrites import for_machine
+from gradcli.backends.native.rewrites import as_one_loop, for_machine
 from gradcli.backends.native.routines import ROUTINE, launch_routine
 from gradcli.backends.native.updates import LOOPS, in_place
-from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, reporting
+from gradcli.backends.numpy_backend import NumpyRunner, all_finite, blocked, host_binding, names_of_work, reporting
 from gradcli.backends.threads import blas_limited, default_threads
 from gradcli.errors import Error
 from gradcli.graph.higher_order import Body, HigherOrder
@@ -45,7 +46,7 @@ class NativeRunner:
         self.accepts = partial(can_compile, self.context.machine)
         self.separate = settings.mode == "eager"
         self.fallback: set[str] = set()
-        fusion = self._fused(outputs, check=True)
+        fusion = self._fused(outputs if self.separate else as_one_loop(inputs, outputs), check=True)
         self.plan = Plan(inputs, blocked(fusion.outputs, settings.threads), self._bind)
         self.unchecked = fusion.unchecked
         self.peak_bytes = self.plan.peak_bytes + self.context.working_bytes
@@ -65,21 +66,30 @@ class NativeRunner:
         if node.op is FUSED:
             return Launch(node, self.context)
         if node.op is ROUTINE:
-            return launch_routine(node, self.context, Plan(*node.params["meaning"]))
+            return launch_routine(node, self.context, self._when_in_doubt(node))
         if node.op in LOOPS and (loop := self._whole_loop(node)):
             return loop
-        if node.args and not node.op.is_view and node.op is not CONTRACT:
+        if node.op is BLOCKED:
+            self.fallback |= names_of_work(node.params["chain"].outputs)
+        elif node.args and not node.op.is_view and node.op is not CONTRACT:  # BLAS is a part of this back end.
             self.fallback.add(node.op.name)
         if not isinstance(node.op, HigherOrder):
-            return host_binding(self.settings.threads)(node)
+            return host_binding(self.settings.threads, is_repeated=True)(node)
         plans = [self._body_plan(body, node.op.expected_trips(node)) for body in node.op.bodies(node)]
         return node.op.interpret(node, plans, lambda shape, dtype: self.context.empty(shape, dtype))
 
     def _bind_in_loop(self, node: Node) -> Kernel:
-        if node.op is not ROUTINE:
-            return self._bind(node)
-        plan = Plan(*node.params["meaning"])
-        return lambda *arrays: plan(arrays)
+        return self._when_in_doubt(node) if node.op is ROUTINE else self._bind(node)
+
+    def _when_in_doubt(self, routine: Node) -> Kernel:
+        body = routine.params["meaning"]
+        plan, names, fallback = Plan(*body), names_of_work(body.outputs), self.fallback
+
+        def run(*arrays: Any) -> list[Any]:
+            fallback.update(names)
+            return plan(arrays)
+
+        return run
 
     def _whole_loop(self, node: Node) -> Kernel | None:
         assert isinstance(node.op, HigherOrder)
@@ -112,6 +122,7 @@ class NativeRunner:
         # A single run gains nothing from recycling, and would hold more memory than was planned.
         context.empty = recycled
         if context.report & BAD_INDEX:
+            self.fallback |= names_of_work(self.outputs)
             with self.space:
                 return NumpyRunner(self.inputs, self.outputs)(arrays)
         is_finite = all(all_finite(results[place]) for place in self.unchecked)
