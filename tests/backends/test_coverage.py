@@ -6,7 +6,7 @@ Without a rule, `native` and `cuda` run the primitive's NumPy kernel, and `--pre
 import pytest
 
 from gradcli.backends.cuda import operations, rewrites, routines
-from gradcli.backends.fusion.access import COMBINING, MOVING
+from gradcli.backends.fusion.access import COMBINING, MOVING, RUNNING
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.registry import load_all
 from gradcli.graph.higher_order import HigherOrder
@@ -25,9 +25,14 @@ def names(ops):
 
 def native_rules():
     native = pytest.importorskip("gradcli.backends.native.operations")
-    functions = {*native.INSTRUCTIONS, *native.LIBRARY, *native.INLINE} - {"clamp", "inside"}  # These two are the IR's.
+    functions = {*native.INSTRUCTIONS, *native.LIBRARY, *native.INLINE} - {"clamp", "inside", "copysign"}
     stems = {name if name in PRIMITIVES else name.rpartition("_")[0] for name in functions}  # as in "polygamma_2"
-    return stems | names([*MOVING, *COMBINING]) | {"cast", "positions", "constant", "void"}
+    in_loops = pytest.importorskip("gradcli.backends.native.in_loops").RULES
+    return (
+        stems
+        | names([*MOVING, *COMBINING, *RUNNING, *in_loops])
+        | {"cast", "positions", "constant", "void", "contract"}
+    )
 
 
 def cuda_rules():
@@ -47,7 +52,7 @@ BACK_ENDS = {
     "native": (
         native_rules,
         (Elementwise, OnMatrices),
-        "item epsilon require contract live_contract cumsum cumprod prod argmax argmin argsort fft nonzero last_writer",
+        "item epsilon fft nonzero last_writer",
     ),
     "cuda": (cuda_rules, (Elementwise, OnMatrices), "constant void epsilon nonzero last_writer"),
     # These never meet a float, so their NumPy kernels are exact. One that is to be refused would be listed here too.
@@ -61,7 +66,9 @@ def test_every_primitive_has_a_rule_or_a_declared_fallback(back_end):
     ruled, declared = rules(), set(declared.split())
     # Composites are expanded and markers are stripped before a back end sees them. Bodies are interpreted.
     exempt = names(op for op in PRIMITIVES.values() if op.composite or isinstance(op, (Marker, HigherOrder, *families)))
-    own = names(op for op in PRIMITIVES.values() if type(op).__module__.startswith("gradcli.backends."))
+    own = names(
+        op for op in PRIMITIVES.values() if type(op).__module__.startswith(("gradcli.backends.", "gradcli.screen."))
+    )
     assert set(PRIMITIVES) - ruled - declared - exempt - own - NEVER_RUN == set(), "give these a rule, or declare them"
     assert (ruled | declared) - set(PRIMITIVES) == set(), "these are not primitives"
     assert ruled & declared == set(), "these have a rule after all"

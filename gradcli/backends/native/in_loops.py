@@ -67,7 +67,7 @@ def _as_bad_index(node: Node) -> Node:
     return AFTER(x, POSITIONS(cast(~ALL(holds, axes=all_axes(holds)), INT), size=1, negative=False))
 
 
-_RULES: dict[Primitive, Callable[[Node], Node]] = {
+RULES: dict[Primitive, Callable[[Node], Node]] = {
     **dict.fromkeys([SUM, MAX, MIN, CUMSUM, SCATTER], _through_floats),
     **{op: partial(_as_int64, op) for op in (add, sub, mul, MOD, FLOOR_DIVIDE)},
     neg: partial(_as_int64, lambda x: 0 - x),
@@ -83,5 +83,5 @@ _RULES: dict[Primitive, Callable[[Node], Node]] = {
 
 
 def without_host(node: Node) -> Node:
-    rule = _RULES.get(node.op)
+    rule = RULES.get(node.op)
     return rule(node) if rule and all(x.size for x in (node, *node.args)) else node

@@ -33,7 +33,7 @@ _LARGEST_ELIMINATION = 1 << 17  # multiplications for one matrix, past which LAP
 _SMALL_PRODUCT = 128  # In a loop, a contraction of this few terms is fused with its neighbours.
 _SMALL_BYTES = 1 << 10
 # BLAS is quicker for matrices this large every way, and for narrower ones in a single long product outside loops.
-_LARGE_SIDE, _PLAIN_SIDE, _LONG_PRODUCT = 256, 64, 1 << 22
+_LARGE_SIDE, _NARROW_SIDE, _LONG_PRODUCT = 256, 16, 1 << 22
 
 
 def densely(x: Node) -> Node:
@@ -72,8 +72,10 @@ def _product(node: Node, machine: Machine, in_loop: bool) -> Node:
     plan = plan_product(axes, CODES[node.dtype], machine)
     if plan is None:
         return node
-    is_plain = not (in_loop or plan.stacked) and plan.terms > _LONG_PRODUCT
-    if not plan.summed and min(plan.rows, plan.columns, plan.inner).size >= (_PLAIN_SIDE if is_plain else _LARGE_SIDE):
+    is_single = not (in_loop or plan.stacked) and plan.terms > _LONG_PRODUCT and plan.inner.size >= 4 * _NARROW_SIDE
+    if not plan.summed and min(plan.rows, plan.columns, plan.inner).size >= (
+        _NARROW_SIDE if is_single else _LARGE_SIDE
+    ):
         return node
     return _by_routine(node, plan, [arg.op is TRANSPOSE for arg in node.args])
 
@@ -107,12 +109,9 @@ def _running(node: Node) -> Node:
         is_start, last, total + last if node.op is CUMSUM else product if node.op is CUMPROD else product + last
     )
     stacked = {move_axis(reshape(arg, (lead, node.shape[axis], trailing)), 1, 0): row for arg, row in rows.items()}
-    state = [
-        [total, is_start],
-        [after, filled(False, (), BOOL)],
-        [filled(0, total.shape, wide), filled(True, (), BOOL)],
-    ]
-    (result,) = close_scan(*state, stacked, [cast(after, node.dtype)], node.shape[axis], False, history=False)[1]
+    carry, init = [total, is_start], [filled(0, total.shape, wide), filled(True, (), BOOL)]
+    next_carry, row = [after, filled(False, (), BOOL)], cast(after, node.dtype)
+    (result,) = close_scan(carry, next_carry, init, stacked, [row], node.shape[axis], False, history=False)[1]
     return reshape(move_axis(result, 0, 1), node.shape)
 
 
