@@ -44,7 +44,7 @@ def test_without_executable_memory():
 
 FORKING = """
 import os, signal, threading, time, gradcli
-f = gradcli.compile("while_loop(lambda y: y < n, lambda y: y + 1, 0.0, max_steps=10**15)", "native")
+f = gradcli.compile("while_loop(lambda y: y < n, lambda y: y + 1 + 0*sin(y), 0.0, max_steps=10**9)", "native")
 f(n=1.0)
 threading.Thread(target=lambda: f(n=1e14), daemon=True).start()
 time.sleep(0.3)

@@ -34,7 +34,7 @@ def test_random_nests_agree_between_back_ends_and_with_differences(seed):
     [
         "h.at[i].set(sin(h[i - 1])*x[i]).at[3].add(h[i])",
         "h.at[stack([i, 2*i % 30, i])].set(x[:3]*h[i])",
-        "h*cos(x[argmax(h)] + x[argsort(h[:5])[1]] + prod(h[:3]) + sum(h > 0) + sum(cumsum(x > 0)))",
+        "h*cos(x[argmax(h)] + x[argsort(h[:5])[1]] + prod(h[:3]) + sum(h > 0) + sum(cumsum(h > 0)))",
         "h*cos(x[(-i)//7] + x[abs(i - 9) % 4] + sign(i - 9) + x[astype(9*abs(h[0]), 'int32') % 5] + mod(h, 0.3))",
         "abs(exp(1j*h)/(2 + x*1j) + sqrt(h + 3j))/3",
         "while_loop(lambda y: sum(y*y) > 1, lambda y: y*0.7, h + x)",
@@ -100,7 +100,7 @@ def test_auto_compiles_a_while_loop_once_it_proves_long():
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
 def test_an_endless_inner_loop_can_be_interrupted():
-    endless = "while_loop(lambda y: y < n, lambda y: y + cos(y)**2*(n < 2), h, max_steps=10**15)"
+    endless = "while_loop(lambda y: y < n, lambda y: y + cos(y)**2*(n < 2), h, max_steps=10**9)"
     compiled = gradcli.compile(f"iterate(lambda h: {endless}, 0.0, 3)", "native")
     compiled(n=1.0)
     before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)

@@ -24,10 +24,11 @@ from gradcli.graph.primitive import PACK, items, placeholder
 from gradcli.graph.walk import ordered, rebuild
 from gradcli.ops.arithmetic import where
 from gradcli.ops.contraction import CONTRACT
-from gradcli.ops.elementwise import cast
+from gradcli.ops.elementwise import CAST, cast
 from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.reductions import CUMSUM
 from gradcli.ops.shapes import RESHAPE, TRANSPOSE, filled, move_axis, reshape, transpose
+from gradcli.simplify.exact import fold_scalars
 
 _LARGEST_ELIMINATION = 1 << 17  # multiplications for one matrix, past which LAPACK is quicker
 _SMALL_PRODUCT = 128  # In a loop, a contraction of this few terms is fused with its neighbours.
@@ -121,6 +122,8 @@ def for_machine(outputs: Sequence[Node], machine: Machine, in_loop: bool) -> lis
             return node
         if node.op is POSITIONS:
             return whole_positions(node)
+        if node.op is CAST:  # The rewrites for loops cast constants too.
+            return fold_scalars(node) or node
         dtype = node.args[0].dtype
         if real_dtype(dtype) not in (SINGLE, FLOAT):
             return node
