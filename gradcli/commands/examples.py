@@ -44,14 +44,16 @@ def _ranks(names: Sequence[str], likeliest: int) -> Iterator[list[int]]:
 def _likeliest_rank(program: tree.Program) -> int:
     """2 for a program with matrix products, 1 for one that works along an axis, else 0."""
     rank = 0
+    own = {statement.name for statement in program.statements if isinstance(statement, tree.Definition)}
     pending = [program.output, *(statement[-1] for statement in program.statements)]
     while pending:
         node = pending.pop()
         pending += tree.children(node)
-        name = node.name if isinstance(node, tree.Name | tree.Attribute) else ""
+        head = node.function if isinstance(node, tree.Call) else None
+        name = head.name if isinstance(head, tree.Name | tree.Attribute) and head.name not in own else None
         if isinstance(node, tree.Chain) and any(link.operator == "@" for link in node.links):
             return 2
-        if isinstance(node, tree.Subscript) or (name in FUNCTIONS and _works_on_arrays(FUNCTIONS[name])):
+        if isinstance(node, tree.Subscript) or (name and name in FUNCTIONS and _works_on_arrays(FUNCTIONS[name])):
             rank = 1
     return rank
 

@@ -15,7 +15,7 @@ from gradcli.control.scan_pruning import prune_loops
 from gradcli.formula.rules.translator import RULES
 from gradcli.formula.sizes.zipped import primitive_of
 from gradcli.functions.linalg.determinants import COFACTORS, DET
-from gradcli.functions.linalg.expm import EXPM, EXPM_DERIVATIVE
+from gradcli.functions.linalg.expm import BlockDerivative
 from gradcli.functions.linalg.stacks import (
     OnMatrices,
     per_matrix,
@@ -81,22 +81,24 @@ def _defined(can_call: Callable[[Primitive], bool], node: Node) -> Node:
     op = primitive_of(node)
     if op is COFACTORS:
         return per_matrix(DET(*node.args)) * transposed(INVERSE(*node.args, strict=True))
-    if op is EXPM_DERIVATIVE:
-        return _exponential_corner(*node.args)
+    if isinstance(op, BlockDerivative):
+        return _corner(op.function, *node.args)
+    if op.closed_form:
+        return op.closed_form(*node.args, **node.params)
     if op.composite and op not in RULES and (node.params or not (op.name in FUNCTIONS and can_call(op))):
         return node.op.expand(node)
     return node
 
 
-def _exponential_corner(a: Node, *directions: Node) -> Node:
-    """The derivative of expm(a) along e is the upper right block of expm([[a, e], [0, a]])."""
+def _corner(function: Primitive, a: Node, *directions: Node) -> Node:
+    """The derivative of a matrix function f(a) along e is the upper right block of f([[a, e], [0, a]])."""
     if not directions:
-        return EXPM(a)
+        return function(a)
 
     def blocks(diagonal: Node, corner: Node) -> Node:
         return concatenate([concatenate([diagonal, corner], -1), concatenate([voids_like(a), diagonal], -1)], -2)
 
-    whole = _exponential_corner(blocks(a, directions[0]), *[blocks(e, voids_like(a)) for e in directions[1:]])
+    whole = _corner(function, blocks(a, directions[0]), *[blocks(e, voids_like(a)) for e in directions[1:]])
     return slice_axis(slice_axis(whole, -2, 0, a.shape[-1]), -1, a.shape[-1], None)
 
 

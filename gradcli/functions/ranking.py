@@ -68,7 +68,7 @@ def run_lengths(tied_pairs: Node, axis: int) -> Node:
     return _run_totals(filled(1, beside(tied_pairs, axis)[0].shape, INT), tied_pairs, axis)
 
 
-def _equal_pairs(ordered: Node, axis: int) -> Node:
+def equal_pairs(ordered: Node, axis: int) -> Node:
     return equal(slice_axis(ordered, axis, 1, None), slice_axis(ordered, axis, None, -1))
 
 
@@ -79,7 +79,7 @@ class Sort(AlongAxis):
         return gather_along(node.args[0], ARGSORT(*node.args, **node.params), **node.params)
 
     def jvp(self, node: Node, tangents: Sequence[Any]) -> Node:
-        return shared_among_ties(self.textbook_jvp(node, tangents), _equal_pairs(node, **node.params), **node.params)
+        return shared_among_ties(self.textbook_jvp(node, tangents), equal_pairs(node, **node.params), **node.params)
 
     def textbook_jvp(self, node: Node, tangents: Sequence[Any]) -> Node:
         return gather_along(tangents[0], ARGSORT(*node.args, **node.params), **node.params)
@@ -121,7 +121,7 @@ def _ranked(op: AlongAxis, a: Any, axis: Any, kind: Any = None, stable: Any = No
     if not x.is_inexact:
         return result
     ordered = SORT(x, axis=place)
-    before, after = beside(pairs := _equal_pairs(ordered, place), place)
+    before, after = beside(pairs := equal_pairs(ordered, place), place)
     return kink(result, (before | after) & ~isinf(ordered), AT_TIE, run_lengths(pairs, place))
 
 
@@ -162,7 +162,7 @@ def topk(input: Any, k: Any, dim: Any = -1, largest: Any = True, sorted: Any = T
     values = gather_along(x, indices, axis)
     if not x.is_inexact or not k:
         return TopK(values, indices)
-    before, after = beside(_equal_pairs(gather_along(x, slice_axis(order, axis, 0, k + 1), axis), axis), axis)
+    before, after = beside(equal_pairs(gather_along(x, slice_axis(order, axis, 0, k + 1), axis), axis), axis)
     at_tie = slice_axis(before | after, axis, 0, k) & ~isinf(values)
     return TopK(kink(values, at_tie, AT_TIE), kink(indices, at_tie, AT_TIE))
 
@@ -187,6 +187,6 @@ def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Node:
     middle = middle * where(ANY(isnan(rows), axes=(last,)), cast(np.nan, x.dtype), 1)
     # A tie between the middle two alone is no kink: they have equal weights.
     at_tie = equal(ranked(low - 1), ranked(low)) | equal(ranked(high), ranked(high + 1))
-    lengths = run_lengths(_equal_pairs(ordered, last), last)
+    lengths = run_lengths(equal_pairs(ordered, last), last)
     ties = ranked(low, lengths) + ranked(high, lengths)
     return kept(kink(middle, at_tie & ~isinf(middle), AT_TIE, ties), x, axes, keepdims)

@@ -76,8 +76,9 @@ class Function:
 
 # Importing a module registers its functions. To start quickly, a search imports them in turn, the most used first.
 _MODULES = """elementwise reduce products shape create derivatives neural control special running moments linalg.norms
-    ranking arrange linalg.systems signal linalg.decompositions linalg.determinants linalg.expm
-    layers.normalization layers.attention layers.convolution layers.pooling"""
+    ranking arrange linalg.systems signal linalg.decompositions linalg.least_squares linalg.determinants linalg.expm
+    layers.normalization layers.attention layers.convolution layers.pooling
+    textbook joining statistics bessel elliptic distributions linalg.eigenvalues linalg.sylvester linalg.roots"""
 _registered: dict[str, Function] = {}
 _imported: set[str] = set()
 

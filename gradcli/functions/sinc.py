@@ -19,13 +19,16 @@ def _shifted_sine(u: Any, quarter_turns: int) -> Any:
 
 
 def _sinc_derivative(x: Any, order: int) -> Any:
-    u = np.pi * np.atleast_1d(x).astype(at_least_double(x.dtype))
+    wide = np.atleast_1d(x).astype(at_least_double(x.dtype))
+    # Whole half turns come off before the product with pi, whose rounding would blur the zeros.
+    whole = np.rint(wide.real)
+    u, angle, flip = np.pi * wide, np.pi * (wide - whole), 1 - 2 * (whole % 2)
     near = abs(u) < order + 1e-8
     # Away from 0, differentiating u*f(u) = sin(u) gives a recurrence that is stable for |u| > order.
     far = np.where(near, 1, u)
-    result = np.sin(far) / far
+    result = flip * np.sin(angle) / far + 0.0
     for n in range(1, order + 1):
-        result = (_shifted_sine(far, n) - n * result) / far
+        result = (flip * _shifted_sine(angle, n) - n * result) / far
     # Near 0, f is the integral of cos(u*s) over 0 < s < 1, which Gauss's rule differentiates without loss.
     nodes, weights = np.polynomial.legendre.leggauss(order + 12) if order else ([0.0], [2.0])
     close = u[near]

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.functions.registry import pointwise
+from gradcli.functions.arguments import as_operand
+from gradcli.functions.registry import across_cut, function, pointwise
 from gradcli.graph.node import Node
 from gradcli.ops.arithmetic import absolute, discard, equal, isinf, maximum, nonzero_or_one, real, where
 from gradcli.ops.constants import scalar
-from gradcli.ops.elementwise import Elementwise
+from gradcli.ops.elementwise import Elementwise, promoted
 from gradcli.ops.markers import undefined_where
 
 
@@ -63,7 +64,15 @@ def _sigmoid(x: Node) -> Node:
 
 def _lorentzian(x: Any) -> Any:
     with np.errstate(over="ignore"):  # the result underflows there anyway
-        return 1 / (1 + x * x)
+        return 1 / (1 + 1j * x) / (1 - 1j * x) if np.iscomplexobj(x) else 1 / (1 + x * x)
+
+
+def _complex_log1p(z: Any) -> Any:
+    """NumPy's rounds 1 + z, and so loses the real part near 0."""
+    near = abs(z) < 0.5
+    small, result = np.where(near, z, 0), np.array(np.log1p(z))
+    np.copyto(result.real, np.log1p(small.real * (2 + small.real) + small.imag * small.imag) / 2, where=near)
+    return result[()]
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
@@ -146,14 +155,13 @@ exp = pointwise("exp", np.exp, lambda t, y, x: t * y, summary="The exponential."
 exp2 = pointwise("exp2", np.exp2, lambda t, y, x: t * (y * _ln(2, x)), summary="2 to the power x.",
                  precise=lambda mp, x: mp.power(2, x), saturates=True)
 expm1 = pointwise("expm1", np.expm1, lambda t, y, x: t * exp(x), summary="exp(x) - 1, accurate near 0.", saturates=True)
-log = pointwise("log", np.log, lambda t, y, x: t / _positive(x), summary="The natural logarithm.", example="p",
-                aliases=("ln",), cut=left_of(0), poles=_at(0))
+log = Elementwise("log", np.log, lambda t, y, x: t / _positive(x), precise="log", poles=_at(0))
 log2 = pointwise("log2", np.log2, lambda t, y, x: t / (_positive(x) * _ln(2, x)), summary="The logarithm to base 2.",
                  example="p", precise=lambda mp, x: mp.log(x, 2), cut=left_of(0), poles=_at(0))
 log10 = pointwise("log10", np.log10, lambda t, y, x: t / _ln(10, x) / _positive(x), summary="The logarithm to base 10.",
                   example="p", cut=left_of(0), poles=_at(0))
 log1p = pointwise("log1p", np.log1p, lambda t, y, x: t / _positive(1 + x), summary="log(1 + x), accurate near 0.",
-                  cut=left_of(-1), poles=_at(-1))
+                  cut=left_of(-1), poles=_at(-1), run_complex=_complex_log1p)
 logaddexp = pointwise("logaddexp", None, lambda t, y, a, b: _logaddexp_share(t, y, a, b),
                       lambda t, y, a, b: _logaddexp_share(t, y, b, a), expand=_logaddexp,
                       summary="log(exp(x1) + exp(x2)), without overflow.", example="x, y", numpy_name="np.logaddexp")
@@ -184,3 +192,13 @@ arctanh = pointwise("arctanh", np.arctanh, lambda t, y, x: t / _positive(one_min
 sigmoid = pointwise("sigmoid", None, lambda t, y, x: t * sigmoid_slope(x), expand=_sigmoid, family="neural",
                     summary="1/(1 + exp(-x)).", aliases=("expit",), saturates=True, numpy_name="scipy.special.expit")
 # fmt: on
+
+
+@function("elementwise", "log(p)", "log(p, 3 + x)", "log(p, 10)", aliases=("ln",))
+def log_(x: Any, base: Any = None) -> Node:
+    """The logarithm; the natural one unless a base is given."""
+    if base is None or (isinstance(base, int) and base in (2, 10)):  # These are exact at the powers of their base.
+        y = {None: log, 2: log2, 10: log10}[base](as_operand(x))
+        return across_cut(y, y.args[0], left_of(0))
+    x, base = promoted(as_operand(x), as_operand(base))
+    return log_(x) / log_(base)

@@ -36,6 +36,7 @@ class Primitive:
     rounds = True  # A float64 result may differ from the exact one. If not, the screen leaves it undisturbed.
     screenable = True  # It can run on disturbed values, and in higher precision. If not, its job is not screened.
     numpy_name: str | None = None  # This function of NumPy or SciPy computes it from the same arguments.
+    closed_form: Any = None  # Formulas write this function of its arguments and parameters in its place.
     textbook_jvp: Any = None  # Formulas use this rule, where `jvp` goes a long way round to hold at zeros and ties.
     textbook_caveat: str | None = None  # This says where that rule fails.
     rules_if_linear: tuple[str, ...] = ("masked", "axis_after")  # A linear operation must state these.

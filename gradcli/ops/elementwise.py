@@ -46,6 +46,9 @@ class Elementwise(Primitive):
     - `saturates`: an infinite operand gives the right limit, so an overflow before it does no harm.
     - `signals=False`: the kernel does not report overflow as NumPy's do, so its result is inspected.
     - `poles(*arrays)`: where an infinite result is exact.
+    - `run_complex`: the kernel for complex operands, where `run` loses their digits.
+    - `closed_form(*operands, **params)`: what a formula writes for it, if the language has no such function.
+    - `textbook`: the partials that formulas use, where its own go a long way round.
     - `wraps`, `rounds` and `numpy_name`: see `Primitive`. A function of NumPy's own knows its name.
     """
 
@@ -67,6 +70,9 @@ class Elementwise(Primitive):
         wraps: bool = False,
         rounds: bool = True,
         numpy_name: str | None = None,
+        run_complex: Kernel | None = None,
+        closed_form: Callable[..., Node] | None = None,
+        textbook: Sequence[Partial] = (),
     ) -> None:
         super().__init__(name)
         self.run, self.partials, self.takes, self.gives = run, partials, takes, gives
@@ -75,6 +81,9 @@ class Elementwise(Primitive):
         own_name = getattr(run, "__name__", "")
         self.numpy_name = f"np.{own_name}" if run and vars(np).get(own_name) is run else numpy_name
         self.poles, self.wraps, self.rounds = poles, wraps, rounds
+        self.run_complex, self.closed_form = run_complex, closed_form
+        if textbook:
+            self.textbook_jvp = partial(_summed_shares, textbook)
 
     def __call__(self, *operands: Any, **params: Any) -> Node:
         dtype = common_dtype(operands)
@@ -99,6 +108,8 @@ class Elementwise(Primitive):
 
     def kernel(self, node: Node) -> Kernel:
         assert self.run is not None
+        if self.run_complex and node.is_complex:
+            return self.run_complex
         run = partial(self.run, **node.params) if node.params else self.run
         if node.is_integer:
             return watching_overflow(node, run)
@@ -109,12 +120,7 @@ class Elementwise(Primitive):
         return self.expansion(*node.args, **node.params)
 
     def jvp(self, node: Node, tangents: Maybe) -> Node | None:
-        total = None
-        for tangent, rule in zip(tangents, self.partials):
-            share = tangent and rule and rule(tangent, node, *node.args, **node.params)
-            if share:
-                total = total + share if total else share
-        return total
+        return _summed_shares(self.partials, node, tangents)
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         return node.with_args(align_batch(arg, node.ndim) if flag else arg for arg, flag in zip(args, mapped))
@@ -131,6 +137,15 @@ class Elementwise(Primitive):
 
     def at_pole(self, arrays: Sequence[Any]) -> Any:
         return self.poles(*arrays) if self.poles else np.False_
+
+
+def _summed_shares(partials: Sequence[Partial | None], node: Node, tangents: Maybe) -> Node | None:
+    total = None
+    for tangent, rule in zip(tangents, partials):
+        share = tangent and rule and rule(tangent, node, *node.args, **node.params)
+        if share:
+            total = total + share if total else share
+    return total
 
 
 def _inspected(run: Kernel, dtype: np.dtype, *arrays: Any) -> Any:

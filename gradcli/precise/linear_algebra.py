@@ -12,14 +12,20 @@ from mpmath import mp
 from gradcli.errors import ComputeError
 from gradcli.functions.linalg.decompositions import EIGH, QR, SVD
 from gradcli.functions.linalg.determinants import COFACTORS, DET, SLOGDET
+from gradcli.functions.linalg.eigenvalues import EIG
 from gradcli.functions.linalg.expm import EXPM
+from gradcli.functions.linalg.least_squares import BALANCE
+from gradcli.functions.linalg.roots import LOGM, SQRTM
+from gradcli.functions.linalg.sylvester import SYLVESTER
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.signal import FFT
 from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Primitive
+from gradcli.precise import spectra
 from gradcli.precise.ieee import each, number
 
+_BY_KIND = (EIG, SQRTM, LOGM)  # These treat a real matrix otherwise than a complex one with the same elements.
 _SPARE_BITS = 60  # These keep a factorisation's own noise below the working precision.
 
 
@@ -150,7 +156,8 @@ def _over_stack(compute: Callable[..., Any], node: Node) -> Kernel:
             return [each(number, part) for part in empty] if node.parts else each(number, empty)
         results = [np.full(shape, mp.nan, object) for shape in shapes]
         for place in np.ndindex(arrays[0].shape[:-2]):
-            matrices = [each(number, array[place]) for array in arrays]
+            lift = (lambda x: mp.mpc(number(x))) if node.args[0].is_complex and node.op in _BY_KIND else number
+            matrices = [each(lift, array[place]) for array in arrays]
             if all(map(mp.isfinite, matrices[0].flat)):
                 with mp.extraprec(_SPARE_BITS):
                     computed = compute(*matrices, **node.params)
@@ -184,6 +191,11 @@ _ON_EACH_MATRIX: dict[Primitive, Callable[..., Any]] = {
     SVD: _svd,
     QR: _qr,
     EXPM: _expm,
+    EIG: spectra.eig,
+    SYLVESTER: spectra.sylvester,
+    SQRTM: spectra.sqrtm,
+    LOGM: spectra.logm,
+    BALANCE: lambda a: [mp.one, mp.one],
 }
 MATRIX_KERNELS: dict[Primitive, Callable[[Node], Kernel]] = {
     FFT: _fourier,

@@ -44,6 +44,7 @@ class _Reader:
         self.variables: set[str] = set()
         # What goes to `called` is a function, and what goes to `computed` an array. What goes to `unknown` is either.
         self.called, self.computed, self.unknown = _Place(), _Place(), _Place()
+        self.exits: list[_Place] = []  # What goes to `unknown` may come out at these.
 
     def block(self, block: tree.Program | tree.Block, outer: MutableMapping[str, _Place], result: _Place) -> int:
         scope, size = ChainMap({}, outer), 0
@@ -74,7 +75,9 @@ class _Reader:
             elif isinstance(node, tree.Block):
                 size += self.block(node, scope, place)
             elif isinstance(node, tree.Lambda):
-                size += self.function(node.body, {name: _Place() for name in node.parameters}, self.unknown, scope)
+                parameters = {name: _Place() for name in node.parameters}
+                self.exits += parameters.values()
+                size += self.function(node.body, parameters, self.unknown, scope)
             elif isinstance(node, tree.Call):
                 pending += reversed(list(zip(tree.children(node), self.call(node, scope, place))))
             else:
@@ -88,6 +91,7 @@ class _Reader:
             place.sources.append(bound)
             if bound.signature and place is not self.called:  # Whoever gets the function may call its result.
                 self.unknown.sources.append(bound.signature[1])
+                self.exits += bound.signature[0].values()
             return bound.size
         if place is not self.called:
             self.reads.setdefault(node.name, node.span)
@@ -106,6 +110,7 @@ class _Reader:
         if not isinstance(head, tree.Name):
             return [self.called, *places({}, self.computed if isinstance(head, tree.Attribute) else self.unknown)]
         bound = None if head.builtin else scope.get(head.name)
+        self.exits += [place] if bound and not bound.signature else []
         if bound and bound.signature:
             place.sources.append(bound.signature[1])
             return [self.called, *places(bound.signature[0], self.unknown)]
@@ -116,7 +121,10 @@ class _Reader:
         return [self.called, *(places({}, self.unknown) if bound else places(functions, self.computed))]
 
     def maybe_functions(self) -> set[str]:
-        arrays = (_upstream(self.computed) - _upstream(self.called, self.unknown)).union(self.computed.sources)
+        functions = _upstream(self.called) | {self.called}
+        if functions.intersection(self.exits) or self.free.keys() & _FUNCTION_PARAMETERS:
+            functions |= _upstream(self.unknown)
+        arrays = (_upstream(self.computed, self.unknown) - functions).union(self.computed.sources)
         return {name for name, place in self.free.items() if place not in arrays}
 
 

@@ -8,13 +8,14 @@ from gradcli.ops.markers import Marker
 
 load_all()
 # These are gone before a graph is translated, or only a back end makes them.
-NEVER_MET = {"pack", "require", "cofactors", "copy", "blocked", "fused"}
+NEVER_MET = {"balance", "pack", "require", "cofactors", "copy", "blocked", "fused"}
 # A formula that needs one of these is refused, with the operation's name.
 REFUSED = {"while_loop", "live_contract"}
+REFUSED |= {"gammainc_by_shape", "betainc_by_shape", "stdtr_by_shape", "eig"}
 
 
 def test_every_primitive_has_a_rule_or_a_declared_refusal():
-    ruled = {name for name, op in PRIMITIVES.items() if op in RULES or is_library_function(op)}
+    ruled = {name for name, op in PRIMITIVES.items() if op in RULES or op.closed_form or is_library_function(op)}
     # Composites are written out, and markers are stripped.
     exempt = {name for name, op in PRIMITIVES.items() if op.composite or isinstance(op, Marker)}
     assert set(PRIMITIVES) - ruled - exempt - NEVER_MET - REFUSED == set(), "give these a rule, or declare them"

@@ -14,6 +14,7 @@ from tests.support.random_programs import random_inputs, random_program
 EXAMPLES = list(dict.fromkeys(example for function in FUNCTIONS.values() for example in function.examples))
 # At these inputs the textbook formula divides by 0, as a note says; or SciPy lacks the function, which is refused.
 ONLY_THE_VALUE = {"prod(x - 0.3)", "cumprod(x - 0.55)", "det(R.T@R)", "polygamma(0, z)"}
+ONLY_THE_VALUE |= {"gammainc(3*a, 5*p)", "gammaincc(a, 5*p)", "betainc(3*a, x + 1, p)", "stdtr(5*a, 4*x)"}
 
 
 def used(program, inputs):
@@ -62,6 +63,10 @@ def without_literal_sizes(program):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_function(example):
     inputs = used(example, INPUTS)
+    if "eig(" in example or "eigvals(" in example:
+        with pytest.raises(Error, match="eig cannot be written"):
+            results("formula", example, **inputs)
+        return
     others = where_it_runs(example, resized(inputs, {2: 3, 3: 6, 4: 5}), resized(inputs, {3: 4, 4: 7}))
     options = ("--only", "value") if example in ONLY_THE_VALUE else ("--order", "2")
     check_formulas(example, inputs, *options, others=others)

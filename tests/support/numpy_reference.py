@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import namedtuple
 
 import mpmath
 import numpy as np
@@ -18,6 +19,13 @@ from gradcli.functions.registry import EXAMPLE_INPUTS, FUNCTIONS
 
 def _hermitian(function):
     return lambda a, **options: function((a + np.conj(np.swapaxes(a, -1, -2))) / 2, **options)
+
+
+def _eig(a):
+    found = np.linalg.eig(a)
+    values, vectors = (part.astype(complex) for part in found)
+    order = np.argsort(values)
+    return type(found)(np.take_along_axis(values, order, -1), np.take_along_axis(vectors, order[..., None, :], -1))
 
 
 def _gelu(x, approximate="none"):
@@ -83,6 +91,13 @@ def _namespace():
         "len": len,
         "rsqrt": lambda x: x**-0.5,
         "i0": special.i0,
+        "eig": _eig,
+        "eigvals": lambda a: _eig(a).eigenvalues,
+        "lstsq": lambda a, b: namedtuple("Fit", "solution residuals rank s")(*np.linalg.lstsq(a, b)),
+        "sqrtm": np.vectorize(scipy.linalg.sqrtm, signature="(n,n)->(n,n)"),
+        "lambertw": lambda x: special.lambertw(x, tol=1e-14).real,
+        "log": lambda x, base=np.e: np.log(x) / np.log(base),
+        "factorial": lambda n: special.gamma(n + 1),
         "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
         "log_sigmoid": special.log_expit,
         "logaddexp": lambda a, b: np.log(np.exp(a) + np.exp(b)),

@@ -16,4 +16,6 @@ from gradcli.check.library import (
     shape,
     signal,
     special,
+    spectra,
+    statistics,
 )

@@ -16,7 +16,7 @@ from gradcli.check.basics import array_of, at_least, broadcast, equal, imag, sta
 from gradcli.check.evaluation import active
 from gradcli.check.lazy import Array, Detached, Identity, Leaf, WeightedSum, kind_of
 from gradcli.check.lazy_plan import values_of
-from gradcli.check.library.definitions import define, defines
+from gradcli.check.library.definitions import LIBRARY, define, defines
 from gradcli.check.scalar import POWER, U, V, constant, scalar, whole_power
 
 _LONGEST_PRODUCT = 1 << 20
@@ -28,18 +28,27 @@ def by_sympy(names: str, expression: Any) -> Callable[[Any], Array]:
 
 
 exp, expm1 = by_sympy("exp", sympy.exp(U)), by_sympy("expm1", cfunctions.expm1(U))
-log, log1p = by_sympy("log ln", sympy.log(U)), by_sympy("log1p", cfunctions.log1p(U))
+log1p = by_sympy("log1p", cfunctions.log1p(U))
 sqrt, sin, cos = by_sympy("sqrt", sympy.sqrt(U)), by_sympy("sin", sympy.sin(U)), by_sympy("cos", sympy.cos(U))
 for _name in ("tan", "sinh", "cosh", "tanh"):
     by_sympy(_name, getattr(sympy, _name)(U))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     by_sympy(f"arc{_name} a{_name}", getattr(sympy, f"a{_name}")(U))
+for _name, _inverse in (("sec", "cos"), ("csc", "sin"), ("cot", "tan")):
+    for _suffix in ("", "h"):
+        define(_name + _suffix, lambda x, inverse=LIBRARY[_inverse + _suffix]: 1 / inverse(x))
+_LOG = scalar(sympy.log(U))
 _ATAN2 = scalar(sympy.atan2(U, V))
 _SINC = scalar(sympy.hyper([], [sympy.Rational(3, 2)], U))  # sin(t)/t at u = -t*t/4, and smooth through 0
 
 
 def pi() -> Array:
     return constant(sympy.pi)
+
+
+@defines("ln")
+def log(x: Any, base: Any = None) -> Array:
+    return _LOG(array_of(x)) if base is None else _LOG(array_of(x)) / log(base)
 
 
 define("exp2", lambda x: exp(log(2) * x))
@@ -85,6 +94,17 @@ def power(x1: Any, x2: Any) -> Array:
         return sqrt(x)
     result = POWER(x, k)
     return stepwise(lambda _, values: values, "i", result) if {x.kind, k.kind} <= set("bi") else result
+
+
+@defines()
+def heaviside(x1: Any, x2: Any = 0.5) -> Array:
+    return where(equal(x1, 0), x2, (sign(x1) + 1) / 2)
+
+
+@defines()
+def polyval(p: Any, x: Any) -> Array:
+    p, x = array_of(p), array_of(x)
+    return sum((p[-1 - k] * whole_power(x, k) for k in range(p.shape[0])), constant(0, x.shape))
 
 
 @defines()

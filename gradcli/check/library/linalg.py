@@ -24,6 +24,7 @@ from gradcli.check.matrix_steps import Implicit, adjoint_of, eigenvectors, inver
 from gradcli.check.scalar import constant, whole_power
 
 Eigh = namedtuple("Eigh", "eigenvalues eigenvectors")
+Lstsq = namedtuple("Lstsq", "solution residuals rank singular_values")
 Qr = namedtuple("Qr", "Q R")
 Slogdet = namedtuple("Slogdet", "sign logabsdet")
 Svd = namedtuple("Svd", "U S Vh")
@@ -31,7 +32,7 @@ _POLYNOMIAL_DETERMINANT = 8  # Larger determinants are found by elimination.
 _NEGLIGIBLE = 1e-5  # A smaller element of a unit vector cannot fix its phase.
 
 
-def _identity(like: Array) -> Array:
+def identity_like(like: Array) -> Array:
     return broadcast_to(Leaf(np.eye(like.shape[-1], dtype=bool)), like.shape)
 
 
@@ -55,7 +56,7 @@ define("solve", lambda a, b: inv(a) @ b)
 @defines()
 def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False) -> Array:
     x = LIBRARY["tril" if static(lower) else "triu"](a)
-    x = where(_identity(x), 1, x) if static(unit_diagonal) else x
+    x = where(identity_like(x), 1, x) if static(unit_diagonal) else x
     return inv(transposed(x) if static(trans) in (1, "T") else adjoint_of(x) if static(trans) in (2, "C") else x) @ b
 
 
@@ -63,7 +64,7 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: Any = False, unit_di
 def matrix_power(a: Any, n: Any) -> Array:
     x, n = inv(a) if static(n) < 0 else at_least("i", a), abs(static(n))
     if n < 2:
-        return x if n else at_least(x.kind, _identity(x))
+        return x if n else at_least(x.kind, identity_like(x))
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
 
@@ -74,9 +75,9 @@ def expm(A: Any) -> Array:
     x, digits = at_least("f", A), active().digits
     spare = 4 if active().in_floats else 2 * ceil(sqrt(digits))
     squarings = spare + ceil(log2(1 + np.abs(floats_of(x)).sum(-1).max(initial=0)))
-    small, result = x / whole_power(constant(2.0), squarings), at_least("f", _identity(x))
+    small, result = x / whole_power(constant(2.0), squarings), at_least("f", identity_like(x))
     for k in range(ceil(3.4 * digits / spare) + 10, 0, -1):  # The last ten terms are for derivatives.
-        result = _identity(x) + small @ result / k
+        result = identity_like(x) + small @ result / k
     for _ in range(squarings):
         result = result @ result
     return result
@@ -114,7 +115,7 @@ def det(a: Any) -> Array:
         return prod_(_signed_pivots(x), -1)
     term = x  # Faddeev and LeVerrier's recurrence divides by no element, so it suits singular matrices too.
     for k in range(1, n):
-        term = x @ (term - (trace(term, 0, -2, -1) / k)[..., None, None] * _identity(x))
+        term = x @ (term - (trace(term, 0, -2, -1) / k)[..., None, None] * identity_like(x))
     return trace(term, 0, -2, -1) / (n if n % 2 else -n)
 
 
@@ -160,7 +161,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
 
 def _spectrum(x: Array, start: np.ndarray) -> Eigh:
     """Ascending eigenvalues and their vectors. First-order perturbation theory gives the derivatives."""
-    diagonal = _identity(x)
+    diagonal = identity_like(x)
 
     def tangent_of_vectors(vectors: Array, change: Array) -> Array:
         gaps = values[..., None, :] - values[..., None]
@@ -213,6 +214,18 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
 svdvals = define("svdvals", lambda x: svd(x, compute_uv=False))
 
 
+def _rank(x: np.ndarray, cut: float | None) -> int:
+    """By default it is full if it is so with the columns, or the rows, at one size. A line of mere rounding stays."""
+    if not x.size:
+        return 0
+    rank = np.linalg.matrix_rank(x, rtol=max(*x.shape, 5) * active().eps if cut is None else cut)
+    for axis in (0, 1):
+        sizes = abs(x).max(axis, keepdims=True)
+        x = x / sizes if x.shape[axis] == max(x.shape) and sizes.min() > active().eps * sizes.max() else x
+    is_full = cut is None and np.linalg.matrix_rank(x, rtol=max(*x.shape, 5) * active().eps) == min(x.shape)
+    return min(x.shape) if is_full else int(rank)
+
+
 @defines()
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) -> Array:
     """From a factorisation of full rank, whose factors are the matrix's own leading directions."""
@@ -221,11 +234,21 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, rtol: Any = None) ->
         stack = reshaped(x, (prod(x.shape[:-2]), *x.shape[-2:]))
         each = [pinv(stack[n], rcond, hermitian, rtol) for n in range(stack.shape[0])]
         return reshaped(array_of(each), transposed(x).shape)
-    u, s, vh = np.linalg.svd(floats_of(x), full_matrices=False)
-    cut = next((static(given) for given in (rcond, rtol) if given is not None), max(*x.shape, 5) * active().eps)
-    rank = int((s > cut * s.max(initial=0)).sum())
+    u, _, vh = np.linalg.svd(floats_of(x), full_matrices=False)
+    rank = _rank(floats_of(x), static(rtol if rcond is None else rcond))
     columns, rows = x @ Leaf(vh[:rank].conj().T), Leaf(u[:, :rank].conj().T) @ x
     return adjoint_of(rows) @ inv(adjoint_of(columns) @ x @ adjoint_of(rows)) @ adjoint_of(columns)
+
+
+@defines()
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Lstsq:
+    a, b, cut = at_least("f", a), array_of(b), None if rcond is None or static(rcond) < 0 else static(rcond)
+    right = b[:, None] if b.ndim == 1 else b
+    x = pinv(a, cut) @ right
+    residuals = total(squared_modulus(a @ x - right), -2)[..., : None if a.shape[-2] > a.shape[-1] else 0]
+    matrices = floats_of(a).reshape(prod(a.shape[:-2]), *a.shape[-2:])
+    ranks = np.reshape([_rank(matrix, cut) for matrix in matrices], a.shape[:-2])
+    return Lstsq(x[..., 0] if b.ndim == 1 else x, residuals, Leaf(ranks), svdvals(a))
 
 
 @defines()

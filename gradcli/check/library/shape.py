@@ -42,6 +42,9 @@ def rows_of(value: Any) -> Any:
 
 define("concatenate concat cat", lambda arrays, axis=0: joined(np.concatenate, rows_of(arrays), axis=static(axis)))
 define("stack", lambda arrays, axis=0: joined(np.stack, rows_of(arrays), axis=static(axis)))
+for _join in (np.hstack, np.vstack, np.column_stack):
+    define(_join.__name__, lambda tup, join=_join: joined(join, rows_of(tup)))
+define("append", lambda arr, values, axis=None: joined(np.concatenate, [arr, values], axis=static(axis)))
 define(
     "take",
     lambda a, indices, axis=None, mode="raise": rearranged(a, np.take, integers(indices), static(axis), mode=mode),
@@ -50,6 +53,23 @@ define(
     "take_along_axis",
     lambda arr, indices, axis=-1: rearranged(arr, np.take_along_axis, integers(indices), static(axis)),
 )
+
+
+@defines()
+def block(arrays: Any) -> Array:
+    def mapped(nest: Any, convert: Callable[[Any], Any]) -> Any:
+        return [mapped(item, convert) for item in nest] if isinstance(nest, list) else convert(nest)
+
+    parts: list[Any] = []
+    numbered = mapped(arrays, lambda part: parts.append(part) or len(parts) - 1)  # type: ignore[func-returns-value]
+    return joined(lambda places: np.block(mapped(numbered, places.__getitem__)), parts)
+
+
+@defines()
+def meshgrid(*xi: Any, indexing: Any = "xy", sparse: Any = False) -> tuple[Array, ...]:
+    lines = list(map(array_of, xi))
+    grids = np.meshgrid(*[positions(x.shape) for x in lines], indexing=indexing, sparse=static(sparse))
+    return tuple(map(Gather, lines, grids))
 
 
 def _among_zeros(arrange: Callable[..., Any], m: Any, k: Any = 0) -> Array:

@@ -15,15 +15,17 @@ from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Primitive
 
 _LINEAR_ALGEBRA = "norm inv pinv solve det slogdet cholesky qr eigh svd"
+_SCIPY_ALGEBRA = "expm logm sqrtm solve_sylvester solve_triangular"
 # How a function is called, where that is neither its primitive's `numpy_name` nor np.NAME(...).
 # {0} and {1} are its first arguments, and {all} is all of them.
 _CALLS = {
     **{name: f"scipy.special.{name}({{all}})" for name in ("polygamma", "softmax", "log_softmax", "logsumexp")},
     **{name: f"np.linalg.{name}({{all}})" for name in _LINEAR_ALGEBRA.split()},
-    **{name: f"scipy.linalg.{name}({{all}})" for name in ("expm", "solve_triangular")},
+    **{name: f"scipy.linalg.{name}({{all}})" for name in _SCIPY_ALGEBRA.split()},
     **{name: f"np.fft.{name}({{all}})" for name in ("fft", "ifft")},
     **{name: f"_{name}({{all}})" for name in ("scan", "iterate")},
     "abs": "np.abs({0})",
+    "lambertw": "scipy.special.lambertw({0}, tol=1e-12).real",
     "softplus": "np.logaddexp(0, {0})",
     "relu": "np.maximum({0}, 0)",
     "one_hot": "np.equal.outer({0}, np.arange({1})).astype(float)",

@@ -10,9 +10,10 @@ from gradcli.formula.algebra.sums import ONE, Sum, constant, grouped, minus, plu
 from gradcli.formula.rules.per_element import arguments, function
 from gradcli.formula.rules.translator import Translator, dtype_flags, rule
 from gradcli.formula.sizes.zipped import ZippedNode
+from gradcli.functions.bessel import BESSEL_I, BESSEL_J
 from gradcli.functions.lengths import SIZE_POWER
 from gradcli.functions.sinc import SINC
-from gradcli.functions.special import BESSEL_I, BESSEL_J, LOG_NDTR_DERIVATIVE, POLYGAMMA
+from gradcli.functions.special import LOG_NDTR_DERIVATIVE, POLYGAMMA
 from gradcli.functions.transcendental import HYPOT, lorentzian, one_minus_square, sech_squared, sigmoid_slope, tanh
 
 

@@ -11,9 +11,12 @@ from gradcli.formula.rules.loops import part_of
 from gradcli.formula.rules.reshaping import linear
 from gradcli.formula.rules.translator import Translator, rule
 from gradcli.formula.sizes.zipped import ZippedNode
-from gradcli.functions.linalg.decompositions import EIGH, PINV, QR, SVD
+from gradcli.functions.linalg.decompositions import EIGH, QR, SVD
 from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.expm import EXPM
+from gradcli.functions.linalg.least_squares import PINV
+from gradcli.functions.linalg.roots import LOGM, SQRTM
+from gradcli.functions.linalg.sylvester import SYLVESTER
 from gradcli.functions.linalg.systems import CHOLESKY, INVERSE, SOLVE, SOLVE_TRIANGULAR
 
 
@@ -38,7 +41,7 @@ def _on_matrices(t: Translator, node: ZippedNode, function: str, **keywords: Any
     return relabelled(t.called(node, function, operand, shape=shape, **keywords), result)
 
 
-@rule(INVERSE, DET, CHOLESKY, EXPM)
+@rule(INVERSE, DET, CHOLESKY, EXPM, SQRTM, LOGM)
 def _function(t: Translator, node: ZippedNode) -> Sum:
     return _on_matrices(t, node, node.op.name)
 
@@ -58,6 +61,11 @@ def _factorisation(t: Translator, node: ZippedNode) -> list[object]:
         keywords["mode"] = "complete"
     whole = t.called(node, node.op.name, Operand(_matrices(t, node), node.args[0].shape), **keywords)
     return [part_of(whole, place) for place in range(len(node.first.parts or ()))]
+
+
+@rule(SYLVESTER)
+def _sylvester(t: Translator, node: ZippedNode) -> Sum:
+    return t.called(node, node.op.name, *map(t.operand, node.args))
 
 
 @rule(SOLVE, SOLVE_TRIANGULAR)

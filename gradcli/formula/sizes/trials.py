@@ -7,6 +7,7 @@ from itertools import combinations, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from gradcli.functions.linalg.expm import EXPM
+from gradcli.functions.linalg.roots import LOGM, SQRTM
 from gradcli.functions.linalg.systems import CHOLESKY, INVERSE, SOLVE
 from gradcli.functions.ranking import SORT
 from gradcli.functions.softmax import LOG_SOFTMAX, SOFTMAX
@@ -22,7 +23,7 @@ from gradcli.ops.shapes import TRANSPOSE
 Axis: TypeAlias = tuple[str, int | None]  # an input's axis; None for the value of an input that is a size
 Trial: TypeAlias = dict[Axis, int]  # the sizes at which the program is traced once
 _MOST_SUBSETS = 64  # This many sets of the axes of one size are tried.
-_KEEPING_SHAPE = (VARIABLE, KINK, INVERSE, EXPM, CHOLESKY, SOFTMAX, LOG_SOFTMAX, CUMSUM, SORT)
+_KEEPING_SHAPE = (VARIABLE, KINK, INVERSE, EXPM, SQRTM, LOGM, CHOLESKY, SOFTMAX, LOG_SOFTMAX, CUMSUM, SORT)
 _TRIALS = 4  # enough to meet every remainder of a division by 2, 3 or 4
 
 

@@ -1,4 +1,4 @@
-"""The eigenvalue, singular value and QR decompositions, and the pseudo-inverse."""
+"""The Hermitian eigenvalue, singular value and QR decompositions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from gradcli.dtypes import real_dtype
 from gradcli.errors import UsageError
-from gradcli.functions.arguments import as_choice, as_flag, as_number, widened
+from gradcli.functions.arguments import as_choice, as_flag, widened
 from gradcli.functions.linalg import degeneracy
 from gradcli.functions.linalg.degeneracy import (
     degenerate,
@@ -29,7 +29,6 @@ from gradcli.functions.linalg.stacks import (
     last_two,
     main_diagonal,
     on_diagonal,
-    per_matrix,
     taken_as_hermitian,
 )
 from gradcli.functions.linalg.systems import SOLVE_TRIANGULAR
@@ -39,10 +38,9 @@ from gradcli.functions.transcendental import cbrt
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Type, items
 from gradcli.ops.arithmetic import absolute, conj, discard, equal, imag, keep, maximum, real, times_i, where
-from gradcli.ops.constants import epsilon
 from gradcli.ops.elementwise import cast
-from gradcli.ops.markers import KinkKind, kink, kinked_by_rule, met_kink, require, tangent_kink
-from gradcli.ops.reductions import ANY, MAX, SUM, reduce_keeping
+from gradcli.ops.markers import KinkKind, kinked_by_rule, met_kink, require, tangent_kink
+from gradcli.ops.reductions import MAX, SUM, reduce_keeping
 from gradcli.ops.shapes import broadcast, concatenate, embed_axis, filled, slice_axis
 
 REPEATED_EIGENVALUES = degenerate("has repeated eigenvalues")
@@ -211,47 +209,7 @@ class Qr(Factorisation):
         return [_with_complement(basis, dq), embed_axis(dr, r.ndim - 2, range(k), triangle.shape[-2])]
 
 
-def _dropped(a: Node, cutoff: float | None) -> Node:
-    """Which singular values count as 0. Without a cutoff, those that are only rounding."""
-    s = items(SVD(a, full=False))[1]
-    return s <= (max(*a.shape[-2:], 5) * epsilon(a.dtype) if cutoff is None else cutoff) * largest(s)
-
-
-def _anywhere(flags: Node) -> Node:
-    return ANY(flags, axes=(flags.ndim - 1,))
-
-
-class PseudoInverse(OnMatrices):
-    """Its rule is that for a matrix whose rank does not change, which needs no distinct singular values."""
-
-    composite = True
-
-    def infer(self, a: Node, cutoff: float | None) -> Type:
-        return (*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype
-
-    def expand(self, node: Node) -> Node:
-        u, s, vh = items(SVD(*node.args, full=False))
-        return matmul(adjoint(vh) / as_row(where(_dropped(node.args[0], **node.params), np.inf, s)), adjoint(u))
-
-    def jvp(self, node: Node, tangents: Any) -> Node:
-        (a,), back = node.args, adjoint(tangents[0])
-        m, n = a.shape[-2:]
-        # Each term with a projector vanishes at full rank on its side; computed, it would be noise times cond(a)**2.
-        deficient = per_matrix(_anywhere(_dropped(a, **node.params)))
-        wide, tall = matmul(back, adjoint(node)), matmul(adjoint(node), back)
-        wide, tall = wide - matmul(node, matmul(a, wide)), tall - matmul(matmul(tall, a), node)
-        wide, tall = (wide if m < n else keep(deficient, wide)), (tall if m > n else keep(deficient, tall))
-        return matmul(node, tall) + matmul(wide, node) - _sandwiched(node, tangents[0])
-
-
-def _sandwiched(outer: Node, inner: Node) -> Node:
-    """outer@inner@outer, by way of the smaller square."""
-    if outer.shape[-2] <= outer.shape[-1]:
-        return matmul(matmul(outer, inner), outer)
-    return matmul(outer, matmul(inner, outer))
-
-
-EIGH, SVD, QR, PINV = Eigh("eigh"), Svd("svd"), Qr("qr"), PseudoInverse("pinv")
+EIGH, SVD, QR = Eigh("eigh"), Svd("svd"), Qr("qr")
 
 
 @function("linear algebra", "w, V = eigh(S); (w, V*V[0])", "V = eigh(A*z[:3]).eigenvectors; V*conj(V[0])")
@@ -303,23 +261,3 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     x, mode = as_matrices(a, "qr", square=False), as_choice(mode, "mode", ("reduced", "complete", "r"))
     result = QRResult(*items(QR(x, full=mode == "complete" and x.shape[-2] > x.shape[-1])))
     return result.R if mode == "r" else result
-
-
-@function("linear algebra", "pinv(A)", "pinv(T)", "pinv(R.T)", "pinv(stack([x, 2*x, y]))")
-@widened
-def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Node:
-    """The pseudo-inverse. Singular values up to rtol (or rcond) times the largest count as 0: by default, rounding."""
-    x = as_matrices(a, "pinv", square=False)
-    if as_flag(hermitian, "hermitian"):
-        x = hermitian_part(as_matrices(x, "pinv with hermitian=True"))
-    if rcond is not None and rtol is not None:
-        raise UsageError("give rcond or rtol, not both")
-    if not x.size:
-        return adjoint(x)
-    given = rtol if rcond is None else rcond
-    cutoff = None if given is None else as_number(given, "rtol")
-    result, dropped = PINV(x, cutoff=cutoff), _dropped(x, cutoff)
-    if cutoff is not None:
-        truncated = _anywhere(dropped & ~_dropped(x, None))
-        result = kink(result, truncated, degenerate("drops a singular value that is not 0"))
-    return kink(result, _anywhere(dropped), KinkKind(RANK_DEFICIENT.phrase))

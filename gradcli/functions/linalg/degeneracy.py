@@ -52,17 +52,17 @@ def _either_side(pairs: Node) -> Node:
     return before | after
 
 
-def _matters(difference: Node, cotangent: Node) -> Node:
+def matters(difference: Node, cotangent: Node) -> Node:
     return absolute(difference) > 100 * rounding(cotangent) * largest(cotangent)
 
 
 def _weighted_unequally(cotangent: Node, at: Node, close_pairs: Node) -> Node:
     after, before = _neighbours(cotangent)
-    return _either_side(close_pairs & _matters(after - before, cotangent))
+    return _either_side(close_pairs & matters(after - before, cotangent))
 
 
 def weighted(cotangent: Node, at: Node) -> Node:
-    return at & _matters(cotangent, cotangent)
+    return at & matters(cotangent, cotangent)
 
 
 def used(cotangent: Node, at: Node) -> Node:

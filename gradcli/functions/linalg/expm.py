@@ -34,11 +34,15 @@ class Exponential(OnMatrices):
         return EXPM_DERIVATIVE.along(node.args[0], tangents)
 
 
-class ExponentialDerivative(Directional):
-    """A corner of the exponential of a block matrix.
+class BlockDerivative(Directional):
+    """A derivative of a matrix function: a corner of that function of a block matrix.
 
     A direction given k times makes that k + 1 times as wide, not 2**k times, which keeps high orders cheap.
     """
+
+    def __init__(self, function: OnMatrices) -> None:
+        super().__init__(f"{function.name}_derivative")
+        self.function = function
 
     def expand(self, node: Node) -> Node:
         a, *directions = node.args
@@ -47,7 +51,7 @@ class ExponentialDerivative(Directional):
         counts = Counter(directions)
         widths = [count + 1 for count in counts.values()]
         blocks, n, stack = prod(widths), a.shape[-1], a.shape[:-2]
-        # Scaled, since the size of a direction should not decide how the exponential is computed.
+        # Scaled, since the size of a direction should not decide how the function is computed.
         sizes = [reduce_keeping(MAX, absolute(x), last_two(a)) for x in counts]
         matrices = [a, *[x / nonzero_or_one(size) for x, size in zip(counts, sizes)]]
         patterns = [np.eye(blocks)]
@@ -56,7 +60,7 @@ class ExponentialDerivative(Directional):
             patterns.append(np.kron(np.kron(np.eye(prod(widths[:place])), step), np.eye(prod(widths[place + 1 :]))))
         joined = concatenate([reshape(x, (1, prod(stack), n, n)) for x in matrices], 0)
         big = contract(constant(np.array(patterns, a.dtype)), joined, "kpq", "ksij", "spiqj")
-        whole = EXPM(reshape(big, (*stack, blocks * n, blocks * n)))
+        whole = self.function(reshape(big, (*stack, blocks * n, blocks * n)))
         corner = slice_axis(slice_axis(whole, a.ndim - 2, 0, n), a.ndim - 1, -n, None)
         for size, count in zip(sizes, counts.values()):
             for _ in range(count):
@@ -68,7 +72,8 @@ class ExponentialDerivative(Directional):
         return [self.along(a, [*others, cotangent]) if flag else None for flag in linear]
 
 
-EXPM, EXPM_DERIVATIVE = Exponential("expm"), ExponentialDerivative("expm_derivative")
+EXPM = Exponential("expm")
+EXPM_DERIVATIVE = BlockDerivative(EXPM)
 
 
 @function("linear algebra", "expm(A)", "expm(3*T[:, :2, :2]**2)")
