@@ -20,6 +20,8 @@ GRAPH_NODES = 1_000_000
 ORDER = 100
 LOOP_STEPS = 1_000_000_000
 ELEMENTS = 1 << 56  # in a shape, not counting its empty axes
+SOLVER_CALLS = 20_000_000  # of its function, by odeint
+QUADRATURE_PANELS = 20_000
 AXES = 32
 DIGITS = 1_000
 PRECISE_OPERATIONS = 500_000
@@ -56,6 +58,8 @@ def stated() -> dict[str, int]:
         "graph_nodes": GRAPH_NODES,
         "order": ORDER,
         "loop_steps": LOOP_STEPS,
+        "solver_calls": SOLVER_CALLS,
+        "quadrature_panels": QUADRATURE_PANELS,
         "axes": AXES,
         "digits": DIGITS,
         "precise_operations": PRECISE_OPERATIONS,

@@ -81,6 +81,11 @@ def bodies_of(node: Node) -> list[Body]:
     return node.op.bodies(node) if node.parts is not None and isinstance(node.op, HigherOrder) else []
 
 
+def held_bodies(node: Node) -> list[Body]:
+    """The bodies that a node calls, for a pass that only reads them: a solver's too, which none may rewrite."""
+    return [value for value in node.params.values() if isinstance(value, Body)]
+
+
 def everything_under(roots: Sequence[Node]) -> Iterator[Node]:
     """Every node under `roots`, those inside bodies included."""
     for node in ordered(roots):

@@ -25,6 +25,7 @@ class Kink(NamedTuple):
     span: Span | None
     phrase: str
     continuous: bool  # only the slope is in doubt, so a comparison that does not tie is untouched
+    hint: str | None = None
 
 
 class Traced(NamedTuple):

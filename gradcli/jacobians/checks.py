@@ -15,7 +15,7 @@ from gradcli.derive.independence import rows_independent
 from gradcli.derive.reverse import linearize
 from gradcli.dtypes import eps
 from gradcli.errors import UsageError
-from gradcli.graph.higher_order import bodies_of, everything_under
+from gradcli.graph.higher_order import everything_under, held_bodies
 from gradcli.graph.node import Node
 from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.jacobians.columns import chunk_size, in_chunks
@@ -96,7 +96,7 @@ def require_holomorphic(result: Node, outputs: Sequence[Node], variables: Sequen
         return result
     seeds, tangents = linearize(outputs, variables)
     linear = dependents(ordered([t for t in tangents if t]), seeds)
-    loops = [body.outputs for node in linear for body in bodies_of(node)]
+    loops = [body.outputs for node in linear for body in held_bodies(node)]
     if not any(map(_mixes_parts, [*linear, *(node for body in loops for node in everything_under(body))])):
         return result
     along = {x: generic_direction(x, salt) for salt, x in enumerate(variables)}

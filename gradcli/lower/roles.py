@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gradcli.graph.higher_order import bodies_of
+from gradcli.graph.higher_order import held_bodies
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import LEAF
 from gradcli.graph.walk import ordered
@@ -14,7 +14,7 @@ from gradcli.ops.reductions import Ranking
 
 def _used_arguments(node: Node, used: Callable[[Sequence[Node]], set[Node]]) -> list[Node]:
     """The arguments whose parameters are among the `used` leaves of one of the node's bodies."""
-    found = [(body.params, used(body.outputs)) for body in bodies_of(node)]
+    found = [(body.params, used(body.outputs)) for body in held_bodies(node)]
     return [arg for params, leaves in found for arg, param in zip(node.args, params) if param in leaves]
 
 
@@ -26,7 +26,7 @@ def _sources(roots: Iterable[Node], skipped: type) -> set[Node]:
         if isinstance(node.op, skipped) or node.is_bool:
             continue
         args: Sequence[Node] = node.args
-        if bodies_of(node):
+        if held_bodies(node):
             args = _used_arguments(node, lambda outputs: _sources(outputs, skipped))
         pending += [arg for arg in args if arg not in seen]
         seen.update(args)

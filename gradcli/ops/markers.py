@@ -22,6 +22,12 @@ class KinkKind(NamedTuple):
     phrase: str  # It completes "<expression> ...".
     code: Code = Code.KINK
     continuous: bool = False  # Only the slope is in doubt, not the value.
+    hint: str | None = None  # With one, the phrase is the whole message.
+
+    @property
+    def may_last(self) -> bool:
+        """Whether it is harmless where nearby inputs meet it too, as a point's distance to itself is."""
+        return self.code == Code.KINK and not self.hint
 
 
 AT_KINK, AT_TIE = KinkKind("is at a kink", continuous=True), KinkKind("is at a tie", continuous=True)

@@ -42,7 +42,8 @@ def diagnose(
         for concern, marks in traced.marks.items():
             for mark in tracer.ledger.first_of_each_event(marks, _MOST_ORIGINS):
                 node = tracer.ledger.origin(mark).node
-                key = (concern[:3] if isinstance(concern, Kink) else concern, node if node.op is LEAF else node.span)
+                kind = concern._replace(continuous=False) if isinstance(concern, Kink) else concern
+                key = (kind, node if node.op is LEAF else node.span)
                 earliest, reached = found.get(key, (0, []))
                 found[key] = max(earliest, mark), reached if name in reached else [*reached, name]
     notices = [
@@ -66,7 +67,9 @@ def _notice(concern: Any, origin: Origin, reached: list[str]) -> Notice:
     span = None if node.op is LEAF else node.span
     place = f" at element {list(element)}" * bool(element) + f" in step {step}" * (step is not None)
     if concern not in (NONFINITE, OVERFLOW):
-        code, _, phrase = concern
+        code, _, phrase, _, hint = concern
+        if hint:
+            return Notice(code, f"{text}{place} {phrase}", span, hint)
         verdict = "rests on a convention" if code == Code.KINK else "may not be defined"
         return Notice(code, f"{text} {phrase}{place}, so its derivative {verdict}", span, _PRECISE_HINT)
     subject = text if node.op is LEAF else f"the {'derivative' if node.derived else 'value'} of {text}"

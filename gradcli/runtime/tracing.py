@@ -14,7 +14,6 @@ from gradcli.backends.interface import Settings
 from gradcli.control.scan import SCAN
 from gradcli.control.scan_tracing import traced_scan
 from gradcli.dtypes import eps, is_inexact
-from gradcli.errors import Code
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.marks import NONFINITE, OVERFLOW, Kink, Ledger, Traced, carried_value, earliest_marks, marked
@@ -128,7 +127,7 @@ class Tracer:
             still_met, ties = self.persistent.get((node, self.visits[node]), (np.False_, 0))
             at = np.asarray(arrays[1] & ~(still_met & (ties == arrays[-1] if "harm" not in node.params else True)))
             kind = node.params["kind"]
-            concern = Kink(kind.code, node.span, kind.phrase, kind.continuous and node.is_inexact)
+            concern = Kink(kind.code, node.span, kind.phrase, kind.continuous and node.is_inexact, kind.hint)
             if at.any() and (concern in self.kinks or len(self.kinks) < _MOST_KINKS):
                 self.kinks.add(concern)
                 own = self.ledger.new_marks(node, at).reshape(at.shape + (1,) * (node.ndim - at.ndim))
@@ -164,7 +163,7 @@ class Tracer:
             size = _nudge_size(node.dtype) * np.where(result == 0, 1, abs(result))
             moved = result + size * self.nudges.uniform(0.5, 1.5, node.shape) * (1 + 0.7j if node.is_complex else 1)
             result = np.where(np.isfinite(result), moved, result).astype(node.dtype)
-        elif node.op is KINK and node.params["active"] and node.params["kind"].code == Code.KINK:
+        elif node.op is KINK and node.params["active"] and node.params["kind"].may_last:
             self.visits[node] += 1
             if arrays[1].any():
                 self.persistent[node, self.visits[node]] = arrays[1], arrays[-1]

@@ -1,0 +1,146 @@
+"""Integrals: the function, and its rules.
+
+    node:  [constants | a, b ] -> [integral]
+    body:  [constants | t, dt] -> [f(t) dt]
+
+Under `vmap` the limits are arrays, and so are `t` and `dt`. Since the body holds the factor `dt`, its output may have
+any shape, even a sum over the cases.
+
+With `watched`, the body has that many more outputs, and the node only tells whether it jumps where one changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from operator import add, or_
+from typing import Any
+
+from gradcli.control.states import closed, like, mapped_body, pushed
+from gradcli.derive.reverse import transpose_linear
+from gradcli.dtypes import BOOL, FLOAT
+from gradcli.errors import UsageError
+from gradcli.functions.arguments import as_real
+from gradcli.functions.control import as_function
+from gradcli.functions.registry import function
+from gradcli.functions.solvers.solver import Solver, as_pairs, from_pairs, result_dtype, traced
+from gradcli.functions.solvers.switches import switches, warned_of_jumps
+from gradcli.graph.higher_order import Body, close
+from gradcli.graph.node import Node
+from gradcli.graph.primitive import PACK, Kernel, Maybe, items, placeholder
+from gradcli.ops.arithmetic import discard, isinf, isnan, keep, nonzero_or_one, sign, where
+from gradcli.ops.elementwise import cast, strong
+from gradcli.ops.reductions import ANY, all_axes
+from gradcli.ops.shapes import all_batched, broadcast, filled, voids_like
+
+
+def _integral(outputs: Sequence[Node], t: Node, dt: Node, ends: Sequence[Node], watched: Sequence[Node] = ()) -> Node:
+    constants, body = closed([t, dt], [*outputs, *watched])
+    return QUAD(*constants, *ends, body=body, watched=len(watched))
+
+
+def _change(body: Body, args: Sequence[Node], tangents: Maybe) -> Node | None:
+    """The tangent of a body's output at these arguments."""
+    directions = {param: tangent and like(tangent) for param, tangent in zip(body.params, tangents)}
+    found = pushed(body.outputs, directions).known[body.outputs[0]]
+    linear = found and Body((*body.params, *filter(None, directions.values())), (found,))
+    return linear and linear([*args, *filter(None, tangents)])[0]
+
+
+def _moving_ends(node: Node, d_ends: Maybe, t: Node, dt: Node) -> tuple[Node | None, list[Node | None]]:
+    """What moving the limits adds to the integrand, and to the integral.
+
+    Leibniz's rule adds f(b) db - f(a) da. Where f is singular at a moving end, as in the period of a pendulum, that
+    term is infinite, and so is the integral beside it. Then every point moves with the ends, by a share of their moves.
+    """
+    body, (*constants, a, b) = node.params["body"], node.args
+    still: list[Node | None] = [None] * len(constants)
+    one, zero = (filled(value, a.shape, FLOAT) for value in (1, 0))
+    is_open = isinf(a) | isinf(b)
+    inside = where(is_open, where(isinf(a), where(isinf(b), 0, b + sign(a)), a + sign(b)), a / 2 + b / 2)
+    points = [where(isinf(end), inside, end) for end in (a, b)]
+    da, db = (move and discard(isinf(end), move) for end, move in zip((a, b), d_ends))
+    transported = None
+    if not any(switch.may_jump for switch in switches(body.outputs, body.params[-2:])):  # A jump would have to move.
+        moving = [[*constants, point, one] for point, move in zip(points, d_ends) if move]
+        values = [y for args in moving for y in (body(args)[0], _change(body, args, [*still, one, None])) if y]
+        singular = reduce(or_, [ANY(isnan(y) | isinf(y), axes=all_axes(y)) for y in values])
+        first, last = da or voids_like(zero), db or voids_like(zero)
+        stretch = discard(is_open, last - first) / nonzero_or_one(points[1] - points[0])
+        moves = where(isinf(a), last, first) + stretch * (t - points[0]), stretch * dt
+        transported = _change(body, [*constants, t, dt], [*still, *(keep(singular, move) for move in moves)])
+        points = [where(singular, inside, point) for point in points]
+        da, db = (move and discard(singular, move) for move in (da, db))
+    ends = zip(points, (da and -da, db))
+    return transported, [_change(body, [*constants, point, one], [*still, None, move]) for point, move in ends if move]
+
+
+def _total(terms: Maybe) -> Node | None:
+    return reduce(add, given) if (given := list(filter(None, terms))) else None
+
+
+class Quad(Solver):
+    def infer(self, *args: Node, body: Body, watched: int) -> Any:
+        return ((), BOOL) if watched else [(y.shape, FLOAT) for y in body.outputs]
+
+    def method(self, node: Node) -> Kernel:
+        from gradcli.functions.solvers.quadrature import Quadrature
+
+        return Quadrature(node)
+
+    def accuracy(self, node: Node) -> float:
+        return 1e-12
+
+    def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
+        body, constants, ends = node.params["body"], node.args[:-2], node.args[-2:]
+        t, dt = map(like, body.params[-2:])
+        (value,) = body([*constants, t, dt])
+        given = list(zip(constants, tangents))
+        inside = pushed([value], {**dict(given), t: None, dt: None}).known
+        transported, terms = _moving_ends(node, tangents[-2:], t, dt) if any(tangents[-2:]) else (None, [])
+        if integrand := _total([inside[value], transported]):
+            terms += items(_integral([integrand], t, dt, ends))
+        watch = partial(_integral, [value], t, dt, ends)
+        return warned_of_jumps([_total(terms)], items(node), [value], [t], inside, given, watch)
+
+    def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
+        body, seed = node.params["body"], cotangent[0]
+        assert seed
+        inputs, stand_in = [param for param, flag in zip(body.params, linear) if flag], like(seed)
+        found = {x: share for x, share in zip(inputs, transpose_linear(body.outputs, inputs, [stand_in])) if share}
+        t, dt = map(like, body.params[-2:])
+        shares = Body((*body.params, stand_in), tuple(found.values()))([*node.args[:-2], t, dt, seed])
+        totals = {
+            x: from_pairs(items(_integral([as_pairs(share, x.is_complex)], t, dt, node.args[-2:]))[0], x.is_complex)
+            for x, share in zip(found, shares)
+        }
+        return [cast(totals[param], param.dtype) if param in totals else None for param in body.params]
+
+    def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+        apart = any(mapped[-2:])
+        (params, (value, *watched)), _ = mapped_body(node.params["body"], [*mapped[:-2], apart, apart], size)
+        body = close(params, [broadcast(value, (size, *node.params["body"].outputs[0].shape)), *watched])
+        ends = all_batched(args[-2:], mapped[-2:], size) if apart else args[-2:]
+        whole = self(*args[:-2], *ends, body=body, watched=len(watched))
+        return broadcast(whole, (size,)) if watched else PACK(*items(whole))
+
+
+QUAD = Quad("quad")
+
+
+@function("solvers", "quad(lambda t: exp(-p*t*t)*cos(t + x), -1, a)", "quad(lambda t: t**(a - 1)*exp(-t), 0, inf)")
+def quad(f: Any, a: Any, b: Any) -> Node:
+    """The integral of f from a to b, to 10 digits. f may give an array. An end may be infinite or singular."""
+    f, ends = as_function(f, "quad"), [as_real(end, "a limit of quad") for end in (a, b)]
+    if any(end.ndim for end in ends):
+        hint = "for many ranges, write vmap(lambda b: quad(f, 0, b))(ends)"
+        raise UsageError(
+            f"each limit of quad is one number, not of shapes {ends[0].shape} and {ends[1].shape}", hint=hint
+        )
+    t, dt = placeholder((), FLOAT), placeholder((), FLOAT)
+    value = traced("quad", f, [t], [[]])
+    dtype = result_dtype([*closed([t], [value])[0], *ends], value.is_complex)
+    if not value.size:
+        return filled(0, value.shape, dtype)
+    (total,) = items(_integral([as_pairs(value, value.is_complex) * dt], t, dt, [strong(end, FLOAT) for end in ends]))
+    return cast(from_pairs(total, value.is_complex), dtype)
