@@ -14,18 +14,26 @@ from gradcli.graph.walk import dependents, ordered_from
 from gradcli.ops.shapes import voids_like
 
 Slopes: TypeAlias = tuple[tuple[int, int], ...]  # In each pair of places in a state, the second is the first's tangent.
+_DEEPEST_INSIDE = 16
 
 
 def like(x: Node) -> Node:
     return placeholder(x.shape, x.dtype, x.weak)
 
 
-def closed(varying: Sequence[Node], outputs: Sequence[Node]) -> tuple[list[Node], Body]:
+def closed(
+    varying: Sequence[Node], outputs: Sequence[Node], stays_inside: Callable[[Node], bool] = lambda node: False
+) -> tuple[list[Node], Body]:
     """What the outputs read that does not vary, and the body `[constants | varying] -> outputs`."""
     nodes = ordered_from(varying, outputs)
     reached = dependents(nodes, varying)
     read = dict.fromkeys([*(arg for node in nodes if node in reached for arg in node.args), *outputs])
-    constants = [node for node in read if node not in reached and (node.args or node.shape or node.op is LEAF)]
+    constants = [node for node in read if node not in reached]
+    for _ in range(_DEEPEST_INSIDE):
+        if not any(map(stays_inside, constants)):
+            break
+        constants = list(dict.fromkeys(arg for x in constants for arg in (x.args if stays_inside(x) else [x])))
+    constants = [node for node in constants if node.args or node.shape or node.op is LEAF]
     return constants, close([*constants, *varying], outputs)
 
 

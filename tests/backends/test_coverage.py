@@ -9,6 +9,7 @@ from gradcli.backends.cuda import operations, rewrites, routines
 from gradcli.backends.fusion.access import COMBINING, MOVING, RUNNING
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.registry import load_all
+from gradcli.functions.solvers.solver import Solver
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import PRIMITIVES
 from gradcli.ops.elementwise import Elementwise
@@ -51,12 +52,12 @@ def precise_rules():
 BACK_ENDS = {
     "native": (
         native_rules,
-        (Elementwise, OnMatrices),
+        (Elementwise, OnMatrices, Solver),
         "item epsilon fft nonzero last_writer",
     ),
-    "cuda": (cuda_rules, (Elementwise, OnMatrices), "constant void epsilon nonzero last_writer"),
+    "cuda": (cuda_rules, (Elementwise, OnMatrices, Solver), "constant void epsilon nonzero last_writer"),
     # These never meet a float, so their NumPy kernels are exact. One that is to be refused would be listed here too.
-    "precise": (precise_rules, (), "iota and or not any all nonzero last_writer"),
+    "precise": (precise_rules, (Solver,), "iota and or not any all nonzero last_writer"),
 }
 
 

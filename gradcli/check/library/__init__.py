@@ -15,6 +15,7 @@ from gradcli.check.library import (
     reduce,
     shape,
     signal,
+    solvers,
     special,
     spectra,
     statistics,

@@ -1,10 +1,11 @@
 """Integrals: the function, and its rules.
 
     node:  [constants | a, b ] -> [integral]
-    body:  [constants | t, dt] -> [f(t) dt]
+    body:  [constants | t, dt] -> [f(t) dt, guide]
 
 Under `vmap` the limits are arrays, and so are `t` and `dt`. Since the body holds the factor `dt`, its output may have
-any shape, even a sum over the cases.
+any shape, even a sum over the cases. In a derivative, the guide is the user's own integrand, which the method
+resolves too: it shows a narrow peak that the derivative, being 0 at its top, may hide. Otherwise the guide is empty.
 
 With `watched`, the body has that many more outputs, and the node only tells whether it jumps where one changes.
 """
@@ -18,12 +19,12 @@ from typing import Any
 
 from gradcli.control.states import closed, like, mapped_body, pushed
 from gradcli.derive.reverse import transpose_linear
-from gradcli.dtypes import BOOL, FLOAT
+from gradcli.dtypes import BOOL, FLOAT, eps
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_real
 from gradcli.functions.control import as_function
 from gradcli.functions.registry import function
-from gradcli.functions.solvers.solver import Solver, as_pairs, from_pairs, result_dtype, traced
+from gradcli.functions.solvers.solver import EPS, Solver, as_pairs, from_pairs, result_dtype, traced
 from gradcli.functions.solvers.switches import switches, warned_of_jumps
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
@@ -34,15 +35,26 @@ from gradcli.ops.reductions import ANY, all_axes
 from gradcli.ops.shapes import all_batched, broadcast, filled, voids_like
 
 
-def _integral(outputs: Sequence[Node], t: Node, dt: Node, ends: Sequence[Node], watched: Sequence[Node] = ()) -> Node:
-    constants, body = closed([t, dt], [*outputs, *watched])
+def _stays_inside(node: Node) -> bool:
+    """Whether a constant is cheap enough to be computed in the body.
+
+    Reverse mode takes an integral for each constant. If `a` and `cos(a)` were two, theirs could both diverge, where
+    the sum does not.
+    """
+    is_plain = (node.op.elementwise or node.op.moves_data) and node.is_inexact
+    is_wide = all(eps(x.dtype) <= EPS for x in (node, *node.args) if x.is_inexact)
+    return is_plain and is_wide and all(arg.size <= max(node.size, 16) for arg in node.args)
+
+
+def _integral(value: Node, guide: Node, t: Node, dt: Node, ends: Sequence[Node], watched: Sequence[Node] = ()) -> Node:
+    constants, body = closed([t, dt], [value, guide, *watched], _stays_inside)
     return QUAD(*constants, *ends, body=body, watched=len(watched))
 
 
 def _change(body: Body, args: Sequence[Node], tangents: Maybe) -> Node | None:
     """The tangent of a body's output at these arguments."""
     directions = {param: tangent and like(tangent) for param, tangent in zip(body.params, tangents)}
-    found = pushed(body.outputs, directions).known[body.outputs[0]]
+    found = pushed(body.outputs[:1], directions).known[body.outputs[0]]
     linear = found and Body((*body.params, *filter(None, directions.values())), (found,))
     return linear and linear([*args, *filter(None, tangents)])[0]
 
@@ -61,7 +73,9 @@ def _moving_ends(node: Node, d_ends: Maybe, t: Node, dt: Node) -> tuple[Node | N
     points = [where(isinf(end), inside, end) for end in (a, b)]
     da, db = (move and discard(isinf(end), move) for end, move in zip((a, b), d_ends))
     transported = None
-    if not any(switch.may_jump for switch in switches(body.outputs, body.params[-2:])):  # A jump would have to move.
+    if not any(
+        switch.may_jump for switch in switches(body.outputs[:1], body.params[-2:])
+    ):  # A jump would have to move.
         moving = [[*constants, point, one] for point, move in zip(points, d_ends) if move]
         values = [y for args in moving for y in (body(args)[0], _change(body, args, [*still, one, None])) if y]
         singular = reduce(or_, [ANY(isnan(y) | isinf(y), axes=all_axes(y)) for y in values])
@@ -81,7 +95,7 @@ def _total(terms: Maybe) -> Node | None:
 
 class Quad(Solver):
     def infer(self, *args: Node, body: Body, watched: int) -> Any:
-        return ((), BOOL) if watched else [(y.shape, FLOAT) for y in body.outputs]
+        return ((), BOOL) if watched else [(body.outputs[0].shape, FLOAT)]
 
     def method(self, node: Node) -> Kernel:
         from gradcli.functions.solvers.quadrature import Quadrature
@@ -94,32 +108,36 @@ class Quad(Solver):
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
         body, constants, ends = node.params["body"], node.args[:-2], node.args[-2:]
         t, dt = map(like, body.params[-2:])
-        (value,) = body([*constants, t, dt])
+        value, guide = body([*constants, t, dt])
         given = list(zip(constants, tangents))
         inside = pushed([value], {**dict(given), t: None, dt: None}).known
         transported, terms = _moving_ends(node, tangents[-2:], t, dt) if any(tangents[-2:]) else (None, [])
         if integrand := _total([inside[value], transported]):
-            terms += items(_integral([integrand], t, dt, ends))
-        watch = partial(_integral, [value], t, dt, ends)
+            terms += items(_integral(integrand, guide if guide.size else value, t, dt, ends))
+        watch = partial(_integral, value, guide, t, dt, ends)
         return warned_of_jumps([_total(terms)], items(node), [value], [t], inside, given, watch)
 
     def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
         body, seed = node.params["body"], cotangent[0]
         assert seed
         inputs, stand_in = [param for param, flag in zip(body.params, linear) if flag], like(seed)
-        found = {x: share for x, share in zip(inputs, transpose_linear(body.outputs, inputs, [stand_in])) if share}
+        found = {x: share for x, share in zip(inputs, transpose_linear(body.outputs[:1], inputs, [stand_in])) if share}
         t, dt = map(like, body.params[-2:])
-        shares = Body((*body.params, stand_in), tuple(found.values()))([*node.args[:-2], t, dt, seed])
+        *shares, guide = Body((*body.params, stand_in), (*found.values(), body.outputs[1]))(
+            [*node.args[:-2], t, dt, seed]
+        )
         totals = {
-            x: from_pairs(items(_integral([as_pairs(share, x.is_complex)], t, dt, node.args[-2:]))[0], x.is_complex)
+            x: from_pairs(
+                items(_integral(as_pairs(share, x.is_complex), guide, t, dt, node.args[-2:]))[0], x.is_complex
+            )
             for x, share in zip(found, shares)
         }
         return [cast(totals[param], param.dtype) if param in totals else None for param in body.params]
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         apart = any(mapped[-2:])
-        (params, (value, *watched)), _ = mapped_body(node.params["body"], [*mapped[:-2], apart, apart], size)
-        body = close(params, [broadcast(value, (size, *node.params["body"].outputs[0].shape)), *watched])
+        (params, (value, guide, *watched)), _ = mapped_body(node.params["body"], [*mapped[:-2], apart, apart], size)
+        body = close(params, [broadcast(value, (size, *node.params["body"].outputs[0].shape)), guide, *watched])
         ends = all_batched(args[-2:], mapped[-2:], size) if apart else args[-2:]
         whole = self(*args[:-2], *ends, body=body, watched=len(watched))
         return broadcast(whole, (size,)) if watched else PACK(*items(whole))
@@ -142,5 +160,6 @@ def quad(f: Any, a: Any, b: Any) -> Node:
     dtype = result_dtype([*closed([t], [value])[0], *ends], value.is_complex)
     if not value.size:
         return filled(0, value.shape, dtype)
-    (total,) = items(_integral([as_pairs(value, value.is_complex) * dt], t, dt, [strong(end, FLOAT) for end in ends]))
+    integrand, no_guide = as_pairs(value, value.is_complex) * dt, filled(0, (0,), FLOAT)
+    (total,) = items(_integral(integrand, no_guide, t, dt, [strong(end, FLOAT) for end in ends]))
     return cast(from_pairs(total, value.is_complex), dtype)

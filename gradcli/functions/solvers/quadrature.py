@@ -30,7 +30,7 @@ from gradcli.ops.markers import SEED
 _AIM, _PROMISE = 1e-12, 1e-10  # relative errors, of the integral or of a hundredth of the integral of its magnitude
 _ELEMENTS_IN_A_CALL = 1 << 17
 _OCTAVES, _OCTAVES_TO_INFINITY = 3, 14  # how near to an end the first panels are graded
-_FEW_SWITCHES = 4
+_FEW_SWITCHES, _FEW_ELEMENTS = 4, 100
 
 
 @cache
@@ -64,14 +64,15 @@ class Quadrature:
     def __init__(self, node: Node) -> None:
         self.node, body = node, node.params["body"]
         self.shape, varying = body.outputs[0].shape, body.params[-2:]
-        found = [switch.piece for switch in switches(body.outputs[:1], varying)]
+        self.size, self.columns = body.outputs[0].size, sum(x.size for x in body.outputs[:2])  # The guide's come last.
+        found = [switch.piece for switch in switches(body.outputs[:2], varying)]
         self.first_watched = sum(x.size for x in found)
         widest = max(x.size for x in dependents(ordered(body.outputs), varying))
         self.most_points = max(1, min(1024, _ELEMENTS_IN_A_CALL // widest))
 
         def on_points(count: int) -> Body:
             stacked = [placeholder((count, *x.shape), FLOAT) for x in varying]
-            outputs = [joined(body.outputs[:1]), joined([*found, *body.outputs[1:]])]
+            outputs = [joined(body.outputs[:2]), joined([*found, *body.outputs[2:]])]
             # An empty range has a dt of 0, and then nothing of f counts.
             return Body(
                 (*body.params[:-2], *stacked),
@@ -129,7 +130,7 @@ class _Integral:
     def measured(self, side: Any, low: Any, high: Any) -> tuple[_Panels, Any]:
         """New panels, and flags between each two of their points that have a switch between them."""
         (points, weights), width = _rule(), (high - low)[:, None]
-        size = points.size * side.size * int(np.prod(self.quadrature.shape)) * 8
+        size = points.size * side.size * self.quadrature.columns * 8
         limits.require_memory(4 * size, "this integral", "integrate fewer elements at once")
         d = np.concatenate([low[:, None] + width * points[:-1], high[:, None]], 1)
         values, pieces = self.sampled(side[:, None], d)
@@ -176,7 +177,9 @@ class _Integral:
         if self.quadrature.node.params["watched"]:
             reach, watched = 1e-7 * np.maximum(after, 0.01), slice(self.quadrature.first_watched, None)
             values, pieces = self.sampled(side, np.array([np.maximum(before - reach, 0), before, after, after + reach]))
-            self.jumped |= is_jump(values[:, differ(pieces[1, :, watched], pieces[2, :, watched])])
+            self.jumped |= is_jump(
+                values[:, differ(pieces[1, :, watched], pieces[2, :, watched]), : self.quadrature.size]
+            )
         inner = before > self.finest[side]
         self.cuts += zip(side[inner].tolist(), after[inner].tolist())
         return panel[inner], before[inner], after[inner]
@@ -214,9 +217,10 @@ class _Integral:
 
     def values(self) -> Any:
         octaves = np.where(self.is_open, _OCTAVES_TO_INFINITY, _OCTAVES)
-        panels = self.refined([[0, *np.exp2(np.arange(-count, 1.0))] for count in octaves])
-        if not panels.mass.any() and self.sign.any() and self.strict and panels.mass.shape[1] < 100:
-            # All that was seen is 0. Before believing it, look closer, and at every scale.
+        panels = self.refined([[0, *np.exp2(np.arange(-depth, 1.0))] for depth in octaves])
+        count, columns = self.quadrature.size, self.quadrature.columns
+        if not panels.mass.any(0)[count % columns :].all() and self.sign.all() and columns < _FEW_ELEMENTS:
+            # All that was seen of one of the user's integrands is 0. Before believing it, look at every scale.
             grid = np.unique(
                 [*np.exp2(np.arange(-900, -40, 4.0)), *np.exp2(np.arange(-320, 0) / 8), *np.linspace(0, 1, 65)]
             )
@@ -224,9 +228,9 @@ class _Integral:
             panels = self.refined([grid[(grid == 0) | (grid > finest)] for finest in self.finest])
         totals, size = panels.value.sum(0), _size(panels)
         is_defined = np.isnan(self.undefined[1])
-        for column in np.flatnonzero(~is_defined | ~(panels.error.sum(0) <= _PROMISE * size)):
+        for column in np.flatnonzero(~(is_defined & (panels.error.sum(0) <= _PROMISE * size))[:count]):
             totals[column] = self.rescued(_Panels(*panels[:3], *(field[:, column] for field in panels[3:])), column)
-        return np.where(np.isnan(self.sign).all(), np.nan, totals)
+        return np.where(np.isnan(self.sign).all(), np.nan, totals[:count])
 
     def rescued(self, panels: _Panels, column: Any) -> float:
         """One element that the panels did not settle: extrapolated if the trouble is at an end, or else an error."""
@@ -235,22 +239,19 @@ class _Integral:
         if is_defined:
             worst = np.argmax(panels.error)
             side, d = panels.side[worst], panels.high[worst]
-        side, cause, hint = (
-            int(side),
-            "does not settle near",
-            "if the function is singular there, split the range there",
-        )
+        side, cause = int(side), "does not settle near"
+        hint: str | None = "if the function is singular there, split the range there"
         if d < 1e-4 and _keeps_its_mass(panels, side):
-            cause, hint, d = "diverges, or converges too slowly, at", None, 0  # type: ignore[assignment]
+            cause, hint, d = "diverges, or converges too slowly, at", None, 0
         elif d < 1e-4 and (total := self.extrapolated(panels, column)) is not None:
             return total
         elif not is_defined and not self.strict:
             return np.nan
         elif not is_defined:
-            cause, hint = "has an integrand that is not finite at", "keep the range inside the function's domain"
+            cause = "has an integrand that is not finite at"
         elif d < 1e-4:
             cause, d, hint = "does not converge to 10 digits at", 0, "a change of variable can weaken the singularity"
-        place, words = element(np.arange(self.undefined.shape[1]).reshape(self.quadrature.shape) == column)
+        place, words = element(np.arange(self.quadrature.size).reshape(self.quadrature.shape) == column)
         t = self.points(side, np.float64(d))[0]
         t = t[place[: t.ndim]] if t.shape == self.quadrature.shape[: t.ndim] else t.flat[0]
         subject = "the integral of a derivative" if self.quadrature.node.derived else f"the integral{words}"

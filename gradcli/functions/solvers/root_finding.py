@@ -249,9 +249,9 @@ class _Search:
             )
         reach = _NEARBY * np.maximum(abs(x), self.unit)
         below, above = abs(self.tried(x - reach)), abs(self.tried(x + reach))
-        self.is_flat = found & (np.fmin(below, above) <= self.noise)
-        is_pole = residual > 100 * np.fmax(below, above)
-        return found & (self.is_flat | ~is_pole)
+        found &= ~((residual > 100 * np.fmax(below, above)) & (np.fmax(below, above) > 0))  # That is a pole.
+        self.is_flat = found & (np.fmin(below, above) <= _MARGIN * self.noise)
+        return found
 
     def is_multiple(self, x: Any) -> Any:
         """Whether the slope changes within the error of x."""

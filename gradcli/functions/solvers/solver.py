@@ -25,7 +25,7 @@ from gradcli.graph.primitive import MIXED, PACK, Kernel, Maybe, Primitive, items
 from gradcli.graph.walk import dependents, ordered_from
 from gradcli.jacobians import dense
 from gradcli.ops.arithmetic import imag, real, times_i
-from gradcli.ops.elementwise import cast, strong
+from gradcli.ops.elementwise import CAST, cast, strong
 from gradcli.ops.shapes import broadcast, concatenate, filled, reshape, slice_axis, transpose
 from gradcli.simplify.pipeline import simplify
 from gradcli.simplify.rewriter import expand_composites
@@ -138,7 +138,11 @@ def traced(name: str, f: Callable[..., Any], params: Sequence[Node], origins: Se
 
 def result_dtype(sources: Sequence[Node], is_complex: bool) -> np.dtype:
     """The type of a solution, which is the widest among the arrays that it comes from."""
-    given = [x.dtype for x in sources if x.is_inexact and not x.weak]
+    given = []
+    for x in sources:
+        while x.op is CAST or x.op.is_view and x.op.moves_data:  # The body widens what it reads.
+            x = x.args[0]
+        given += [x.dtype] * (x.is_inexact and not x.weak)
     dtype = promote(*given) if given else FLOAT
     return complex_dtype(dtype) if is_complex else real_dtype(dtype)
 

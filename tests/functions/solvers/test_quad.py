@@ -32,7 +32,6 @@ from tests.support.helpers import codes, results, run
         ("quad(lambda t: a*log(1 - t), 0, 1)", "-a", 2),
         ("quad(lambda t: 1/sqrt(1 - t*t)/(a + t), -1, 1)", "pi/sqrt(a*a - 1)", 2),
         ("quad(lambda t: t**(a - 1)*(1 - t)**(a - 1), 0, 1)", "gamma(a)**2/gamma(2*a)", 0.7),
-        ("quad(lambda t: t/sqrt(a - t), 0, a)", "4/3*a**1.5", 2),
         ("quad(lambda t: sqrt(a*a - t*t), -a, a)", "pi*a*a/2", 2),
         ("quad(lambda t: t**4*exp(a*t)/(exp(a*t) - 1)**2, 0, inf)", "4*pi**4/15/a**5", 2),
         ("quad(lambda t: 1/t**5/(exp(a/t) - 1), 0, inf)", "pi**4/15/a**4", 2),
@@ -74,10 +73,10 @@ def test_values_and_derivatives(program, closed_form, a):
         ("quad(lambda t: a/t, 1, inf)", "diverges.* t = inf"),
         ("quad(lambda t: a*t, -inf, inf)", "diverges"),
         ("quad(lambda t: a*t/(1 + t*t), -inf, inf)", "diverges"),
-        ("quad(lambda t: exp(a*t), 0, inf)", "diverges"),
+        ("quad(lambda t: exp(a*t), 0, inf)", "not finite"),
         ("quad(lambda t: sin(a*t), 0, inf)", "diverges"),
         ("quad(lambda t: a/t/log(t), 2, inf)", "t = inf"),
-        ("quad(lambda t: a/t, -1, 1)", "near t = "),
+        ("quad(lambda t: a/t, -1, 1)", "t = 0"),
         ("quad(lambda t: a/(t - 0.3)**2, 0, 1)", "near t = 0.3"),
         ("quad(lambda t: [t, sqrt(a - t)], 0, 2)", r"element \[1\] has an integrand that is not finite"),
     ],
@@ -106,6 +105,14 @@ def test_a_moving_jump_is_warned_from_the_order_that_it_spoils(program, first_wa
     for order in range(1, min(first_warned, 3) + 1):
         assert codes(run("grad", program, "a=0.3", "--order", str(order))) == ["kink"] * (order == first_warned)
     assert codes(run("jvp", program, "a=0.3")) == ["kink"] * (first_warned == 1)
+
+
+def test_a_singular_end_may_move():
+    found = results("grad", "quad(lambda t: t/sqrt(a - t), 0, a)", "a=2")
+    assert_allclose(found["grad_a"], 2 * np.sqrt(2), 1e-10)
+    period = results("grad", "quad(lambda t: 1/sqrt(cos(t) - cos(a)), 0, a)", "a=1")
+    wanted = results("grad", "sqrt(2)*quad(lambda u: (1 - (sin(a/2)*sin(u))**2)**-0.5, 0, pi/2)", "a=1")
+    assert_allclose(list(period.values()), list(wanted.values()), 1e-10)
 
 
 def test_limits_are_numbers():
