@@ -11,12 +11,18 @@ from gradcli import limits
 from gradcli.backends.interface import Settings
 from gradcli.commands.job import Job, Meanings
 from gradcli.derive.transforms import Differentiable, as_seed, ones_like, squeezed
-from gradcli.errors import Error, Notice, UsageError
+from gradcli.errors import Code, ComputeError, Error, Notice, UsageError
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.ops.shapes import reshape
 from gradcli.results import Outcome, is_derivative
 from gradcli.screen.executable import Screened
+
+_MOST_WORK_REDONE = 10**10  # elements; about half a minute
+
+
+def _inaccurate(outcome: Outcome) -> set[str]:
+    return {name for w in outcome.warnings if w.code == Code.INACCURATE and w.cause for name in w.cause.reached}
 
 
 def _per_output(form: str, count: int) -> Meanings:
@@ -64,9 +70,23 @@ class NumericJob(Job):
 
     def compute(self, wanted: Sequence[str], outcome: Outcome) -> None:
         if self.request.is_precise:
-            self._compute_precisely(wanted, outcome)
-        else:
-            self.compute_in_floats(wanted, outcome)
+            return self._compute_precisely(wanted, outcome)
+        earlier = len(outcome.warnings)
+        self.compute_in_floats(wanted, outcome)
+        if 0 < self.space.work_reordered < _MOST_WORK_REDONE and _inaccurate(outcome):
+            self._redo_without_algebra(wanted, outcome, earlier)
+
+    def _redo_without_algebra(self, wanted: Sequence[str], outcome: Outcome, earlier: int) -> None:
+        """The algebra takes a matrix's products in its own order. If that is what lost digits, take the written one."""
+        from gradcli.jacobians.methods import preferring
+
+        second = Outcome(outcome.command)
+        with preferring("basis"), suppress(ComputeError):
+            type(self)(self.request, self.source, self.given, self.seeds, self.seed).compute_in_floats(wanted, second)
+            if _inaccurate(second) < _inaccurate(outcome) and second.screened != "none":
+                outcome.results |= second.results
+                outcome.warnings[earlier:] = second.warnings
+                outcome.backend, outcome.screened = second.backend, second.screened
 
     def compute_in_floats(self, wanted: Sequence[str], outcome: Outcome) -> None:
         executable = self.executable = self.executable or self.compiled(wanted)

@@ -128,6 +128,7 @@ class Workspace:
         self.seed = seed  # a number or a generator, for `rand`
         self.has_drawn = self.has_noted = False
         self.branches: list[Span | None] = []  # where the program itself calls `where`
+        self.work_reordered = 0  # what the matrices that were found by algebra would cost from basis vectors
         self._tokens: list[Token[Workspace]] = []
 
     def __enter__(self) -> Workspace:

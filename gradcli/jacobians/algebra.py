@@ -9,9 +9,9 @@ from math import prod
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import dependents, keeping_origin, ordered
-from gradcli.jacobians.differences import self_overlap
+from gradcli.jacobians.differences import is_outer_sum, self_overlap
 from gradcli.jacobians.positions import Position, as_factor, new_run, raveled, read, whole_run, within
-from gradcli.jacobians.terms import Equation, Join, Term, constrained, summed_alike, without
+from gradcli.jacobians.terms import Equation, Join, Term, common_factors, constrained, summed_alike, without
 from gradcli.ops.arithmetic import CONJ, IMAG, REAL, TIMES_I, add, discard, div, equal, keep, mul, neg, sub, where
 from gradcli.ops.constants import iota
 from gradcli.ops.contraction import CONTRACT, InverseProduct
@@ -129,11 +129,24 @@ def _negate(algebra: Algebra, node: Node) -> list[Term]:
 def _add(algebra: Algebra, node: Node) -> list[Term]:
     second = algebra.widened(node, 1)
     terms = algebra.widened(node, 0) + (second if node.op is add else _negated(second))
+    if is_outer_sum(node):
+        terms = _with_data_added(terms)
     if not (overlap := self_overlap(node, algebra.terms)):
         return terms
     same, weight, element = overlap
     terms = [term.applying(read(cast(~same, node.dtype), term.rows), operator.mul) for term in terms]
     return terms + algebra.of(keep(same, weight) * element) if weight else terms
+
+
+def _with_data_added(terms: list[Term]) -> list[Term]:
+    """Terms at the same places are added now, large as their sum is, since their factors may share an offset.
+
+    Kept apart, X[i] - X[j] would be multiplied out into products of the offsets, which cancel.
+    """
+    groups: dict[object, list[Term]] = {}
+    for term in map(Term.tidied, terms):
+        groups.setdefault((term.rows, term.columns), []).append(term)
+    return [summed_alike(group, common_factors(group)) if len(group) > 1 else group[0] for group in groups.values()]
 
 
 @_rule(mul, div)

@@ -62,3 +62,8 @@ def self_overlap(node: Node, linear: Container[Node]) -> Overlap | None:
     scaled = mul in operations or div in operations
     weight = substitute([node], {origin: filled(1, origin.shape, origin.dtype)})[0] if scaled else None
     return Overlap(same, weight, broadcast(_unscaled(steps[0], origin), node.shape))
+
+
+def is_outer_sum(node: Node) -> bool:
+    """Whether an `add` or `sub` pairs each element of one operand with many of the other, and the reverse."""
+    return all((arg.args[0] if arg.op is BROADCAST else arg).size < node.size for arg in node.args)

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from gradcli import limits
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered
 from gradcli.jacobians.algebra import MOST_TERMS, Algebra, Unsuited
@@ -20,10 +20,12 @@ from gradcli.jacobians.terms import Term, flat_entries, flat_values
 from gradcli.ops.constants import constant, void
 from gradcli.ops.indexing import SCATTER
 from gradcli.ops.shapes import BROADCAST, concatenate, reshape
+from gradcli.simplify.cost import work
 from gradcli.simplify.factors import Factor, Label, labels_of, new_label, spread, volume
 
 Evaluate = Callable[[Node], np.ndarray]
 _MOST_NODES = 4000  # a longer graph is scalar code, which probing handles faster
+_PROBES = 200  # about as many passes as finding the entries by probing would take
 _ENTRIES_PER_ELEMENT = 64  # more entries than this, for each element of the largest array, are mostly masked out
 
 
@@ -135,4 +137,5 @@ def direct_entries(
     del found
     if any(node.size > max(most, largest) + 1 for node in ordered([values]) if node.op is not BROADCAST):
         return None
+    workspace().work_reordered += _PROBES * work(known)
     return coalesced(keys, values)

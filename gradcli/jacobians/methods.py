@@ -11,7 +11,7 @@ from typing import Literal
 from gradcli import limits
 from gradcli.derive.independence import rows_independent
 from gradcli.dtypes import is_half
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, workspace
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.jacobians.columns import CHUNK_BYTES, apply_to_basis
@@ -75,7 +75,10 @@ def _if_cheaper(images: Sequence[Node], source: Node, passes: int, by_algebra: C
     made = set(ordered([result])).difference(known)
     room = max(CHUNK_BYTES, limits.memory_budget() // 16, result.nbytes, *(node.nbytes for node in known))
     fits = all(node.nbytes <= room for node in made if node.op is not BROADCAST)
-    return result if preferred or (fits and work(made) <= by_basis + result.size) else None
+    if not (preferred or (fits and work(made) <= by_basis + result.size)):
+        return None
+    workspace().work_reordered += by_basis
+    return result
 
 
 def matrix_of(images: Sequence[Node], source: Node, picks: range, batched: bool, transposed: bool) -> Node:

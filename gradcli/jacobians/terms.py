@@ -190,6 +190,13 @@ def summed_alike(terms: Sequence[Term], common: Sequence[Factor] = ()) -> Term:
     return term.applying(Factor(total, used), lambda a, b: a * b).tidied()
 
 
+def common_factors(terms: Sequence[Term]) -> tuple[Factor, ...]:
+    common = terms[0].factors
+    for term in terms[1:]:
+        common = without(common, without(common, term.factors))
+    return common
+
+
 def without(factors: Sequence[Factor], removed: Sequence[Factor]) -> tuple[Factor, ...]:
     left = list(factors)
     for factor in removed:

@@ -117,7 +117,7 @@ class Case:
         sizes, errors, doubts = sizes_of(trial.values), sizes_of(trial.values - arithmetic.lifted(seen)), trial.doubts()
         is_settled = doubts < BEYOND_DOUBT * np.minimum(sizes, errors)
         margins = np.where(is_settled, 0, doubts)
-        is_open = (errors + margins > self.tolerance * sizes) & (sizes + margins >= self.tiny)
+        is_open = ~((errors + margins <= self.tolerance * sizes) | (sizes + margins < self.tiny))
         is_new = np.array([not self.open[index] for index in indices])
         spreads = np.zeros(len(indices))
         for draw in range(_DRAWS if trial.cone.sizes else 0):

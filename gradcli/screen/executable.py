@@ -113,7 +113,8 @@ class _Screen:
         except Error:
             disturbed = self._run(nodes, runs, gain := _QUIET_GAIN)(wide)
         doubts, opposite = list(map(_doubts, seen, disturbed, self.thresholds)), disturbed
-        if shadow.has_kinks:  # A clamp hides the noise on one of its sides.
+        # A clamp hides the noise on one of its sides, and so does a function that levels off.
+        if shadow.has_kinks or (shadow.saturates and self.seconds < _SECONDS_FOR_ALL):
             with suppress(Error):
                 opposite = self._run(nodes, runs, -gain)(wide)
                 more = map(_doubts, seen, opposite, self.thresholds)

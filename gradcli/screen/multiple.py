@@ -19,6 +19,8 @@ from gradcli.precise.linear_algebra import MATRIX_KERNELS
 from gradcli.screen.cost import Rates, seconds
 from gradcli.screen.noise import Floats, Noise, Run, pattern
 
+_LOUDER = 2.0**12  # The kernels take a sum within some hundred eps of 0 for 0, which must not silence the noise.
+
 
 class Multiple(Floats):
     """With `spares_exact`, a result with few digits is taken to be exact, so that noise breaks no tie."""
@@ -47,10 +49,10 @@ class Multiple(Floats):
 
     def epsilon(self, noise: Noise | None) -> Any:
         """Noise is counted as rounding, since what lies between the two shows at the next precision."""
-        return np.asarray(mp.mpf(10) ** (5 - self.digits), object)
+        return np.asarray(mp.mpf(10) ** (10 - self.digits), object)
 
     def disturbance(self, mark: Node, noise: Noise) -> Kernel:
-        sizes = noise.gain * pattern(mark.shape, mark.params["key"], noise.draw)
+        sizes = _LOUDER * noise.gain * pattern(mark.shape, mark.params["key"], noise.draw)
 
         def disturb(x: Any, size: float) -> Any:
             if self.spares_exact and mark.params["is_result"] and _is_short(x):

@@ -60,6 +60,7 @@ class Shadow:
 
     def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], careful: bool, settings: Settings) -> None:
         self.careful, self.settings, self.has_kinks = careful, settings, has_kinks(list(outputs.values()))
+        self.saturates = any(map(_may_saturate, everything_under(list(outputs.values()))))
         self.input_dtypes = [x.dtype for x in inputs]
         nodes = [*inputs, *outputs.values()]
         self.is_widened = any(dtypes.accumulator(node.dtype) != node.dtype for node in everything_under(nodes))
@@ -98,6 +99,11 @@ def _precision(output: Node) -> np.dtype:
 
     rounded = {node.dtype for node in everything_under([output]) if node.args and node.is_inexact and rounds(node)}
     return dtypes.real_dtype(max([output.dtype, *rounded], key=dtypes.eps))
+
+
+def _may_saturate(node: Node) -> bool:
+    """Whether it levels off, as `tanh` does, over an operand that may be all error: that takes two operations."""
+    return getattr(node.op, "saturates", False) and any(x.args for arg in node.args for x in arg.args)
 
 
 def _mixes(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """Rewrites that may change the last bits.
 
-None drops a factor or a term, so a NaN still arrives, and none multiplies later what was scaled down first.
+None drops a factor or a term, so a NaN still arrives, and none multiplies later what was scaled down first. None
+multiplies out a sum either: A@(B@x) would lose what cancels exactly in (A@B)@x.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
 from gradcli.ops.arithmetic import absolute, add, mul, neg, sub
 from gradcli.ops.constants import CONSTANT, scalar
-from gradcli.ops.contraction import CONTRACT, contract
+from gradcli.ops.contraction import CONTRACT, contract, term_count
 from gradcli.ops.indexing import SCATTER
 from gradcli.ops.reductions import SUM, all_axes
 from gradcli.ops.shapes import BROADCAST, EMBED, concatenate, reshape, slice_axis, transpose
@@ -128,10 +129,11 @@ def repeated_operand(node: Node) -> Node | None:
 
 @rule(SUM, CONTRACT, exact=False)
 def cheaper_order(node: Node) -> Node | None:
-    """(A@B)@x is A@(B@x), and a sum over a product of broadcast arrays is a contraction."""
+    """outer(u, v)@x is u*(v@x), and a sum over a product of broadcast arrays is a contraction."""
     for inner in node.args:
         # A sum of narrower floats is taken in float64, which a contraction is not.
-        if not (inner.op is CONTRACT or (inner.op is mul and node.dtype == FLOAT)) or 1 in inner.shape:
+        is_outer = inner.op is CONTRACT and term_count(inner) == inner.size
+        if not (is_outer or (inner.op is mul and node.dtype == FLOAT)) or 1 in inner.shape:
             continue
         if (before := work([inner, node])) < _WORTH_REORDERING or not _may_reorder(node):
             continue

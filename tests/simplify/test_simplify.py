@@ -47,8 +47,7 @@ def test_random_programs_and_their_derivatives_keep_their_values(seed):
 @pytest.mark.parametrize(
     "program, gain",
     [
-        ("A@B@x", 2),
-        ("sum(A@B@A@B)", 3),
+        ("(A[:, :, None]*x)@x", 8),
         ("ones((64, 64))@A", 1.5),
         ("sum(A[:, :, None]*B[None], axis=1)", 8),
         ("sum(broadcast_to(x, (500, 64)), axis=0)", 100),
