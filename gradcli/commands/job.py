@@ -33,8 +33,9 @@ Meanings: TypeAlias = dict[str, tuple[str, int, int]]
 
 def kept_names(names: Sequence[str], only: Sequence[str]) -> list[str]:
     """The results that --only keeps, in its order."""
+    known = set(names) if only else ()
     for name in only:
-        if name not in names:
+        if name not in known:
             listed = ", ".join(names if len(names) < 14 else [*names[:10], "...", names[-1]])
             raise UsageError(f"there is no result {name}; the results are {listed}", hint=did_you_mean(name, names))
     return list(dict.fromkeys(only or names))
@@ -188,8 +189,8 @@ class Job:
         if not self.has_variables:
             return []
         all_cast = self.request.dtype and dtypes.is_bool(dtypes.named(self.request.dtype))
-        booleans = [name for name, given in self.given.items() if all_cast or dtypes.is_bool(given.array.dtype)]
-        for name in set(booleans).intersection(self.request.wrt or ()):
+        booleans = {name for name, given in self.given.items() if all_cast or dtypes.is_bool(given.array.dtype)}
+        for name in booleans.intersection(self.request.wrt or ()):
             raise UsageError(f"{name} is boolean, so nothing can be differentiated by it")
         for name in (name for name in self.request.wrt or () if self.given[name].labels):
             raise UsageError(f"{name} is text, so nothing can be differentiated by it")
@@ -199,12 +200,12 @@ class Job:
 
     def typed(self, inputs: Mapping[str, Input], cast: bool = True) -> dict[str, Input]:
         """Inputs in the dtypes that the graph takes: as --dtype asks, and with integer variables as floats."""
-        typed = dict(inputs)
+        typed, variables = dict(inputs), set(self.wrt)
         for name, given in inputs.items():
             is_data = not (dtypes.is_bool(given.array.dtype) or given.labels or name in self.indices)
             if cast and self.request.dtype and is_data:
                 typed[name] = given = converted(name, given, dtypes.named(self.request.dtype), self.warnings)
-            if name in self.wrt and dtypes.is_integer(given.array.dtype):
+            if name in variables and dtypes.is_integer(given.array.dtype):
                 typed[name] = given._replace(array=given.array.astype(dtypes.FLOAT))
         return typed
 

@@ -194,8 +194,8 @@ class GradJob(NumericJob):
         }
 
     def derivatives(self, function: Differentiable, wanted: Sequence[str]) -> dict[str, Node]:
-        orders = range(1, self.order + 1)
-        highest = [max((k for k in orders if _gradient_name(k, name) in wanted), default=0) for name in self.wrt]
+        orders, asked = range(1, self.order + 1), set(wanted)
+        highest = [max((k for k in orders if _gradient_name(k, name) in asked), default=0) for name in self.wrt]
         return {
             _gradient_name(order, name): gradient
             for name, gradients in zip(self.wrt, function.gradients(highest))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradcli.graph.node import Node
-from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.graph.walk import OutOfReach, keeping_origin, ordered
 from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import broadcast
 
@@ -43,4 +43,7 @@ class Tangents:
 
 
 def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
-    return Tangents(seeds).of(outputs)
+    tangents, older = Tangents(seeds), OutOfReach(seeds)
+    # Each derivative inside a long program then costs only its own size.
+    tangents.known = {node: None for node in ordered(outputs, older) if node in older}
+    return tangents.of(outputs)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import chain
 from operator import or_
 
-from gradcli.graph.higher_order import Body, HigherOrder, everything_under
+from gradcli.graph.higher_order import Body, HigherOrder, bodies_of, everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK
-from gradcli.graph.walk import keeping_origin, ordered, rebuild
+from gradcli.graph.walk import OutOfReach, keeping_origin, ordered, rebuild
 from gradcli.ops.markers import KINK, PROBE, STOP_GRADIENT, WATCHING, Marker
 from gradcli.ops.reductions import ANY, all_axes
 
 
-def has_kinks(outputs: Sequence[Node]) -> bool:
-    return any(node.op is KINK for node in everything_under(outputs))
+def has_kinks(outputs: Sequence[Node], variables: Sequence[Node] = ()) -> bool:
+    """Whether a kink lies under the outputs. Given variables, it looks only as far back as they can reach."""
+    nodes = ordered(outputs, OutOfReach(variables) if variables else ())
+    inside = (x for node in nodes for body in bodies_of(node) for x in everything_under(body.outputs))
+    return any(node.op is KINK for node in chain(nodes, inside))
 
 
 def activate(outputs: Sequence[Node], variables: Sequence[Node]) -> tuple[list[Node], list[Node]]:
@@ -30,7 +34,10 @@ def _activate(
     reached = set(sources)
     new: dict[Node, Node] = {}
     with keeping_origin() as space:
-        for node in ordered([*outputs, *variables]):
+        for node in ordered([*outputs, *variables], older := OutOfReach(variables)):
+            if node in older:
+                new[node] = node
+                continue
             space.span, space.derived = node.span, node.derived
             copy = node.with_args([new[arg] for arg in node.args])
             if node.op is STOP_GRADIENT:

@@ -66,7 +66,7 @@ class Differentiable:
 
     def __init__(self, outputs: Sequence[Node], variables: Sequence[Node]) -> None:
         self.outputs, self.variables = list(outputs), list(variables)
-        self.kinked = has_kinks(outputs)
+        self.kinked = has_kinks(outputs, variables)
         if self.kinked:
             self.outputs, self.variables = activate(outputs, variables)
 

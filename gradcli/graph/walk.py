@@ -26,19 +26,19 @@ def ordered(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
     return sorted(seen, key=_serial)
 
 
-class _OutOfReach:
-    """The sources, and the nodes made before the first of them, which cannot depend on any."""
+class OutOfReach:
+    """The nodes made before the first of the sources, which cannot depend on any; and those that are `also` given."""
 
-    def __init__(self, sources: Collection[Node]) -> None:
-        self.sources, self.first = set(sources), min(map(_serial, sources), default=1 << 62)
+    def __init__(self, sources: Iterable[Node], also: Container[Node] = ()) -> None:
+        self.first, self.also = min(map(_serial, sources), default=1 << 62), also
 
     def __contains__(self, node: Any) -> bool:
-        return node.serial < self.first or node in self.sources
+        return node.serial < self.first or node in self.also
 
 
 def ordered_from(sources: Collection[Node], roots: Sequence[Node]) -> list[Node]:
     """`ordered`, only as far back as the sources can reach, so that each loop of a long program costs its own size."""
-    return ordered(roots, _OutOfReach(sources))
+    return ordered(roots, OutOfReach(sources, set(sources)))
 
 
 def dependents(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
@@ -51,7 +51,8 @@ def dependents(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
 
 
 def depends_on(roots: Sequence[Node], sources: Iterable[Node]) -> bool:
-    return not set(sources).isdisjoint(ordered(roots))
+    wanted = set(sources)
+    return not wanted.isdisjoint(ordered_from(wanted, roots))
 
 
 @contextmanager

@@ -115,6 +115,8 @@ def direct_entries(
     """The picked part of a Jacobian, as flat positions in order and their values. None if the algebra is unsuited."""
     known = ordered(outputs)
     largest = max(node.size for node in known)
+    if len(variables) * len(known) > 10 * _MOST_NODES and largest <= _ENTRIES_PER_ELEMENT:
+        return None  # The algebra takes a pass for each variable, and this is scalar code with many.
     most = min(max(1 << 22, _ENTRIES_PER_ELEMENT * largest), limits.memory_budget() // BYTES_PER_ENTRY)
     # One entry is there even for a constant output, to carry warnings.
     across, found = len(picks[1]), [(np.zeros(1, np.int64), reshape(void(dtype), (1,)))]

@@ -287,7 +287,7 @@ class _Lowering:
         if isinstance(target, tree.Group) and not target.is_list:
             for item in target.items:
                 self.require_variable(item, scope, call)
-        elif target is None or not set(bound_names(target) or [""]) <= self.variables & scope.keys():
+        elif target is None or not all(x in self.variables and x in scope for x in bound_names(target) or [""]):
             hint = "name it first, and compute from the name: u = x[0]; grad(u**2, u)"
             message = "a derivative is taken with respect to the name of an input, a definition or a parameter"
             raise UsageError(message, target.span if target else call, hint)

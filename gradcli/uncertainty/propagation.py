@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from gradcli.jacobians.columns import apply_to_basis
 from gradcli.ops.arithmetic import maximum, nonzero_or_one
 from gradcli.ops.elementwise import cast
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import concatenate, filled, reshape
+from gradcli.ops.shapes import concatenate, filled, reshape, slice_axis
 
 _DENSE_ENTRIES, _FEW_PASSES = 1 << 20, 16
 
@@ -32,7 +33,7 @@ def _length(x: Node) -> Node:
 
 def _due_to(y: Node, x: Node, errors: Node) -> Node:
     """The standard error that the independent entries of `x` give each entry of `y`, flattened."""
-    if y.size * x.size <= _DENSE_ENTRIES or min(y.size, x.size) <= _FEW_PASSES:
+    if y.size * x.size <= _DENSE_ENTRIES or x.size <= _FEW_PASSES:
         return _length(dense.jacobian([y], [x]) * reshape(errors, (x.size,)))
     if y.shape[0] == x.shape[0] and rows_independent([y], [x]):
         scaled = dense.jacobian([y], [x], batched=True) * reshape(errors, (x.shape[0], 1, x.size // x.shape[0]))
@@ -46,7 +47,13 @@ def _due_to(y: Node, x: Node, errors: Node) -> Node:
 
 def independent(y: Node, variables: Sequence[Node], errors: Sequence[Node]) -> tuple[Node, list[Node]]:
     """The standard error of `y`, and each variable's share of its variance. With no variance, the shares are 0."""
-    parts = [reshape(cast(_due_to(y, x, own), y.dtype), y.shape) for x, own in zip(variables, errors)]
+    if y.size <= _FEW_PASSES:  # Then a few reverse passes serve all the variables.
+        slopes, ends = dense.jacobian([y], variables), accumulate(x.size for x in variables)
+        blocks = [slice_axis(slopes, 1, end - x.size, end) for x, end in zip(variables, ends)]
+        parts = [_length(block * reshape(own, (own.size,))) for block, own in zip(blocks, errors)]
+    else:
+        parts = [_due_to(y, x, own) for x, own in zip(variables, errors)]
+    parts = [reshape(cast(part, y.dtype), y.shape) for part in parts]
     total = _length(concatenate([reshape(part, (*y.shape, 1)) for part in parts], y.ndim))
     ratios = [part / nonzero_or_one(total) for part in parts]
     return total, [ratio * ratio for ratio in ratios]
