@@ -12,6 +12,7 @@ from mpmath import mp
 
 from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
+from gradcli.functions.powers import POW
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
 from gradcli.functions.running import CUMPROD, PROD
 from gradcli.functions.transcendental import cos, sin, tan
@@ -39,11 +40,18 @@ def _stored(dtype: np.dtype) -> Any:
     return object if is_inexact(dtype) else dtype
 
 
-class Kernels:
-    """Binds nodes to kernels. With `decimals`, typed constants are read from their text."""
+def _is_indeterminate(base: Any, exponent: Any) -> bool:
+    return (base == 1 and mp.isinf(exponent)) or (exponent == 0 and (base == 0 or mp.isinf(base)))
 
-    def __init__(self, decimals: bool) -> None:
-        self.decimals = decimals
+
+class Kernels:
+    """Binds nodes to kernels. With `decimals`, typed constants are read from their text.
+
+    With `at_infinity`, an input is infinite. A power such as 1**inf is then NaN, so that its limit is sought.
+    """
+
+    def __init__(self, decimals: bool, at_infinity: bool = False) -> None:
+        self.decimals, self.at_infinity = decimals, at_infinity
         self.adder = Adder()
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
@@ -78,6 +86,8 @@ class Kernels:
             raise UsageError(f"--precise does not support {op.name}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
         total = total_function(op, function, not node.is_complex, partial(op.run, **node.params))
+        if op is POW and self.at_infinity:
+            return partial(each, lambda x, k: mp.nan if _is_indeterminate(x, k) else total(x, k))
         return partial(each, (lambda x: self.adder.unless_noise(total(x), x)) if op in _PERIODIC else total)
 
     def constant(self, node: Node) -> Kernel:

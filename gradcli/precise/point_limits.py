@@ -15,9 +15,11 @@ from gradcli.derive.kinks import strip_markers
 from gradcli.derive.masks import masked
 from gradcli.errors import ComputeError, UsageError
 from gradcli.graph.higher_order import HigherOrder
+from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute
+from gradcli.ops.arithmetic import absolute, isinf, sign, where
 from gradcli.ops.constants import CONSTANT
 from gradcli.ops.contraction import term_count
 from gradcli.ops.markers import VARIABLE
@@ -109,16 +111,22 @@ class PreciseGraph:
     ) -> None:
         self.outputs, self.digits, self.order = list(outputs), digits + _GUARD_DIGITS, order
         self.offsets = {x: placeholder(x.shape, x.dtype) for x in movable}
-        moved = {x: value + self.offsets[x] if x in self.offsets else value for x, value in definitions.items()}
+        self.infinite = {x: at for x, value in definitions.items() if (at := _infinities(value)).any()}
+        moved = {x: self._moved(x, value) if x in self.offsets else value for x, value in definitions.items()}
         graph = self._with_movable_variables(substitute(outputs, moved))
         values, alarm = strip_markers(masked(expand_composites(graph))[0])
         graph = prune_loops([*values, alarm] if alarm else values)
         require_small(graph)
         self.spread = _spread_of_constants(graph)
-        self.kernels = Kernels(decimals)
+        self.kernels = Kernels(decimals, at_infinity=bool(self.infinite))
         self.plan = self.kernels.plan(list(self.offsets.values()), graph)
         self.at_kink = self.wrapped = False
         self.error: ComputeError | None = None
+
+    def _moved(self, x: Node, value: Node) -> Node:
+        """A step away from an infinity leads to the reciprocal of the step."""
+        near = value + self.offsets[x]
+        return where(isinf(value), sign(value) / absolute(self.offsets[x]), near) if x in self.infinite else near
 
     def _with_movable_variables(self, outputs: list[Node]) -> list[Node]:
         nodes = ordered(outputs)
@@ -165,7 +173,9 @@ class PreciseGraph:
         lines = []
         for line in range(min(room, 2)):
             directions = [_direction(random, x, mixed_signs=line > 0) for x in self.offsets]
-            below, above = (self._limit([sign * d for d in directions]) for sign in (-1, 1))
+            # An infinity has one side. The opposite direction there is that in which another infinity grows faster.
+            opposite = [np.where(self.infinite.get(x, False), 1 / d, -d) for x, d in zip(self.offsets, directions)]
+            below, above = self._limit(opposite), self._limit(directions)
             lines.append(list(map(Sides, below, above)))
         return lines
 
@@ -185,6 +195,11 @@ class PreciseGraph:
             return mp.zero
         # A logarithm doubles when the step is squared, and any pole grows more. What stays modest only oscillates.
         return mp.sign(nearer) * mp.inf if abs(nearer) > max(1.5 * abs(near), 20) else None
+
+
+def _infinities(value: Node) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.isinf(Plan([], [value])([])[0]) & value.is_float
 
 
 def _direction(random: np.random.Generator, x: Node, mixed_signs: bool) -> np.ndarray:

@@ -41,8 +41,8 @@ def eig(a: np.ndarray) -> list[Any]:
             above, gap = t[i, i + 1 : j + 1] @ vectors[i + 1 : j + 1, j], values[j] - values[i]
             vectors[i, j] = above / (gap or mp.eps) if abs(above) > noise or abs(gap) > noise else mp.zero
     if _is_real(a):  # A pair is made exactly conjugate, so that its real parts tie.
-        for j in np.flatnonzero(each(mp.im, values) > 0):
-            values[abs(values - mp.conj(values[j])).argmin()] = mp.conj(values[j])
+        for upper in values[each(mp.im, values) > 0]:
+            values[abs(values - mp.conj(upper)).argmin()] = mp.conj(upper)
     order = ascending(each(mp.re, values), each(mp.im, values), noise)
     values, vectors = values[order], (u @ vectors)[:, order]
 

@@ -23,6 +23,7 @@ from gradcli.ops.markers import KinkKind, kink, tangent_kink
 from gradcli.ops.reductions import ANY, SUM, reduce_keeping
 
 _SAME_REAL_PART = 64  # Real parts count as equal within this many eps of the largest eigenvalue.
+_PARALLEL = 1e3  # Eigenvectors count as parallel where their inverse has an element this large.
 
 
 class EigResult(NamedTuple):
@@ -68,6 +69,9 @@ class Eig(Factorisation):
         d_values = SUM(transposed(left) * moved, axes=(rows,))
         at = ANY(close, axes=(close.ndim - 1,))
         d_values = tangent_kink(d_values, at, REPEATED_EIGENVALUES, _weighted_unequally, close)
+        # Where their vectors meet as well, not even a symmetric function of them is differentiated rightly.
+        defective = at & ANY(absolute(left) > _PARALLEL, axes=(left.ndim - 1,))
+        d_values = tangent_kink(d_values, defective, degeneracy.degenerate("is nearly defective"), degeneracy.used)
 
         weights = degeneracy.guarded_reciprocal(gaps, equal(gaps, 0), close, REPEATED_EIGENVALUES)
         turn = matmul(vectors, weights * matmul(left, moved))

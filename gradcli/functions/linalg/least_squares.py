@@ -54,8 +54,6 @@ class Balance(OnMatrices):
     as they are if a line is so small that it may be only rounding.
     """
 
-    rounds = False
-
     def infer(self, a: Node) -> list[Type]:
         return [(a.shape[:-1], real_dtype(a.dtype)), ((*a.shape[:-2], a.shape[-1]), real_dtype(a.dtype))]
 
@@ -120,7 +118,7 @@ class PseudoInverse(OnMatrices):
         return (*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype
 
     def expand(self, node: Node) -> Node:
-        v, s, uh, dropped = _decomposed(*node.args, **node.params)
+        v, s, uh, dropped = _decomposed(node.args[0], **node.params)
         return matmul(v / as_row(where(dropped, np.inf, s)), uh)
 
     def jvp(self, node: Node, tangents: Any) -> Node:
