@@ -97,6 +97,7 @@ class Code(StrEnum):
     SHADOWED = "shadowed"
     BROADCAST = "broadcast"
     DETACHED = "detached"
+    UNCONVERGED = "unconverged"
 
 
 class Cause(NamedTuple):

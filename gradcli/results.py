@@ -54,6 +54,11 @@ def is_derivative(name: str) -> bool:
     return not (name == "value" or name.startswith(("value_", "input_")))
 
 
+def entry_name(name: str, shape: tuple[int, ...], place: int) -> str:
+    """An element of a flattened array, as a program would write it."""
+    return f"{name}[{','.join(map(str, np.unravel_index(place, shape)))}]" if shape else name
+
+
 class Outcome:
     """A finished command."""
 

@@ -34,9 +34,10 @@ def _threads_limited(threads: int | None) -> AbstractContextManager[None]:
 
 
 def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome:
-    command, source = COMMANDS[request.command], source_of(request.program)
+    command = COMMANDS[request.command]
     assert command.job, "only a command that takes a program can be executed"
-    kind, inputs = command.job(), reader.bind(source)
+    kind = command.job()
+    inputs = reader.bind(source := kind.source_for(request))
     if on_examples := not request.inputs and bool(source.required or request.wrt):
         from gradcli.commands.examples import example_inputs
 
@@ -49,7 +50,7 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
         if not command.job_with_errors:
             raise UsageError(f"{uncertain[0]} has a standard error, which only eval carries")
         kind = command.job_with_errors()
-    seeds = {} if command.writes_formulas else _seeds(request, reader, inputs)  # A formula's cotangent is a name.
+    seeds = {} if command.writes_formulas else kind.seeds_for(request, reader, inputs)  # A formula's is a name.
     arguments = request, source, inputs, seeds, reader.seed
 
     def computed() -> tuple[Job, Outcome]:
@@ -78,13 +79,3 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
     return outcome
 
 
-def _seeds(request: Request, reader: Reader, inputs: dict[str, Input]) -> dict[str, Input]:
-    seeds = {f"cotangent {n}": reader.value(text, "--cotangent", inputs) for n, text in enumerate(request.cotangent)}
-    seeds |= {f"error {name}": given.error for name, given in inputs.items() if given.error}
-    if request.covariance is not None:
-        seeds["covariance all"] = reader.value(request.covariance, "--covariance", inputs)
-    for word in request.tangent:
-        if not (match := BINDING.fullmatch(word)):
-            raise UsageError(f"--tangent takes NAME=VALUE, not {word!r}")
-        seeds[f"tangent {match[1]}"] = reader.value(match[2], f"--tangent {match[1]}", inputs)
-    return seeds

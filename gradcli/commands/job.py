@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from gradcli import dtypes
 from gradcli.backends.interface import Settings
-from gradcli.commands.inputs import Input, converted, leaves_for
+from gradcli.commands.inputs import BINDING, Input, Reader, converted, leaves_for
 from gradcli.commands.request import Request
 from gradcli.control.chunks import batch_within_budget
 from gradcli.derive.reach import note_idle_variables
@@ -91,6 +91,26 @@ class Job:
     def needs_scalar(cls, request: Request) -> bool:
         """Whether example inputs must give the program one number as its output."""
         return False
+
+    @classmethod
+    def source_for(cls, request: Request) -> Source:
+        """The program, with whatever the options add to it."""
+        return source_of(request.program)
+
+    @classmethod
+    def seeds_for(cls, request: Request, reader: Reader, inputs: Mapping[str, Input]) -> dict[str, Input]:
+        """The arrays that the options give."""
+        seeds = {
+            f"cotangent {n}": reader.value(text, "--cotangent", inputs) for n, text in enumerate(request.cotangent)
+        }
+        seeds |= {f"error {name}": given.error for name, given in inputs.items() if given.error}
+        if request.covariance is not None:
+            seeds["covariance all"] = reader.value(request.covariance, "--covariance", inputs)
+        for word in request.tangent:
+            if not (match := BINDING.fullmatch(word)):
+                raise UsageError(f"--tangent takes NAME=VALUE, not {word!r}")
+            seeds[f"tangent {match[1]}"] = reader.value(match[2], f"--tangent {match[1]}", inputs)
+        return seeds
 
     @cached_property
     def order(self) -> int:

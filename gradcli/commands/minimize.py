@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradcli.commands.inputs import Input
+from gradcli.commands.fit_limits import bounds_of, comparisons, read_bounds, with_slacks
+from gradcli.commands.inputs import Input, Reader
 from gradcli.commands.job import Job
+from gradcli.commands.request import Request
 from gradcli.dtypes import promote, real_dtype
 from gradcli.errors import INTERRUPTED, UsageError
 from gradcli.fitting.broadcasts import broadcast_warnings
 from gradcli.fitting.fit import METHODS, fit
-from gradcli.fitting.objective import FitSettings, Model, Point, Search, to_host
+from gradcli.fitting.objective import Constraint, FitSettings, Model, Point, Search, to_host
+from gradcli.lower.program import Source, source_of
 from gradcli.results import Outcome
 
 if TYPE_CHECKING:
@@ -25,14 +28,31 @@ class MinimizeJob(Job):
     def method(self) -> type[Search]:
         return METHODS[self.request.method]()
 
+    @classmethod
+    def source_for(cls, request: Request) -> Source:
+        return with_slacks(super().source_for(request), request.constraint)
+
+    @classmethod
+    def seeds_for(cls, request: Request, reader: Reader, inputs: Mapping[str, Input]) -> dict[str, Input]:
+        return read_bounds(request.bounds, reader, inputs)
+
+    def _lower(self) -> None:
+        """The constraints' slacks come last among the program's outputs, and are taken off them."""
+        super()._lower()
+        tests = list(comparisons(self.request.constraint))
+        count = len(self.outputs) - len(tests)
+        self.outputs, slacks = self.outputs[:count], self.outputs[count:]
+        self.constraints = [Constraint(test.text, slack, test.is_equality) for test, slack in zip(tests, slacks)]
+
     @property
     def error_names(self) -> list[str]:
-        return [f"stderr_{name}" for name in self.wrt] if self.method.fits_residuals else []
+        return [f"stderr_{name}" for name in self.wrt] if self.method.fits_residuals or self.request.errors else []
 
     def names(self) -> list[str]:
         _require_options(self)
         _require_objective(self)
-        own = ["value", "history", *self.error_names]
+        _require_constraints(self)
+        own = ["value", "history", *self.error_names, *["covariance"] * self.request.errors]
         for name in self.wrt:
             if name in own or name == "_meta":
                 raise UsageError(f"the variable {name} has the name of one of the results", hint="rename it")
@@ -43,28 +63,37 @@ class MinimizeJob(Job):
 
     def _model(self) -> Model:
         def rebuilt_at(point: Point) -> Model:
-            return MinimizeJob(self.request, self.source, self.given | self._moved(point), {}, self.seed)._model()
+            return MinimizeJob(
+                self.request, self.source, self.given | self._moved(point), self.seeds, self.seed
+            )._model()
 
-        return Model(self.space, self.leaves, self.arrays, self.outputs, self.wrt, rebuilt_at)
+        bounds = bounds_of({name: self.inputs[name].array for name in self.wrt}, self.seeds)
+        return Model(self.space, self.leaves, self.arrays, self.outputs, self.wrt, rebuilt_at, bounds, self.constraints)
 
     def compute(self, wanted: Sequence[str], outcome: Outcome) -> None:
         request = self.request
         outcome.warnings += broadcast_warnings(self.outputs)
-        settings = FitSettings(request.method, request.steps, request.lr, request.sparse, self.settings)
-        search = fit(self._model(), settings, with_errors=not set(self.error_names).isdisjoint(wanted))
+        settings = FitSettings(
+            request.method, request.steps, request.lr, request.sparse, self.settings, request.absolute_sigma
+        )
+        with_errors = not {*self.error_names, *["covariance"] * request.errors}.isdisjoint(wanted)
+        search = fit(self._model(), settings, with_errors)
         assert search.best
         value, point = search.best
         dtype = real_dtype(promote(*[y.dtype for y in self.outputs if y.is_inexact]))
         outcome.results.update(zip(self.wrt, map(to_host, point)))
         outcome.results.update(value=np.array(value, dtype), history=np.array(search.history, dtype))
         outcome.results.update(zip(self.error_names, search.errors))
+        if request.errors:
+            outcome.results["covariance"] = search.covariance.astype(promote(*[x.dtype for x in self.variables]))
         if search.interrupted:
             outcome.fail(INTERRUPTED, f"interrupted after {len(search.history):,} steps; the best point is given")
         if search.failure:
             outcome.fail(1, search.failure)
         outcome.is_fit, outcome.backend = True, search.backend
         outcome.warnings += search.warnings
-        outcome.remarks += search.notes
+        outcome.notes += search.notes
+        outcome.remarks += search.remarks
 
     def to_check(self, outcome: Outcome) -> tuple[Problem, Mapping[str, Any], str]:
         """What a fit reports of its last point, and the derivative that told it to stop there."""
@@ -76,15 +105,20 @@ class MinimizeJob(Job):
         found = reported if reported.keys() >= set(self.wrt) else self.computed(self.wrt)  # --only may drop the point.
         inputs, squares = self.inputs | self._moved([found[name] for name in self.wrt]), self.method.fits_residuals
         request = self.request.replace(wrt=tuple(self.wrt), dtype=None, sparse=False)
-        there = (JacobianJob if squares else GradJob)(request, self.source, inputs, {}, self.seed)
+        there = (JacobianJob if squares else GradJob)(request, source_of(request.program), inputs, {}, self.seed)
         names = there.names()[len(there.outputs) :]
         results, problem = there.computed(names), there.problem()
         claims = {name: problem.claims[name]._replace(vanishes=not squares) for name in names}
         if "value" in reported:
             claims["value"] = Claim("squares" if squares else "value")
             results["value"] = reported["value"].reshape(() if squares else self.outputs[0].shape)
+        is_textbook = squares and not (request.absolute_sigma or request.bounds or request.constraint)
         for place, name in enumerate(self.error_names):
-            if name in reported and np.isfinite(reported[name]).all():
+            if (
+                is_textbook
+                and name in reported
+                and all(np.isfinite(reported.get(n, 0)).all() for n in self.error_names)
+            ):
                 claims[name], results[name] = Claim("stderr", place), reported[name]
         return problem._replace(claims=claims), results, "at the point found (not the steps to it), "
 
@@ -97,6 +131,16 @@ def _require_options(job: MinimizeJob) -> None:
     for flag, given in (("--lr", request.lr is not None), ("--sparse", request.sparse)):
         if given and not job.method.takes_every_step:
             raise UsageError(f"{flag} does not apply to --method {request.method}", hint="it is for sgd and adam")
+    exact = {"--bounds": request.bounds, "--constraint": request.constraint, "--errors": request.errors}
+    for flag in (flag for flag, given in exact.items() if given):
+        if job.method.takes_every_step:
+            raise UsageError(f"{flag} does not apply to --method {request.method}", hint="use lbfgs, newton or lsq")
+        for name in (name for name, x in zip(job.wrt, job.variables) if x.is_complex):
+            hint = "give its real and imaginary parts as two variables"
+            raise UsageError(f"{flag} needs real variables, but {name} is complex", hint=hint)
+    if request.absolute_sigma and not job.method.fits_residuals:
+        hint = "a negative log-likelihood's errors are always absolute: use --errors alone"
+        raise UsageError("--absolute-sigma needs --method lsq", hint=hint)
     if request.lr is not None and not np.isfinite(request.lr):
         raise UsageError("--lr must be a finite number")
 
@@ -117,3 +161,12 @@ def _require_objective(job: MinimizeJob) -> None:
         raise UsageError("a complex output has no minimum", span, "take its real part, or abs")
     if not any(y.is_inexact for y in outputs):
         raise UsageError("the output is an integer or a boolean, so it has no gradient to follow", span)
+
+
+def _require_constraints(job: MinimizeJob) -> None:
+    for constraint, test in zip(job.constraints, comparisons(job.request.constraint)):
+        if constraint.slack.is_complex:
+            raise UsageError("a constraint must be real", test.slack.span, "constrain its real and imaginary parts")
+        if not constraint.slack.is_inexact:
+            hint = "compare what changes smoothly with the variables; for two tests, give --constraint twice"
+            raise UsageError("a constraint on whole numbers has no gradient to follow", test.slack.span, hint)

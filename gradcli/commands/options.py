@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from gradcli.errors import UsageError
+from gradcli.files.formats import INPUT_ENDINGS
 
 
 class Option(NamedTuple):
@@ -83,3 +84,18 @@ def itself(word: str) -> list[str]:
 def after_the_name(word: str) -> list[str]:
     """The VALUE of NAME=VALUE."""
     return [word.partition("=")[2]]
+
+
+def range_sides(word: str) -> list[str]:
+    """Those of NAME=LOW:HIGH. A colon in brackets is a slice's, and one after a file's name picks its column."""
+    parts, depth = [""], 0
+    for char in word.partition("=")[2]:
+        depth += (char in "([{") - (char in ")]}")
+        if char == ":" and not depth:
+            parts.append("")
+        else:
+            parts[-1] += char
+    for place in range(2):
+        if len(parts) > max(2, place + 1) and parts[place].lower().endswith(INPUT_ENDINGS):
+            parts[place : place + 2] = [":".join(parts[place : place + 2])]
+    return [part.strip() for part in parts]

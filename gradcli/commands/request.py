@@ -22,6 +22,7 @@ from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.formats import FORMAT_CHOICES
 from gradcli.files.input_file import TableOptions
 from gradcli.formula.notations import NOTATIONS, TEXT
+from gradcli.commands.options import range_sides
 
 
 def _dtypes() -> Collection[str]:
@@ -66,10 +67,18 @@ class Request:
     jacobian: bool = option("--jacobian", "formula", "Derivative", "The Jacobian, not the gradient.")
 
     method: str = option("--method NAME", "minimize", "Method",
-        "lbfgs (default), lsq (the output is residuals), sgd or adam.", choices=_methods, default="lbfgs")
+        "lbfgs (default), newton, lsq (the output is residuals), sgd or adam.", choices=_methods, default="lbfgs")
     steps: int | None = option("--steps N", "minimize", "Method",
-        "Steps to take (sgd, adam), or at most (lbfgs, lsq).", whole(0, limits.LOOP_STEPS))
+        "Steps to take (sgd, adam), or at most (the others).", whole(0, limits.LOOP_STEPS))
     lr: float | None = option("--lr RATE", "minimize", "Method", "The learning rate of sgd and adam.", amount)
+    bounds: tuple[str, ...] = option("--bounds NAME=LOW:HIGH", "minimize", "Method",
+        "Keep a variable in a range. A side may be empty, or an array.", repeats=True, values=range_sides)
+    constraint: tuple[str, ...] = option("--constraint TEST", "minimize", "Method",
+        'Keep this true, as in "sum(w) == 1"; also <= and >=.', repeats=True)
+    errors: bool = option("--errors", "minimize", "Method",
+        "Add standard errors and the covariance, of a negative log-likelihood or lsq.")
+    absolute_sigma: bool = option("--absolute-sigma", "minimize", "Method",
+        "Under lsq, the residuals are divided by their true errors.")
 
     file: str | None = option("--file -f FILE", "programs", "Inputs", "Read the program from a file.")
     dtype: str | None = option("--dtype TYPE", "programs", "Inputs",

@@ -28,10 +28,10 @@ class Sgd(Search):
         rate = self.default_lr if self.settings.lr is None else self.settings.lr
         self.by_rows: set[int] = set()  # the tables that are changed in place, a few rows at a time
         self.overwritten: list[tuple[Any, Any, Any]] = []  # (table, rows, their values at the best point)
-        objective = Objective(self, self._graph, self.steps)
+        objective = Objective(self.model, self.settings, self._graph, self.steps)
         self.backend = objective.executable.backend
         if self.settings.sparse and not self.by_rows:
-            self.notes.append("--sparse saves work only under sgd, for a table that is only looked up")
+            self.remarks.append("--sparse saves work only under sgd, for a table that is only looked up")
         point = [objective.arrays[place].copy() for place in objective.places]
         rules = [self.new_rule() for _ in point]
         before = point
@@ -47,7 +47,7 @@ class Sgd(Search):
                 else:
                     point[place] = rules[place](x, next(results), rate)
             self.stepped_from(value)
-        (final,), warnings = Objective(self, loss, 1)(point, explain=True)
+        (final,), warnings = Objective(self.model, self.settings, loss, 1)(point, explain=True)
         value, point = float(final), list(map(to_host, point))
         if not np.all([np.isfinite(x).all() for x in point]) or not isfinite(value):
             self._explain(objective, before, point)

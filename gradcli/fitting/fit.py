@@ -12,9 +12,15 @@ from gradcli.progress import progress
 
 
 def _lbfgs() -> type[Search]:
-    from gradcli.fitting.lbfgs import Lbfgs
+    from gradcli.fitting.methods import Lbfgs
 
     return Lbfgs
+
+
+def _newton() -> type[Search]:
+    from gradcli.fitting.methods import Newton
+
+    return Newton
 
 
 def _least_squares() -> type[Search]:
@@ -26,6 +32,7 @@ def _least_squares() -> type[Search]:
 # Each gives its class, so that SciPy is imported only by the methods that use it.
 METHODS: dict[str, Callable[[], type[Search]]] = {
     "lbfgs": _lbfgs,
+    "newton": _newton,
     "lsq": _least_squares,
     "sgd": lambda: Sgd,
     "adam": lambda: Adam,

@@ -11,13 +11,21 @@ from gradcli import dtypes
 from gradcli.backends.cuda import device
 from gradcli.backends.interface import Settings
 from gradcli.derive.transforms import Differentiable
-from gradcli.errors import ComputeError, Notice
+from gradcli.errors import Error, Note, Notice
 from gradcli.graph.node import Node, Workspace
 from gradcli.ops.shapes import reshape
 from gradcli.progress import Report
+from gradcli.results import entry_name
 from gradcli.runtime.executable import Executable
 
 Point: TypeAlias = Sequence[Any]  # an array for each variable
+_MOST_NAMES = 6
+
+
+class Constraint(NamedTuple):
+    text: str  # as it was typed
+    slack: Node  # Each element must be zero if it `is_equality`, and otherwise zero or more.
+    is_equality: bool
 
 
 class Model(NamedTuple):
@@ -29,6 +37,12 @@ class Model(NamedTuple):
     outputs: Sequence[Node]
     wrt: Sequence[str]
     rebuilt_at: Callable[[Point], Model]  # It is called at a point where a size or a mask in the graph has changed.
+    bounds: tuple[Point, Point] | None = None  # the lower and the upper, in the variables' shapes and dtypes
+    constraints: Sequence[Constraint] = ()
+
+    @property
+    def slacks(self) -> list[Node]:
+        return [constraint.slack for constraint in self.constraints]
 
     @property
     def variables(self) -> list[Node]:
@@ -55,6 +69,7 @@ class FitSettings(NamedTuple):
     lr: float | None = None
     sparse: bool = False
     running: Settings = Settings()
+    absolute_sigma: bool = False  # The residuals are in units of their true standard deviations.
 
 
 def loss(model: Model) -> dict[str, Node]:
@@ -72,22 +87,32 @@ def to_host(array: Any) -> np.ndarray:
 
 
 class Objective:
-    """`graph(model)` at any point. It is compiled once, unless a size or a mask changes with the point."""
+    """`graph(model)` at any point. It is compiled once, unless a size or a mask changes with the point.
 
-    def __init__(self, search: Search, graph: Callable[[Model], dict[str, Node]], repeats: int) -> None:
-        self.model, self.graph, self.places = search.model, graph, search.model.places
-        self.settings = search.settings.running._replace(repeats=repeats)
-        self.executable = self._compiled(self.model)
-        self.arrays = self.model.arrays
+    The graph may also read the leaves `seeds(model)`, such as tangents, whose arrays come with each call.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        settings: FitSettings,
+        graph: Callable[[Model], dict[str, Node]],
+        repeats: int,
+        seeds: Callable[[Model], list[Node]] = lambda model: [],
+    ) -> None:
+        self.model, self.graph, self.seeds, self.places = model, graph, seeds, model.places
+        self.settings = settings.running._replace(repeats=repeats)
+        self.executable = self._compiled(model)
+        self.arrays = model.arrays
         if self.settings.backend == "cuda":
             self.arrays = list(map(device.to_device, self.arrays))
 
     def _compiled(self, model: Model) -> Executable:
         with model.space:
-            return Executable(list(model.leaves.values()), self.graph(model), self.settings)
+            return Executable([*model.leaves.values(), *self.seeds(model)], self.graph(model), self.settings)
 
-    def __call__(self, point: Point, explain: bool = False) -> tuple[list[Any], list[Notice]]:
-        arrays = self.arrays.copy()
+    def __call__(self, point: Point, explain: bool = False, seeds: Point = ()) -> tuple[list[Any], list[Notice]]:
+        arrays = [*self.arrays, *seeds]
         for place, array in zip(self.places, point):
             arrays[place] = array
         if self.executable.guards and not self.executable.fits(list(map(to_host, arrays))):
@@ -95,21 +120,33 @@ class Objective:
             self.executable = self._compiled(self.model.rebuilt_at(list(map(to_host, point))))
         return self.executable(arrays, explain)
 
-    def trial(self, point: Point) -> list[Any]:
+    def trial(self, point: Point, seeds: Point = ()) -> list[Any]:
         """The results at a point that a solver tries. A singular matrix there is NaN, from which it backs away."""
         try:
-            return self(point)[0]
-        except ComputeError:
+            return self(point, seeds=seeds)[0]
+        except Error:
             return [np.full(y.shape, np.nan, y.dtype) for y in self.executable.outputs.values()]
 
 
 class Packing:
     """The variables as one float64 vector, which is how SciPy takes them. A complex number fills two places."""
 
-    def __init__(self, like: Point) -> None:
-        self.like = like
+    def __init__(self, like: Point, names: Sequence[str]) -> None:
+        self.like, self.names = like, names
         self.wide = [dtypes.at_least_double(x.dtype) for x in like]
         self.ends = np.cumsum([x.size * wide.itemsize // 8 for x, wide in zip(like, self.wide)]).tolist()
+        self.is_exact = all(x.dtype == wide for x, wide in zip(like, self.wide))  # It holds every such vector.
+
+    def listed(self, chosen: np.ndarray) -> str:
+        """The names of the chosen places, such as "a, b[1] and c". A variable that is chosen whole has its own name."""
+        names: list[str] = []
+        for name, part in zip(self.names, self.point(chosen.astype(float))):
+            places = np.flatnonzero(part)
+            whole = part.size and len(places) == part.size
+            names += [name] if whole else [entry_name(name, part.shape, place) for place in places[: _MOST_NAMES + 1]]
+        if len(names) > _MOST_NAMES:
+            names[_MOST_NAMES - 1 :] = ["others"]
+        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
     def vector(self, point: Point) -> np.ndarray:
         parts = [to_host(x).astype(wide).ravel().view(np.float64) for x, wide in zip(point, self.wide)]
@@ -133,11 +170,13 @@ class Search:
         self.report: Report = lambda done, remark: None
         self.interrupted = False
         self.errors: Point = []  # the variables' standard errors, once they are estimated
+        self.covariance = np.empty((0, 0))
         self.history: list[float] = []
         self.best: tuple[float, Point] | None = None  # the value, and where
         self.failure: str | None = None
         self.warnings: list[Notice] = []
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
+        self.remarks: list[str] = []
         self.backend = "numpy"
 
     def stepped_from(self, value: float) -> None:

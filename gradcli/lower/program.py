@@ -39,8 +39,8 @@ CONSTANTS: dict[str, Any] = {
 class Source:
     """A parsed program, and what it asks of its inputs."""
 
-    def __init__(self, text: str) -> None:
-        self.tree = parse(text, FUNCTIONS.__contains__)
+    def __init__(self, program: str | tree.Program) -> None:
+        self.tree = parse(program, FUNCTIONS.__contains__) if isinstance(program, str) else program
         with limits.room_to_nest():
             self.names: Names = names_of(self.tree)
         if self.names.expanded_size > limits.EXPRESSIONS:

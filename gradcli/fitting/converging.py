@@ -1,0 +1,230 @@
+"""The loop that `lbfgs`, `newton` and `lsq` share: descend by SciPy, finish by Newton's steps, judge, and go on."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import count, islice
+
+import numpy as np
+
+from gradcli.errors import Code, Note, Notice
+from gradcli.fitting.covariance import covariance_of
+from gradcli.fitting.landscape import Landscape, Sample
+from gradcli.fitting.newton_steps import newton_steps
+from gradcli.fitting.objective import Search
+from gradcli.fitting.probes import VISIBLE
+from gradcli.fitting.quadratic import DENSE_SIZE, Quadratic
+from gradcli.fitting.solvers import by_slsqp
+from gradcli.fitting.stationary import Slopes
+from gradcli.fitting.verdict import RUNAWAY, Kind, Verdict, beyond_infinity, judge
+
+_MOST_FALSE_STOPS = 16
+_MOST_STALLS = 20
+_JUDGED_WHOLE = 1000  # An end point is judged only a few times, so it can afford a larger Hessian than a step can.
+_RETRY = "start nearer to the answer, or hold the variable with --bounds"
+
+
+class Converging(Search):
+    """A subclass gives `descend`. `here` is the lowest point so far, and always meets the bounds and constraints."""
+
+    landscape = Landscape
+    ways = 1  # in how many ways `descend` tries, in turn
+
+    def descend(self, attempt: int) -> bool:
+        """Go down from `here`, with `visit` and `stepped_from`. False if it only paused, and could have gone on."""
+        raise NotImplementedError
+
+    @property
+    def steps_left(self) -> int:
+        return self.steps - len(self.history)
+
+    def run(self) -> None:
+        land = self.land = self.landscape(self.model, self.settings, self.steps)
+        self.trail: deque[tuple[float, np.ndarray]] = deque(
+            maxlen=max(2, min(1000, (1 << 22) // (land.start.size + 1)))
+        )
+        self.adrift = np.zeros(land.start.size, bool)  # the variables that have no best value
+        self.is_verified = self.runs_away = False
+        self.move_to(land.sample(land.start))
+        self.first, self.backend = self.here, land.backend
+        if land.region.start_was_outside:
+            self.notes.append(Note("bounds", "the start is outside --bounds, so the search begins on them"))
+        if self._begin():
+            self._converge()
+        self.warnings += land.warnings(self.here.x, failed=bool(self.failure))
+
+    def move_to(self, sample: Sample) -> None:
+        self.here, self.best = sample, (sample.value, self.land.packing.point(sample.x))
+        self.trail.append((sample.value, sample.x))
+
+    def visit(self, sample: Sample) -> None:
+        """Keep an allowed point, if it is the lowest."""
+        if sample.is_finite and (sample.value, sample.steepness) < (self.here.value, self.here.steepness):
+            self.move_to(sample)
+
+    def _begin(self) -> bool:
+        """Move to a point that is allowed, and where the program can be computed."""
+        land, region = self.land, self.land.region
+        if not self.here.is_finite and region.on_bounds(land.start).any():
+            # As for p*log(p), the domain may end just where the bounds do.
+            margin = np.minimum(region.upper - region.lower, land.sizes(land.start)) / 1e3
+            if (inside := land.sample(np.clip(land.start, region.lower + margin, region.upper - margin))).is_finite:
+                self.move_to(inside)
+        if region.is_constrained and region.broken(self.here.x).any():
+            x = land.place(by_slsqp(self, self.here, 0)[0]) if self.here.is_finite and self.steps else None
+            self.move_to(land.sample(region.least_broken(self.here.x) if x is None else x))
+            if (broken := region.broken(self.here.x)).any():
+                names = " and ".join(region.constraints[owner].text for owner in dict.fromkeys(region.owners[broken]))
+                others = " together with the other limits" * (region.is_bounded or not broken.all())
+                self.failure = f"no point was found that meets {names}{others}; the nearest miss is given"
+                return False
+        if not self.here.is_finite:
+            method = self.settings.method
+            self.failure = f"{method} cannot start: the value or a derivative is not finite at the starting point"
+        self.first = self.here
+        return self.here.is_finite
+
+    def _converge(self) -> None:
+        land, eps = self.land, self.land.eps
+        false_stops: list[Verdict] = []
+        stalls = idle_attempts = 0
+        for attempt in count():
+            before = self.here
+            has_stopped = self._attempt(attempt)
+            if self.steps_left > 0 and not has_stopped:
+                continue
+            at = self.here
+            slopes = Slopes(land, at, self.first.value)
+            model = Quadratic(land, at, land.noise(at.x, at.value), whole=at.x.size <= _JUDGED_WHOLE)
+            is_stationary = slopes.vanish()
+            if self.steps_left <= 0:
+                # A slope that is merely small may be that of a search cut short.
+                is_small = np.abs(slopes.gradient).max(initial=0) <= eps**0.5 * self.first.steepness
+                if not (is_stationary and (is_small or model.promise <= VISIBLE * model.noise)):
+                    return self._run_out(model)
+            elif not is_stationary and not self.runs_away:
+                stalls += 1
+                idle_attempts = 0 if at.value < before.value - eps**0.75 * abs(before.value) else idle_attempts + 1
+                if not idle_attempts and stalls < _MOST_STALLS:
+                    continue
+                if not (is_stationary := slopes.cancel()) and idle_attempts < self.ways and stalls < _MOST_STALLS:
+                    continue
+            slight_fall = eps**0.5 * max(abs(at.value), eps * (self.first.value - at.value)) * is_stationary
+            verdict = judge(model, self._earlier_points(model), slight_fall)
+            if verdict.kind is Kind.MINIMUM:
+                verdict = self._in_hindsight(model, false_stops) or verdict
+            if verdict.kind is Kind.ENDLESS and not any(stop.kind is Kind.ENDLESS for stop in false_stops):
+                verdict = verdict._replace(lower=beyond_infinity(model, verdict.move))
+            if verdict.lower and len(false_stops) < _MOST_FALSE_STOPS and self.steps_left > 0:
+                false_stops.append(verdict)
+                self.stepped_from(at.value)
+                self.move_to(land.sample(verdict.lower.x))
+                self.runs_away, idle_attempts = False, 0
+                continue
+            if verdict.kind is not Kind.MINIMUM:
+                return self._doubt(verdict, is_stationary)
+            return self._conclude(model, is_stationary)
+
+    def _attempt(self, attempt: int) -> bool:
+        """One run of the solver, and then Newton's steps. False if both were still making progress."""
+        land, size = self.land, self.here.x.size
+        has_stopped = True
+        if self.steps_left > 0 and self.here.is_finite and self.here.steepness:
+            if land.region.is_constrained:
+                end, has_stopped = by_slsqp(self, self.here, attempt)
+                if (x := land.place(end)) is not None:
+                    self.visit(land.sample(x))
+            else:
+                has_stopped = self.descend(attempt)
+        if not self.runs_away and (has_stopped or size <= DENSE_SIZE):
+            has_stopped |= self.take_newton_steps(50 if size <= 50 else 10 if size <= DENSE_SIZE else 3)
+        return has_stopped
+
+    def take_newton_steps(self, most: int) -> bool:
+        """Whether they ended at a point where the gradient vanishes."""
+        taken = 0
+        for sample, is_lower in islice(newton_steps(self.land, self.here), most * (self.steps_left > 0)):
+            if is_lower:
+                if self.steps_left <= 0:
+                    break
+                self.stepped_from(self.here.value)
+            self.move_to(sample)
+            taken += 1
+        return taken < most and Slopes(self.land, self.here, self.first.value).vanish()
+
+    def _earlier_points(self, model: Quadratic) -> list[np.ndarray]:
+        """The start, and the last points that were far higher and visibly higher than this one."""
+        found = {id(self.first.x): self.first.x}
+        for height in (VISIBLE**3 * model.noise, VISIBLE * model.noise):
+            found |= {id(x): x for value, x in [p for p in self.trail if p[0] > self.here.value + height][-1:]}
+        return list(found.values())
+
+    def _in_hindsight(self, model: Quadratic, false_stops: list[Verdict]) -> Verdict | None:
+        """Nothing lower is in sight, but the search may have run on until rounding hid the slope."""
+        land, at = self.land, model.at
+        has_grown = np.abs(at.x) > RUNAWAY * land.sizes(land.start)
+        if has_grown.any() and model.noise > land.eps**0.25 * max(abs(at.value), self.first.value - at.value):
+            return Verdict(Kind.ENDLESS, at.x * has_grown)
+        valleys = [stop.move for stop in false_stops if stop.kind is Kind.VALLEY]
+        is_singular = model.curvatures.min(initial=1) < land.eps**0.75 and abs(at.value) > model.noise
+        if valleys and is_singular and (self._moved(valleys[-1]) & has_grown).any():
+            weakest = model.directions[0]
+            return Verdict(Kind.ENDLESS, weakest * np.sign(weakest @ (at.x * has_grown / model.sizes**2)))
+        return None
+
+    def _conclude(self, model: Quadratic, is_stationary: bool) -> None:
+        self.is_verified = is_stationary
+        if not is_stationary:
+            steepest = np.nan_to_num(np.abs(model.face.gradient) * model.sizes, nan=np.inf)
+            self._fail(
+                f": it stopped where the gradient by {self.land.packing.listed(steepest >= steepest.max() / 10)} is "
+                "not zero, so the program may have no minimum, or one at a kink or at the edge of its domain"
+            )
+
+    def _run_out(self, model: Quadratic) -> None:
+        move = self.here.x - self.trail[0][1]
+        drift = f", and the value still falls as {self._drift(move)}" if model.length(move) > 0 else ""
+        self._fail(f" in {self.steps:,} step{'s' * (self.steps != 1)}{drift}")
+
+    def _fail(self, how: str) -> None:
+        self.failure = f"{self.settings.method} did not converge{how}; the best point found is given"
+
+    def _moved(self, move: np.ndarray) -> np.ndarray:
+        """Which variables a move changes much, for their size."""
+        shares = np.abs(move) / self.land.sizes(self.here.x)
+        return shares >= shares.max() / 20
+
+    def _drift(self, move: np.ndarray) -> str:
+        """A move in words, such as "a and b increase, and c decreases"."""
+        moved, parts = self._moved(move), []
+        for chosen, verb in ((moved & (move > 0), "increase"), (moved & (move < 0), "decrease")):
+            if chosen.any():
+                parts.append(f"{self.land.packing.listed(chosen)} {verb}{'s' * int(chosen.sum() == 1)}")
+        return ", and ".join(parts)
+
+    def _doubt(self, verdict: Verdict, is_stationary: bool) -> None:
+        """The point is not a minimum, or may not be. If it does not even look like one, that is a failure."""
+        if verdict.kind is Kind.PLATEAU:
+            self.adrift = verdict.move != 0
+            names = self.land.packing.listed(self.adrift)
+            cause = f"this is a plateau, where underflow hides the effect of {names} on the value"
+            hint = "start nearer to the answer"
+        elif verdict.kind is Kind.ENDLESS:
+            self.adrift = self._moved(verdict.move)
+            cause = f"the value keeps falling as {self._drift(verdict.move)}, so there may be no minimum"
+            hint = f"if the model is right, {_RETRY}; for classes that separate perfectly, add a penalty"
+        elif verdict.kind is Kind.EDGE:
+            cause = f"the value is still falling where it turns to NaN, as {self._drift(verdict.move)}"
+            hint = "keep the variables in the domain with --bounds; for log(sigmoid(z)), write -softplus(-z)"
+        else:
+            cause, hint = f"the value is still falling, as {self._drift(verdict.move)}", "go on from here, or " + _RETRY
+        if is_stationary:
+            self.warnings.append(Notice(Code.UNCONVERGED, f"no minimum was verified: {cause}", hint=hint))
+        else:
+            self._fail(f": {cause}")
+
+    def estimate_errors(self) -> None:
+        found = covariance_of(self.land, self.here, self.is_verified, self.adrift, self.settings.absolute_sigma)
+        self.covariance, self.errors = found.matrix, self.land.packing.point(found.errors)
+        self.warnings += found.warnings
+        self.notes += found.notes
