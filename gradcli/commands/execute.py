@@ -6,13 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 
 from gradcli import limits
 from gradcli.commands.catalog import COMMANDS
-from gradcli.commands.inputs import BINDING, Input, Reader
+from gradcli.commands.inputs import Reader
 from gradcli.commands.job import Job
 from gradcli.commands.job_cache import JobCache
 from gradcli.commands.request import Request
 from gradcli.control.chunks import is_retrying, retried_in_chunks
 from gradcli.errors import ComputeError, UsageError
-from gradcli.lower.program import source_of
 from gradcli.results import Outcome
 
 
@@ -77,5 +76,3 @@ def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome
     if request.strict and outcome.warnings:
         outcome.fail(3, "--strict met a warning")
     return outcome
-
-

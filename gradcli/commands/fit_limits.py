@@ -10,11 +10,10 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.commands.inputs import BINDING, Input, Reader
+from gradcli.commands.options import range_sides
 from gradcli.errors import Error, UsageError, did_you_mean
-from gradcli.files.formats import INPUT_ENDINGS
 from gradcli.lower.program import Source, source_of
 from gradcli.syntax import tree
-from gradcli.commands.options import range_sides
 
 _SIDES = ("lower", "upper")
 _EXAMPLE = 'write one comparison with ==, <= or >=, such as "sum(w) == 1"'
@@ -56,10 +55,6 @@ def with_slacks(source: Source, texts: Sequence[str]) -> Source:
     program = source.tree
     output = tree.Group(program.output.span, (program.output, *(each.slack for each in comparisons(texts))))
     return Source(program._replace(output=output))
-
-
-
-
 
 
 def read_bounds(words: Sequence[str], reader: Reader, inputs: Mapping[str, Input]) -> dict[str, Input]:

@@ -106,7 +106,9 @@ class Reader:
         """This makes the accesses to files. They come first, since a table's columns lose their rows together."""
         if self.files is None:
             request = self.request
-            options = request.table_options._replace(text=self.compares or _compares(" ".join([request.program, *request.constraint])))
+            options = request.table_options._replace(
+                text=self.compares or _compares(" ".join([request.program, *request.constraint]))
+            )
             self.files = Files(options, request.stdin_taken)
             if (alone := files_alone(request)) or self.locations:
                 wanted = dict.fromkeys([*source.names.reads, *(request.wrt or ()), *self.reads])

@@ -15,6 +15,7 @@ from gradcli.commands.options import (
     named_axes,
     names,
     option,
+    range_sides,
     separator,
     whole,
 )
@@ -22,7 +23,6 @@ from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.formats import FORMAT_CHOICES
 from gradcli.files.input_file import TableOptions
 from gradcli.formula.notations import NOTATIONS, TEXT
-from gradcli.commands.options import range_sides
 
 
 def _dtypes() -> Collection[str]:

@@ -66,10 +66,7 @@ class Converging(Search):
         """Move to a point that is allowed, and where the program can be computed."""
         land, region = self.land, self.land.region
         if not self.here.is_finite and region.on_bounds(land.start).any():
-            # As for p*log(p), the domain may end just where the bounds do.
-            margin = np.minimum(region.upper - region.lower, land.sizes(land.start)) / 1e3
-            if (inside := land.sample(np.clip(land.start, region.lower + margin, region.upper - margin))).is_finite:
-                self.move_to(inside)
+            self.move_to(land.sample(region.inside(land.start, 1e-3)))
         if region.is_constrained and region.broken(self.here.x).any():
             x = land.place(by_slsqp(self, self.here, 0)[0]) if self.here.is_finite and self.steps else None
             self.move_to(land.sample(region.least_broken(self.here.x) if x is None else x))
@@ -209,7 +206,7 @@ class Converging(Search):
             names = self.land.packing.listed(self.adrift)
             cause = f"this is a plateau, where underflow hides the effect of {names} on the value"
             hint = "start nearer to the answer"
-        elif verdict.kind is Kind.ENDLESS:
+        elif verdict.kind in (Kind.ENDLESS, Kind.UNBOUNDED):
             self.adrift = self._moved(verdict.move)
             cause = f"the value keeps falling as {self._drift(verdict.move)}, so there may be no minimum"
             hint = f"if the model is right, {_RETRY}; for classes that separate perfectly, add a penalty"
@@ -218,7 +215,7 @@ class Converging(Search):
             hint = "keep the variables in the domain with --bounds; for log(sigmoid(z)), write -softplus(-z)"
         else:
             cause, hint = f"the value is still falling, as {self._drift(verdict.move)}", "go on from here, or " + _RETRY
-        if is_stationary:
+        if is_stationary and verdict.kind is not Kind.UNBOUNDED:
             self.warnings.append(Notice(Code.UNCONVERGED, f"no minimum was verified: {cause}", hint=hint))
         else:
             self._fail(f": {cause}")

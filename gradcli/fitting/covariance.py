@@ -11,7 +11,7 @@ from gradcli.errors import Code, Note, Notice
 from gradcli.fitting.landscape import Landscape, Sample, SumOfSquares
 from gradcli.fitting.probes import VISIBLE
 from gradcli.fitting.quadratic import Quadratic
-from gradcli.fitting.region import Face
+from gradcli.fitting.region import Face, finite
 
 _MISFIT = 30  # If the value rises this many times more, or less, than its curvature says, the curvature is no guide.
 _MOST_TESTS = 50
@@ -75,7 +75,7 @@ def degrees_of_freedom(land: SumOfSquares, at: Sample) -> int:
 def _all_that_touch(land: Landscape, at: Sample) -> Face:
     """A limit cuts an error bar in half whether the gradient presses against it or not."""
     region = land.region
-    normals = np.nan_to_num(region.normals(at.x), posinf=0, neginf=0)
+    normals = finite(region.normals(at.x))
     touched, held = region.touched(at.x, normals), region.on_bounds(at.x)
     face = region.face(at.x, at.gradient)
     return face._replace(held=held, active=touched, normals=normals[touched], gradient=face.gradient * ~held)

@@ -43,7 +43,7 @@ class Ray:
         self.first = min(max(min(first * length, sloping), shortest, 1e-100), 1 / 256)
         self.lower: Lower | None = None
         self.last_level, self.first_risen = 0.0, np.inf
-        self.is_blocked = False
+        self.is_blocked = self.is_bottomless = False
         self.trend = self._climb()
 
     def _point(self, t: float) -> np.ndarray | None:
@@ -91,6 +91,9 @@ class Ray:
                 break
             lowest = self.lower.value if self.lower else self.at.value
             value, before = self.at.value + self._rise(t), x
+            if value == -np.inf and (self.lower or t <= 1):
+                self.is_bottomless = True
+                return Trend.FALLS
             if not np.isfinite(value):
                 self.first_risen = t if t < 4 else np.inf  # Further out, it is more likely that something overflowed.
                 break
@@ -120,7 +123,9 @@ class Ray:
             lowest, t = self.lower, t * 16
             rise = self._rise(t)
             if self.lower is lowest:
-                return Trend.FALLS if rise == -np.inf else Trend.DIPS
+                self.is_bottomless = rise == -np.inf
+                return Trend.FALLS if self.is_bottomless else Trend.DIPS
+        self.is_bottomless = self.lower.value < -2 * abs(self.at.value)
         return Trend.FALLS
 
     def _crossing(self, height: float) -> float:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradcli.fitting.landscape import TINY, Landscape, Sample, SumOfSquares, scattered
-from gradcli.fitting.region import Face
+from gradcli.fitting.region import Face, finite
 
 DENSE_SIZE = 400  # With more variables than this, the Hessian is known only on a Krylov subspace.
 _KRYLOV_SIZE = 40
@@ -36,15 +36,15 @@ class Quadratic:
     ) -> None:
         self.land, self.at, self.noise = land, at, noise
         self.face = face or land.region.face(at.x, at.gradient)
-        self.sizes, self.gradient = land.sizes(at.x), _finite(self.face.gradient)
+        self.sizes, self.gradient = land.sizes(at.x), finite(self.face.gradient)
         size = at.x.size
         self.cut = 8 * land.eps * min(size, DENSE_SIZE) ** 0.5  # Smaller curvatures, relatively, are rounding errors.
         if isinstance(land, SumOfSquares) and not exact:
-            self._from_jacobian(_finite(land.jacobian(at.x)))
+            self._from_jacobian(finite(land.jacobian(at.x)))
         elif whole or size <= DENSE_SIZE or land.region.is_constrained:
-            self._from_hessian(_finite(land.hessian(at.x, self.face.multipliers)))
+            self._from_hessian(finite(land.hessian(at.x, self.face.multipliers)))
         else:
-            self._from_products(lambda v: _finite(land.hvp(at.x, self.face.multipliers, v)))
+            self._from_products(lambda v: finite(land.hvp(at.x, self.face.multipliers, v)))
         self.slopes = self.directions @ self.gradient
         self.floor = self.cut * np.abs(self.curvatures).max(initial=0)
         self.is_resolved = np.abs(self.curvatures) > self.floor
@@ -56,7 +56,7 @@ class Quadratic:
         self.is_straight = scales == 0
         # A variable with no curvature of its own is measured by its size, against the others or against its slope.
         changes = np.abs(np.r_[reaches, self.at.gradient * self.sizes])
-        fallback = np.where(reaches > 0, reaches, _finite(changes).max(initial=0) or 1)
+        fallback = np.where(reaches > 0, reaches, finite(changes).max(initial=0) or 1)
         self.scales = np.where(self.is_straight, fallback**0.5 / self.sizes, scales)
         self.free = ~self.idle & ~self.face.held
         return self.free
@@ -86,9 +86,9 @@ class Quadratic:
         self._set_directions(rows[::-1], basis)
 
     def _from_hessian(self, hessian: np.ndarray) -> None:
-        reaches = _finite((np.abs(hessian) * self.sizes).max(axis=1, initial=0) * self.sizes)
+        reaches = finite((np.abs(hessian) * self.sizes).max(axis=1, initial=0) * self.sizes)
         free = self._choose_free(np.abs(np.diag(hessian)) ** 0.5, reaches)
-        scaled = _finite(hessian[np.ix_(free, free)] / self.scales[free] / self.scales[free, None])
+        scaled = finite(hessian[np.ix_(free, free)] / self.scales[free] / self.scales[free, None])
         # Near a saddle, an entry off the diagonal may dwarf those on it.
         excess = np.abs(scaled).max(axis=1, initial=1) ** 0.5
         self.scales[free] *= excess
@@ -103,7 +103,7 @@ class Quadratic:
             rows = sum(np.abs(product(scattered(size, 3 * sweep + k) / scales)) for k in range(3)) / (2.25 * scales)
             scales = scales * np.where(rows > 0, np.maximum(rows, self.land.eps * rows.max()), 1) ** 0.5
         scales = scales * (rows > 0) * np.minimum(1, rows / (self.land.eps * rows.max() + TINY)) ** 0.5
-        free = self._choose_free(scales, _finite((scales * self.sizes) ** 2))
+        free = self._choose_free(scales, finite((scales * self.sizes) ** 2))
         most = min(_KRYLOV_SIZE, max(8, _KRYLOV_ENTRIES // size))
         basis, images = np.zeros((2, most, size))
         # One chain grows from the gradient, for Newton's step, and one from anywhere, for the lowest curvature.
@@ -115,7 +115,7 @@ class Quadratic:
                 vector = vector - (basis[:count] @ vector) @ basis[:count]
             if (length := np.linalg.norm(vector)) > self.land.eps**0.5:
                 basis[count] = vector / length
-                images[count] = _finite(product(basis[count] / self.scales) / self.scales * free)
+                images[count] = finite(product(basis[count] / self.scales) / self.scales * free)
                 pending.append(images[count])
                 count += 1
         self.curvatures, columns = np.linalg.eigh(basis[:count] @ images[:count].T)
@@ -139,8 +139,3 @@ class Quadratic:
     def within(self, move: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The part of a move that lies along the chosen directions."""
         return (self.directions[chosen] @ (move * self.scales * self.scales)) @ self.directions[chosen]
-
-
-def _finite(array: np.ndarray) -> np.ndarray:
-    """Where a derivative is infinite or NaN, second order says nothing, and probes must decide."""
-    return np.where(np.isfinite(array), array, 0)

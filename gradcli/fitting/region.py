@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,11 @@ from gradcli.fitting.objective import Model, Packing
 
 _MOST_CORRECTIONS = 12
 _MOST_TRIES = 6
+
+
+def finite(array: np.ndarray) -> np.ndarray:
+    """With zeros for NaN and infinities. Such a derivative says nothing, and values must decide."""
+    return np.where(np.isfinite(array), array, 0)
 
 
 class Face(NamedTuple):
@@ -68,8 +74,25 @@ class Region:
     def _violations(self, slacks: np.ndarray) -> np.ndarray:
         return np.where(self.is_equality, slacks, np.minimum(slacks, 0))
 
+    @cached_property
+    def _first_terms(self) -> np.ndarray:
+        """The size of each row's terms at the start, which stands in where they all vanish later."""
+        return finite(np.abs(self.normals(self.start))) @ self.sizes(self.start)
+
     def _tolerances(self, x: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        return self.eps**0.75 * (np.abs(np.nan_to_num(normals, posinf=0, neginf=0)) @ self.sizes(x))
+        return self.eps**0.75 * (finite(np.abs(normals)) @ np.abs(x) + self._first_terms / 100)
+
+    def inside(self, x: np.ndarray, margin: float) -> np.ndarray:
+        """The point moved off its bounds, by this fraction. As for p*log(p), the domain may end just where they do."""
+        margins = margin * np.minimum(self.upper - self.lower, self.sizes(x))
+        return np.where(x <= self.lower, self.lower + margins, np.where(x >= self.upper, self.upper - margins, x))
+
+    def forces(self, x: np.ndarray, normals: np.ndarray, touched: np.ndarray) -> np.ndarray:
+        """Rows along which limits can balance a gradient. Inequalities and bounds only push; equalities also pull."""
+        axes = np.eye(x.size)
+        return np.vstack(
+            [normals[touched], -normals[touched & self.is_equality], axes[x <= self.lower], -axes[x >= self.upper]]
+        )
 
     def broken(self, x: np.ndarray) -> np.ndarray:
         """Which rows the point does not meet."""
@@ -99,8 +122,8 @@ class Region:
             lengths = np.linalg.norm(matrix, axis=1)
             lengths[lengths == 0] = 1
             step = np.linalg.lstsq(matrix / lengths[:, None], slacks[rows] / lengths, rcond=None)[0]
-            length = np.abs(step).max(initial=0)
-            if length <= self.eps / 4 or self.eps**0.75 > length > shortest / 2:
+            length = np.abs(slacks[rows] / lengths).max()
+            if not step.any() or self.eps**0.75 > length > shortest / 2:
                 break
             aimed = x - step * sizes
             x, shortest, held = self.clipped(aimed), length, held | (aimed < self.lower) | (aimed > self.upper)
@@ -121,13 +144,12 @@ class Region:
         return Face(held, active, normals[active], multipliers, np.where(held, 0, gradient))
 
     def _multipliers(self, x: np.ndarray, gradient: np.ndarray, normals: np.ndarray, touched: np.ndarray) -> np.ndarray:
-        """Those that balance most of the gradient. Inequalities and bounds can only push; equalities also pull."""
-        sizes, axes = self.sizes(x), np.eye(x.size)
-        pulling = touched & self.is_equality
-        forces = np.vstack([normals[touched], -normals[pulling], axes[x <= self.lower], -axes[x >= self.upper]]) * sizes
+        """Those that balance most of the gradient."""
+        sizes, pulling = self.sizes(x), touched & self.is_equality
+        forces = self.forces(x, normals, touched) * sizes
         lengths = np.linalg.norm(forces, axis=1)
         lengths[lengths == 0] = 1
-        target = np.nan_to_num(gradient * sizes, posinf=0, neginf=0)
+        target = finite(gradient * sizes)
         weights = nnls(forces.T / lengths, target, maxiter=30 * len(forces) + 100)[0] / lengths
         pushes, pulls, _ = np.split(weights, np.cumsum([touched.sum(), pulling.sum()]))
         multipliers = np.zeros(touched.size)
@@ -146,7 +168,7 @@ class Region:
 
         def jacobian(part: np.ndarray) -> np.ndarray:
             matters = self.is_equality | (self.slacks(whole(part)) < 0)
-            return np.nan_to_num(self.normals(whole(part))[:, free] * matters[:, None], posinf=0, neginf=0)
+            return finite(self.normals(whole(part))[:, free] * matters[:, None])
 
         for attempt in range(_MOST_TRIES if free.any() else 0):
             x = self.clipped(start + attempt * self.sizes(start) * generator.standard_normal(start.size))

@@ -12,6 +12,7 @@ from scipy.optimize import Bounds, OptimizeResult, minimize
 
 from gradcli.fitting.landscape import TINY, Sample
 from gradcli.fitting.quadratic import Quadratic
+from gradcli.fitting.region import finite
 
 if TYPE_CHECKING:
     from gradcli.fitting.converging import Converging
@@ -51,6 +52,8 @@ class _Descent:
 
     def evaluate(self, scaled: np.ndarray) -> tuple[float, np.ndarray]:
         current, sample = self.current, self.land.sample(scaled * self.units)
+        if not sample.is_finite and self.land.region.on_bounds(sample.x).any():
+            sample = self.land.sample(self.land.region.inside(sample.x, self.land.eps**0.75))
         if not sample.is_finite:  # A line search gives up at a NaN, but backs away from a rise.
             return current.value + abs(current.gradient @ (sample.x - current.x)), -current.gradient * self.units
         self.latest = sample
@@ -93,10 +96,10 @@ def by_trust_region(search: Converging, attempt: int) -> bool:
             descent.stepped()
 
     def hessian(scaled: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(land.hessian(scaled * units, none) * units * units[:, None], posinf=0, neginf=0)
+        return finite(land.hessian(scaled * units, none) * units * units[:, None])
 
     def product(scaled: np.ndarray, vector: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(land.hvp(scaled * units, none, vector * units) * units, posinf=0, neginf=0)
+        return finite(land.hvp(scaled * units, none, vector * units) * units)
 
     steepness = np.abs(search.here.gradient * units).max()
     options = {"gtol": land.eps**2 * steepness, "maxiter": 4 * descent.most_steps, "max_trust_radius": 1e100}
@@ -113,7 +116,7 @@ def by_slsqp(search: Converging, start: Sample, attempt: int) -> tuple[np.ndarra
     descent = _Descent(search, start, units, max(100, 4 * start.x.size) << min(attempt, 20))
     # SLSQP's tolerance is absolute, and its first step is the gradient, so it needs a value and rows of order 1.
     height = float(np.abs(start.gradient * units).max(initial=0) / np.abs(land.sizes(start.x) / units).max()) or 1.0
-    lengths = np.nan_to_num(np.linalg.norm(region.normals(start.x) * units, axis=1), posinf=0)
+    lengths = finite(np.linalg.norm(region.normals(start.x) * units, axis=1))
     lengths[lengths == 0] = 1
 
     def evaluate(scaled: np.ndarray) -> tuple[float, np.ndarray]:
@@ -130,7 +133,8 @@ def by_slsqp(search: Converging, start: Sample, attempt: int) -> tuple[np.ndarra
     equalities = _independent(region.normals(start.x) * units / lengths[:, None], region.is_equality)
     kinds = (("eq", equalities), ("ineq", ~region.is_equality))
     constraints = [rows(kind, chosen) for kind, chosen in kinds if chosen.any()]
-    has_stopped = descent.run("SLSQP", evaluate, constraints=constraints, options={"ftol": 1e-15, "maxiter": 1 << 30})
+    options = {"ftol": 1e-15, "maxiter": 2 * descent.most_steps}
+    has_stopped = descent.run("SLSQP", evaluate, constraints=constraints, options=options)
     return descent.latest.x, has_stopped
 
 
@@ -140,6 +144,6 @@ def _independent(normals: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
     kept = np.zeros_like(chosen)
     if chosen.any():
-        triangle, order = qr(np.nan_to_num(normals[chosen].T, posinf=0, neginf=0), mode="r", pivoting=True)
+        triangle, order = qr(finite(normals[chosen].T), mode="r", pivoting=True)
         kept[np.flatnonzero(chosen)[order[: np.count_nonzero(np.abs(np.diag(triangle)) > 1e-10)]]] = True
     return kept

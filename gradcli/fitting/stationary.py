@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from gradcli.fitting.landscape import TINY, Landscape, Sample, SumOfSquares
+from gradcli.fitting.region import finite
 
 _MOST_SAMPLES = 40
 
@@ -30,25 +31,34 @@ class Slopes:
         if not np.isfinite(self.gradient).all():
             return value == 0
         # No parameter may explain any more of the residuals than rounding does.
-        lengths = np.linalg.norm(np.nan_to_num(self.land.jacobian(x), posinf=0, neginf=0), axis=0)
+        lengths = np.linalg.norm(finite(self.land.jacobian(x)), axis=0)
         negligible = max(self.eps ** (1 / 3) * value**0.5, 100 * self.eps * np.abs(lengths * x).max(initial=0))
         return bool(np.all(np.abs(self.gradient) <= 2 * lengths * negligible))
 
     def cancel(self) -> bool:
-        """Whether the gradients just around the point average to zero, as they do at a steep minimum or a kink."""
-        x, samples, reach = self.at.x, [self.gradient], 4 * self.eps**0.5 * self.sizes
-        target = np.append(np.zeros(x.size), 1)
-        while len(samples) <= _MOST_SAMPLES + 4 * x.size * (x.size <= 100) and np.isfinite(samples[-1]).all():
-            hull = np.stack(samples, axis=1)
+        """Whether the gradients just around the point average to zero, as they do at a steep minimum or a kink.
+
+        Constraints may have kinks too, so their normals around the point may all help to balance that average.
+        """
+        land, region, x = self.land, self.land.region, self.at.x
+        touched, reach = region.touched(x, region.normals(x)), 4 * self.eps**0.5 * self.sizes
+        near, gradients, forces = x, [], np.empty((0, x.size))
+        for _ in range(_MOST_SAMPLES + 4 * x.size * (x.size <= 100)):
+            gradient = land.sample(near).gradient
+            if region.is_constrained:
+                forces = np.unique(np.vstack([forces, region.forces(x, finite(region.normals(near)), touched)]), axis=0)
+            gradients.append(gradient if region.is_constrained else region.face(x, gradient).gradient)
+            if not np.isfinite(gradients[-1]).all():
+                break
             # Each variable is judged by its own gradients, so that a steep one cannot hide another.
-            scales = np.maximum(np.abs(hull).max(axis=1), self.negligible / self.eps ** (1 / 3)) + TINY
-            hull /= scales[:, None]
-            weights = nnls(np.vstack([hull, np.ones(len(samples))]), target, maxiter=10_000)[0]
-            shortest = hull @ weights / weights.sum()
+            scales = np.maximum(np.abs(gradients).max(axis=0), self.negligible / self.eps ** (1 / 3)) + TINY
+            pushes = -forces / scales
+            hull = np.vstack([gradients / scales, pushes / (np.abs(pushes).max(axis=1, keepdims=True) + TINY)]).T
+            is_gradient = np.arange(hull.shape[1]) < len(gradients)
+            weights = nnls(np.vstack([hull, is_gradient]), np.append(np.zeros(x.size), 1), maxiter=10_000)[0]
+            shortest = hull @ weights / (weights @ is_gradient)
             if np.abs(shortest).max() <= self.eps ** (1 / 3):
                 return True
             step = shortest / scales
-            if (near := self.land.place(x - step / np.abs(step / reach).max())) is None:
-                break
-            samples.append(self.land.region.face(near, self.land.sample(near).gradient).gradient)
+            near = region.clipped(x - step / np.abs(step / reach).max())
         return False

@@ -28,6 +28,7 @@ class Kind(Enum):
     LOWER = auto()  # A lower point was found, to go on from.
     VALLEY = auto()  # likewise, along a bending valley
     ENDLESS = auto()  # The value falls, or fades to a limit, for as far as some variables go.
+    UNBOUNDED = auto()  # likewise, toward minus infinity
     EDGE = auto()  # The value is falling where the program's domain ends.
     PLATEAU = auto()  # Underflow hides the effect of some variables.
 
@@ -57,7 +58,7 @@ def judge(model: Quadratic, trail: Sequence[np.ndarray], slight_fall: float) -> 
         for side in (1, -1):
             rays.append(ray := Ray(model, side * direction, first))
             if ray.trend is Trend.FALLS:
-                return Verdict(Kind.ENDLESS, ray.direction)
+                return Verdict(Kind.UNBOUNDED if ray.is_bottomless else Kind.ENDLESS, ray.direction)
             if ray.lower:
                 move = ray.lower.x - at.x
                 if model.length(move) > land.eps**0.4 or at.value - ray.lower.value > max(slight_fall, visible):
