@@ -7,7 +7,7 @@ from typing import Any
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_choice, as_int, widened
 from gradcli.functions.layers.correlation import correlated
-from gradcli.functions.layers.windows import Window, per_axis, zero_padded
+from gradcli.functions.layers.windows import Window, per_axis
 from gradcli.functions.products import matmul
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
@@ -55,10 +55,10 @@ def _convolved(
     if x.is_bool:
         raise UsageError(f"{name} is not defined for bool values")
     windows = list(map(Window, w.shape[2:], per_axis(stride, axes, "stride"), per_axis(dilation, axes, "dilation")))
-    x = zero_padded(x, _margins(padding, windows))
+    windows = [window._replace(before=m[0], after=m[1]) for window, m in zip(windows, _margins(padding, windows))]
     if min(map(Window.stops, windows, x.shape[-axes:])) < 1:
         reach = tuple(window.reach for window in windows)
-        raise UsageError(f"{name}: the kernel covers {reach}, but the padded input is only {x.shape[-axes:]}")
+        raise UsageError(f"{name}: the kernel covers {reach}, which does not fit {x.shape[-axes:]} and its padding")
     # A signal is an image of width 1, and one without a batch is a batch of 1.
     batch, thin = x.shape[: -axes - 1], (1,) * (2 - axes)
     image = reshape(x, (*(batch or (1,)), groups, w.shape[1], *x.shape[-axes:], *thin))

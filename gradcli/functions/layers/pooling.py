@@ -9,7 +9,7 @@ import numpy as np
 from gradcli.dtypes import INT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_flag, as_inexact, as_int, as_real, widened
-from gradcli.functions.layers.windows import Window, per_axis, unfolded, zero_padded
+from gradcli.functions.layers.windows import Window, per_axis, unfolded
 from gradcli.functions.reduce import at_ties_of
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node, Shape
@@ -30,11 +30,11 @@ class _Pool:
             raise UsageError(f"{name} takes ([batch,] channels, height, width), not an array of shape {x.shape}")
         taps = per_axis(size, 2, "kernel_size")
         strides = taps if stride is None or stride in ((), []) else per_axis(stride, 2, "stride")
-        self.windows = list(map(Window, taps, strides, per_axis(dilation, 2, "dilation")))
+        unpadded = map(Window, taps, strides, per_axis(dilation, 2, "dilation"))
         self.padding, self.x = per_axis(padding, 2, "padding", least=0), x
-        self.margins: list[tuple[int, int]] = []
+        self.windows: list[Window] = []
         self.places: list[np.ndarray] = []  # for each axis, (taps, stops) positions in the image, or beside it
-        for window, margin, length in zip(self.windows, self.padding, x.shape[-2:]):
+        for window, margin, length in zip(unpadded, self.padding, x.shape[-2:]):
             if 2 * margin > window.taps:
                 raise UsageError(f"{name}: the padding {margin} is more than half of the kernel's size {window.taps}")
             stops = window.stops(length + 2 * margin)
@@ -44,12 +44,9 @@ class _Pool:
             if stops < 1 or not length:
                 raise UsageError(f"{name}: the kernel covers {window.reach}, which does not fit a side of {length}")
             last = (stops - 1) * window.stride + window.reach
-            self.margins.append((margin, max(0, last - margin - length)))
+            self.windows.append(window._replace(before=margin, after=max(0, last - margin - length)))
             starts = np.arange(stops) * window.stride - margin
             self.places.append(np.add.outer(np.arange(window.taps) * window.dilation, starts))
-
-    def unfolded(self) -> Node:
-        return unfolded(zero_padded(self.x, self.margins), self.windows)
 
     def within(self, margins: Shape = (0, 0)) -> list[np.ndarray]:
         """For each axis, which taps fall on the image or these margins."""
@@ -81,10 +78,10 @@ def max_pool2d(
     if x.is_bool:
         raise UsageError("max_pool2d is not defined for bool values")
     pool = _Pool("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
-    taps, (row, column) = pool.unfolded(), pool.aligned(pool.places)
+    taps, (row, column) = unfolded(x, pool.windows), pool.aligned(pool.places)
     place, lowest = row * x.shape[-1] + column, -np.inf if x.is_inexact else int(np.iinfo(x.dtype).min)
     on_image = None
-    if any(map(any, pool.margins)):
+    if any(window.before or window.after for window in pool.windows):
         down, across = pool.aligned(pool.within())
         taps = where(on_image := down & across, taps, lowest)
     top = MAX(taps, axes=_TAPS)
@@ -115,7 +112,7 @@ def avg_pool2d(
     """The mean of each window of ([batch,] channels, height, width). The stride defaults to the kernel's size."""
     x = as_inexact(as_array(input))
     pool = _Pool("avg_pool2d", x, kernel_size, stride, padding, 1, ceil_mode)
-    total = SUM(pool.unfolded(), axes=_TAPS)
+    total = SUM(unfolded(x, pool.windows), axes=_TAPS)
     if divisor_override is not None:
         if not (divisor := as_int(divisor_override, "divisor_override")):
             raise UsageError("divisor_override must not be 0")

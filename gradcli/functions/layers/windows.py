@@ -10,7 +10,7 @@ from gradcli.functions.arguments import as_ints
 from gradcli.graph.node import Node, Shape
 from gradcli.ops.constants import iota
 from gradcli.ops.indexing import GATHER
-from gradcli.ops.shapes import concatenate, embed, move_axis, reshape, slice_axis
+from gradcli.ops.shapes import concatenate, embed_axis, move_axis, reshape, slice_axis
 
 _MOST_SLICES = 16  # A longer window is gathered, so that the graph stays small.
 
@@ -21,6 +21,8 @@ class Window(NamedTuple):
     taps: int
     stride: int
     dilation: int = 1
+    before: int = 0  # The axis has this many zeros before it,
+    after: int = 0  # and this many after.
 
     @property
     def reach(self) -> int:
@@ -28,7 +30,7 @@ class Window(NamedTuple):
 
     def stops(self, length: int) -> int:
         """In how many places it fits."""
-        return (length - self.reach) // self.stride + 1
+        return (self.before + length + self.after - self.reach) // self.stride + 1
 
 
 def per_axis(value: Any, count: int, what: str, least: int = 1) -> Shape:
@@ -39,18 +41,12 @@ def per_axis(value: Any, count: int, what: str, least: int = 1) -> Shape:
     return numbers * (count // len(numbers))
 
 
-def zero_padded(x: Node, margins: Sequence[tuple[int, int]]) -> Node:
-    """`x` with this many zeros before and after each of its last axes."""
-    pairs = list(zip(x.shape, [(0, 0)] * (x.ndim - len(margins)) + list(margins)))
-    ranges = [range(before, before + size) for size, (before, _) in pairs]
-    return embed(x, ranges, tuple(size + sum(margin) for size, margin in pairs))
-
-
 def unfolded(x: Node, windows: Sequence[Window]) -> Node:
     """Every window, as (..., height, width) -> (taps down, taps across, ..., stops down, stops across)."""
     for from_end, window in enumerate(reversed(windows), 1):
         axis = x.ndim - from_end
-        stops = window.stops(x.shape[axis])
+        stops, end = window.stops(x.shape[axis]), window.before + x.shape[axis]
+        x = embed_axis(x, axis, range(window.before, end), end + window.after)
         if window.taps > _MOST_SLICES:
             places = reshape(iota(window.taps) * window.dilation, (window.taps, 1)) + iota(stops) * window.stride
             x = move_axis(GATHER(move_axis(x, axis, 0), places), 1, axis + 1)
