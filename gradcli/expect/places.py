@@ -17,6 +17,7 @@ _MOST_EVIDENCE = 9.0  # No entry counts for more than this, in squared units of 
 _THRESHOLD = 0.6  # A squared error beyond this, in those units, speaks for a fault, and a smaller one against.
 _DENSE, _FILLED = 0.5, 0.75  # These shares of a box and of a triangle must be off.
 _LARGEST = 0.75  # A place that holds more than this share of the entries is no clue.
+_ALIGNED = 8
 _ALL_IN = "the differences are all in"
 _BLOCK_SIZES = [1 << power for power in range(2, 14)]
 
@@ -34,10 +35,15 @@ def place_of(tolerance: Tolerance, yours: np.ndarray, differs: np.ndarray, flagg
         return None
     errors = np.where(yours == reference, 0, np.nan_to_num(abs(yours - reference) / tolerance.unit, nan=np.inf))
     telling = ((abs(reference) > tolerance.limit) | (errors**2 > _THRESHOLD)) | differs
-    evidence = np.where(telling, np.minimum(errors, _MOST_EVIDENCE**0.5) ** 2 - _THRESHOLD, 0)
+    squares = np.minimum(errors, _MOST_EVIDENCE**0.5) ** 2
+    # A noisy kernel needs a higher threshold, and a gross fault can afford one.
+    background = squares[telling & ~flagged]
+    threshold = max(_THRESHOLD, 8 * float(np.median(background)) if background.size else 0)
+    threshold = min(max(threshold, min(float(np.median(errors[flagged])) / 8, 3) ** 2), _MOST_EVIDENCE / 3)
+    evidence = np.where(telling, squares - threshold, 0)
     for place, share in _candidates(evidence, differs, flagged):
         inside = telling & place.entries
-        is_full = (evidence[inside] > -_THRESHOLD / 2).sum() >= share * inside.sum()
+        is_full = (squares[inside] > _THRESHOLD / 2).sum() >= share * inside.sum()
         is_part = 0 < inside.sum() <= _LARGEST * telling.sum() or inside.sum() <= reference.size / 2
         if is_full and is_part and tolerance.fits(np.where(place.entries, reference, yours)):
             return place
@@ -80,6 +86,10 @@ def _lines(evidence: np.ndarray, differs: np.ndarray, flagged: np.ndarray) -> li
         )
         gains, needed = evidence[slab].sum(others[axis]), differs.any(others[axis])
         start, stop = _best_run(gains, np.flatnonzero(needed))
+        if needed.sum() > _ALIGNED / 2 and (stop - start < len(gains)):  # Noisy neighbours must not blur a whole block.
+            first, last = np.flatnonzero(needed)[[0, -1]]
+            start = first if first % _ALIGNED == 0 and start % _ALIGNED else start
+            stop = last + 1 if (last + 1) % _ALIGNED == 0 and stop % _ALIGNED and stop < len(gains) else stop
         run = np.arange(start, stop)
         off = run[(gains[run] > 0) | needed[run]]
         is_right = (gains[run] < 0) & ~needed[run]
@@ -139,8 +149,10 @@ def _box_words(lines: Sequence[np.ndarray], shape: tuple[int, ...]) -> str:
         return noun + index + "".join(_tail(lines[axis], shape[axis]) for axis in cut[-1:] if not is_tile)
     words = " and ".join(_line_words(lines[axis], axis, shape) for axis in cut)
     if len(cut) == 1:
-        words += f" ({index})" * (None not in parts and (len(shape) > 2 or len(lines[cut[0]]) > _FEW))
-        words += _tail(lines[cut[0]], shape[cut[0]])
+        tail = _tail(lines[cut[0]], shape[cut[0]])
+        words += (
+            f" ({index})" * (None not in parts and bool(tail or len(shape) > 2 or len(lines[cut[0]]) > _FEW)) + tail
+        )
     return words
 
 

@@ -120,7 +120,10 @@ class Rounding:
                 outputs = expand_composites([in_textbook_form(self.output, self.values) if textbook else self.output])
                 outputs = strip_markers(masked(outputs)[0] if self.careful else outputs)[0]
                 self._find_data(outputs)
-                plan = Plan(self.inputs, outputs, lambda node: self._bind(node, noisy))
+                late = _sums_spread_again(outputs) if noisy else set()
+                plan = Plan(
+                    self.inputs, outputs, lambda x: _lagging(self._bind(x, True)) if x in late else self._bind(x, noisy)
+                )
             limits.require_memory(plan.peak_bytes * 8 // self.dtype.itemsize, "the reference of --expect")
             self._plans[noisy, self.careful] = plan
         return self._plans[noisy, self.careful]
@@ -190,6 +193,30 @@ class Rounding:
             return x
         x = _disturbed(x, self.multiplier, size, _SHORT if is_term and is_data else exact)
         return x if own == dtypes.FLOAT or node.is_complex else _underflowed(x, own, self.multiplier)
+
+
+def _sums_spread_again(outputs: Sequence[Node]) -> set[Node]:
+    """The sums in a backward pass that flow into larger arrays, as a norm's projection and a softmax's row sum do."""
+    nodes, largest = ordered(outputs), dict[Node, int]()
+    for node in reversed(nodes):
+        for arg in node.args:
+            largest[arg] = max(largest.get(arg, 0), largest.get(node, 0), node.size)
+    return {node for node in nodes if node.op is SUM and node.derived and largest.get(node, 0) > node.size}
+
+
+def _lagging(run: Kernel) -> Kernel:
+    """A kernel that gives its value of the run before, whose roundings were others.
+
+    In our backward pass, such a sum has the very errors of the terms from which it is then subtracted, so they cancel.
+    A kernel finds it another way, as flash attention does from the output, or leaves out what is 0 before rounding.
+    """
+    values: list[Any] = []
+
+    def lagging(*arrays: Any) -> Any:
+        values[:] = *values[-1:], run(*arrays)
+        return values[0]
+
+    return lagging
 
 
 def _underflowed(x: Any, dtype: np.dtype, multiplier: int) -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradcli.functions.moments import CENTRED
+from gradcli.functions.reduce import count_of
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.functions.softmax import DOMINANT, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from gradcli.functions.transcendental import exp, expm1, log1p, sech_squared, sigmoid_slope
@@ -12,7 +14,7 @@ from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import rebuild
 from gradcli.ops.constants import scalar
-from gradcli.ops.reductions import keepdims
+from gradcli.ops.reductions import SUM, keepdims, reduce_keeping
 from gradcli.ops.shapes import broadcast
 
 assert FUNCTIONS["ndtr"]  # Looking it up defines the special functions.
@@ -40,6 +42,9 @@ def in_textbook_form(output: Node, values: Sequence[Node]) -> Node:
         if node.op in _DIFFERENCES:
             offset = _NEVER_EXACT * _DIFFERENCES[node.op]
             return (node - offset) + offset
+        if node.op is CENTRED:
+            (x,), axes = node.args, node.params["axes"]
+            return x - reduce_keeping(SUM, x, axes) / count_of(x, axes)
         if node.op is DOMINANT:
             return broadcast(scalar(False), node.shape)
         if node.op is SOFTMAX and node.derived:  # A backward pass takes the weights from the saved logarithms.

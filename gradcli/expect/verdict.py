@@ -18,7 +18,7 @@ from gradcli.results import Sparse
 
 _DENSE_LIMIT = 1 << 27  # A result with more elements is not made dense to explain a wrong shape.
 _RUNS = (4, 8, 16, 32, 64, 128)
-_CHEAP, _DEAR = 1 << 26, 1 << 29  # Runs that touch so many elements in all take about a second, and several.
+_CHEAP, _DEAR = 1 << 25, 1 << 29  # Runs that touch so many elements in all take a part of a second, and several.
 _BIAS = 2  # A bias under this many eps is no bug.
 _LEAST_BIAS = 16 * dtypes.eps(dtypes.SINGLE)  # The fast functions of a float32 kernel may lean this far.
 _SAMPLED = 64
