@@ -10,7 +10,6 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from gradcli.functions.layers.windows import Window
 from gradcli.graph.node import Shape
@@ -49,7 +48,7 @@ class Blocks:
         if not all(map(prod, self.shapes)):
             return np.zeros(self.shapes[self.makes], self.dtype)
         arrays = [*given[: self.makes], np.empty(self.shapes[self.makes], self.dtype), *given[self.makes :]]
-        image, weight, response = arrays
+        image, weight, response = *arrays[:2], np.ascontiguousarray(arrays[2])
         if self.makes == WEIGHT:
             matrices = np.zeros((self.tasks, self.groups, self.outputs, self.terms), self.dtype)
         else:
@@ -71,10 +70,12 @@ class Blocks:
             inside[...] = image
         for band in self.bands:
             block, answers = windows[..., band, :], response[..., band, :]
+            given = answers.reshape(self.groups, self.outputs, -1)  # For one image it is a view.
             if self.makes == RESPONSE:
-                answers[...] = (matrix @ self._columns(block)).reshape(answers.shape)
+                np.matmul(matrix, self._columns(block), out=given)
+                if len(image) > 1:
+                    answers[...] = given.reshape(answers.shape)
                 continue
-            given = np.ascontiguousarray(answers).reshape(self.groups, self.outputs, -1)
             if self.makes == WEIGHT:
                 matrix += given @ self._columns(block).mT
                 continue
@@ -90,10 +91,11 @@ class Blocks:
         (n, g, c, height, width), (down, across) = shape, self.windows
         sides = down.before + height + down.after, across.before + width + across.after
         padded = np.zeros((n, g, c, *sides), self.dtype)
-        view = sliding_window_view(padded, (down.reach, across.reach), (3, 4), writeable=True)
-        view = view[..., :: down.stride, :: across.stride, :: down.dilation, :: across.dilation]
-        inside = padded[..., down.before : down.before + height, across.before : across.before + width]
-        return inside, view.transpose(1, 2, 5, 6, 0, 3, 4)
+        image, group, channel, row, column = padded.strides
+        taps, stops = (row * down.dilation, column * across.dilation), (row * down.stride, column * across.stride)
+        sizes = g, c, down.taps, across.taps, n, down.stops(height), across.stops(width)
+        windows = np.ndarray(sizes, self.dtype, padded, 0, (group, channel, *taps, image, *stops))
+        return padded[..., down.before : down.before + height, across.before : across.before + width], windows
 
     def _columns(self, block: Any) -> Any:
         """A copy of windows as (g, terms, stops)."""
