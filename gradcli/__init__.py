@@ -16,8 +16,10 @@ if _typing.TYPE_CHECKING:
     from gradcli.api.control import vmap as vmap
     from gradcli.api.matrices import Hessian as Hessian
     from gradcli.api.matrices import Jacobian as Jacobian
+    from gradcli.api.matrices import divergence as divergence
     from gradcli.api.matrices import hessian as hessian
     from gradcli.api.matrices import jacobian as jacobian
+    from gradcli.api.matrices import laplacian as laplacian
     from gradcli.api.optimizers import SGD as SGD
     from gradcli.api.optimizers import Adam as Adam
     from gradcli.api.rows import embedding as embedding
@@ -44,7 +46,7 @@ _HOMES = {
         "api.backward": "grad",
         "api.compiled": "compile",
         "api.control": "vmap scan iterate",
-        "api.matrices": "Jacobian Hessian jacobian hessian",
+        "api.matrices": "Jacobian Hessian jacobian hessian laplacian divergence",
         "api.optimizers": "SGD Adam",
         "api.rows": "embedding",
         "api.signatures": "seed",

@@ -77,6 +77,7 @@ class Outcome:
         self.remarks: list[str] = []  # These tell of the run, not of its results, so only standard error shows them.
         self.failures: list[str] = []  # why the status is not 0
         self.formulas: dict[str, str] = {}  # shown beside the numbers of example runs
+        self.headline = ""  # A terminal shows it above the results.
         self.document = ""  # all of `formula`'s results as one program, module or piece of LaTeX
         self.extra: dict[str, Any] = {}  # further keys of `_meta`, such as "check"
 

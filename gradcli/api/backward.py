@@ -15,8 +15,11 @@ from gradcli.api.operation import Flags, overflow_trap, spec_of
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.derive.transforms import Differentiable, as_seed
+from gradcli.dtypes import is_inexact
 from gradcli.errors import Code, Notice, UsageError
 from gradcli.fitting.updates import summed_rows
+from gradcli.functions.arguments import leaves_of
+from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.ops.markers import STOP_GRADIENT
@@ -340,6 +343,29 @@ def require_variables(inputs: Sequence[Tensor]) -> None:
         trace = trace.outer
 
 
+def as_derivatives(results: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """A derivative can be differentiated again even if it is constant, as the Hessian of a quadratic is."""
+    if current_mode().recording and any(x._requires for x in inputs):
+        for y in results:
+            y._requires = is_inexact(y.dtype)
+    return results
+
+
+def from_tape(name: str, y: Any, x: Any, *options: Any) -> list[Tensor]:
+    """A derivative form of the language, on tensors that were computed from others. It frees nothing."""
+    ys, xs = (tensors_of(each, f"each argument of {name}") for each in (y, x))
+    require_variables(xs)
+    warn_if_detached(ys, xs, ())
+    op, others = join([entry for entry, _ in reversed(BackwardPath(ys, xs).steps)], xs, ys)
+    one_y, one_x = isinstance(y, Tensor), isinstance(x, Tensor)
+
+    def build(params: list[Node], outputs: list[Node], _: list[Node]) -> list[Node]:
+        variables = params[0] if one_x else tuple(params[: len(xs)])
+        return leaves_of(FUNCTIONS[name](outputs[0] if one_y else tuple(outputs), variables, *options))
+
+    return as_derivatives(apply(op.derived((name, one_y, one_x, len(xs), *options), [], build), [*xs, *others]), xs)
+
+
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -348,12 +374,19 @@ def grad(
     create_graph: bool = False,
     allow_unused: bool = False,
     no_grad_vars: Tensor | Collection[Tensor] | None = None,
+    *,
+    order: int = 1,
 ) -> tuple[Any, ...]:
     """The gradients of the outputs' sum, weighted by `grad_outputs`, one for each input. No `.grad` is touched.
 
     An input that was not used gets zeros, or None with `allow_unused`. Nothing passes through `no_grad_vars`.
     With `create_graph` the gradients can be differentiated. Unless that or `retain_graph` is set, the graph is freed.
+    Each further `order` is the gradient of the last one's sum, by the same input. Those keep the graph.
     """
+    if order != 1:
+        if grad_outputs is not None or no_grad_vars is not None:
+            raise UsageError("order cannot go with grad_outputs or no_grad_vars", hint="weight the outputs first")
+        return tuple(from_tape("grad", outputs, inputs, order))
     ys, xs = tensors_of(outputs, "outputs"), tensors_of(inputs, "inputs")
     if not ys or not xs:
         raise UsageError("grad needs at least one output and one input")

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradcli.api.arrays import require_flags
-from gradcli.api.backward import BackwardPath, require_variables, tensors_of
-from gradcli.api.capture import as_recorded, join
-from gradcli.api.detached import warn_if_detached
+from gradcli.api.backward import as_derivatives, from_tape
+from gradcli.api.capture import as_recorded
 from gradcli.api.eager import apply, as_tensor, known_data, record
 from gradcli.api.tensor import Tensor
-from gradcli.api.transforms import as_derivatives, at_point
+from gradcli.api.transforms import at_point
 from gradcli.derive.transforms import Differentiable
 from gradcli.dtypes import is_bool, is_integer
 from gradcli.errors import UsageError
 from gradcli.functions.indexing import index
-from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
 from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.jacobians.methods import joined
 from gradcli.ops.elementwise import cast, promoted
 
+Tensors: TypeAlias = Tensor | Sequence[Tensor]
 _ALL = slice(None)
 
 
@@ -151,20 +150,24 @@ class Hessian(Jacobian):
         return dense.gradient_parts(function.outputs[0], function.variables, self._batched)
 
 
-def _from_tape(name: str, y: Tensor, x: Tensor) -> Tensor:
-    tensors_of([y, x], f"each argument of {name}")
-    require_variables([x])
-    warn_if_detached([y], [x], ())
-    op, others = join([entry for entry, _ in reversed(BackwardPath([y], [x]).steps)], [x], [y])
-    whole = op.derived(name, [], lambda params, outputs, _: [FUNCTIONS[name](outputs[0], params[0])])
-    return as_derivatives(apply(whole, [x, *others]), [x])[0]
+def jacobian(y: Tensors, x: Tensors) -> Tensor:
+    """The derivative of `y` by a tensor that it was computed from, of shape `y.shape + x.shape`.
+
+    If either is a sequence of tensors, both are flattened and joined into a matrix.
+    """
+    return from_tape("jacobian", y, x)[0]
 
 
-def jacobian(y: Tensor, x: Tensor) -> Tensor:
-    """The derivative of `y` by a tensor that it was computed from, of shape `y.shape + x.shape`."""
-    return _from_tape("jacobian", y, x)
+def hessian(y: Tensor, x: Tensors) -> Tensor:
+    """The second derivative of a `y` with one element, of shape `x.shape + x.shape`, or joined for several `x`."""
+    return from_tape("hessian", y, x)[0]
 
 
-def hessian(y: Tensor, x: Tensor) -> Tensor:
-    """The second derivative of a `y` with one element, of shape `x.shape + x.shape`."""
-    return _from_tape("hessian", y, x)
+def laplacian(y: Tensor, x: Tensors) -> Tensor:
+    """The trace of `hessian(y, x)`."""
+    return from_tape("laplacian", y, x)[0]
+
+
+def divergence(v: Tensors, x: Tensors) -> Tensor:
+    """The trace of `jacobian(v, x)`."""
+    return from_tape("divergence", v, x)[0]

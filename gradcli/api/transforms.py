@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.api.backward import as_derivatives
 from gradcli.api.capture import Captured, capture, require_function
 from gradcli.api.compiled import settings_for
 from gradcli.api.eager import apply, as_tensor, known_data
@@ -53,14 +54,6 @@ def at_point(name: str, f: Any, xs: Any) -> tuple[Captured, list[Tensor], Any]:
     if not captured.traced.leaves or any(isinstance(leaf, Static) for leaf in captured.traced.leaves):
         raise UsageError(f"the function given to {name} must return one or more tensors")
     return captured, variables, treedef
-
-
-def as_derivatives(results: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-    """A derivative can be differentiated again even if it is constant, as the Hessian of a quadratic is."""
-    if current_mode().recording and any(x._requires for x in inputs):
-        for y in results:
-            y._requires = is_inexact(y.dtype)
-    return results
 
 
 def _seeds(v: Any, count: int, what: str) -> list[Tensor | None]:

@@ -23,7 +23,7 @@ class Value(NamedTuple):
 class Claim(NamedTuple):
     """What a result says that it is.
 
-    `form` is value or jvp (`of` numbers the output), grad, vjp or hvp (`of` numbers the variable), jacobian,
+    `form` is value, jvp or taylor (`of` numbers the output), grad, vjp or hvp (`of` numbers the variable), jacobian,
     hessian, diagonal (of a Hessian), squares (the sum of the squared outputs), or stderr (of a variable fitted by
     least squares). A result that `vanishes` is a gradient at a minimum, of which only noise is left.
     For inputs with errors, propagated is an output's standard error, and share is the part of its variance that is due

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
+import sympy
 
 from gradcli import dtypes
-from gradcli.check.basics import array_of, equal, joined, rearranged
+from gradcli.check.basics import array_of, at_least, equal, joined, rearranged
 from gradcli.check.calculus import ForwardMode, pull_back
 from gradcli.check.decimals import Complex, from_python
 from gradcli.check.evaluation import Evaluation, Unsupported
@@ -169,6 +170,9 @@ class _Case:
         if form in ("jvp", "hvp"):
             series = self._once("tangents", self._along_tangents)
             return series.derivative((self.outputs if form == "jvp" else self._gradients())[of])
+        if form == "taylor":
+            series, y = self._once("tangents", self._along_tangents), at_least("f", self.outputs[of])
+            return array_of([series.derivative(y, k) / constant(sympy.factorial(k)) for k in range(order + 1)])
         if form not in ("grad", "vjp"):
             raise Unsupported(f"a result of the form {form}")
         x = self.variables[of]

@@ -171,6 +171,8 @@ def _groups(results: Mapping[str, Array]) -> list[dict[str, Array]]:
 def show_results(console: Console, outcome: Outcome) -> None:
     results = cast("Mapping[str, Array]", outcome.results)
     display = _Display(console, outcome.formulas)
+    if outcome.headline:
+        console.print(Text(outcome.headline, "green"), end="\n\n")
     for number, group in enumerate(_groups(results)):
         name, first = next(iter(group.items()))
         if number:

@@ -68,6 +68,12 @@ def _uncertain_eval() -> type[Job]:
     return UncertainEvalJob
 
 
+def _taylor() -> type[Job]:
+    from gradcli.commands.taylor import TaylorJob
+
+    return TaylorJob
+
+
 def _minimize() -> type[Job]:
     from gradcli.commands.minimize import MinimizeJob
 
@@ -106,6 +112,9 @@ COMMANDS = {command.name: command for command in (
             ('hessian "(1-x)**2 + 100*(y-x**2)**2" x=1 y=1',
              'hessian "sum(diff(x)**4)" "x=randn(1000)" --sparse -o H.npz'),
             _DERIVATIVE, lambda: _matrix_jobs().HessianJob),
+    Command("taylor", "The Taylor series in one variable.",
+            ('taylor "exp(sin(x))" x=0', 'taylor "x/expm1(x)" x=0 --order 8 --precise'),
+            _DERIVATIVE, _taylor),
     Command("formula", "Derivatives as formulas, or as code in C and other languages.",
             ('formula "exp(-x**2)" --order 2', 'formula "x@A@x" --wrt x --hessian --as latex',
              'formula "(r*cos(t), r*sin(t))" --jacobian --as c'),

@@ -50,8 +50,8 @@ class Request:
     # fmt: off
     wrt: tuple[str, ...] | None = option("--wrt NAMES", "eval derivatives formula minimize", "Derivative",
         "The variables, in order. Default: every input.", names, repeats=True, default=None)
-    order: int = option("--order K", "grad jacobian formula", "Derivative",
-        "Differentiate K times.", whole(1, limits.ORDER), default=1)
+    order: int = option("--order K", "grad jacobian taylor formula", "Derivative",
+        "Differentiate K times. Default: 1, or 6 for taylor.", whole(1, limits.ORDER), default=1)
     cotangent: tuple[str, ...] = option("--cotangent VALUE", "vjp formula", "Derivative",
         "Once for each output. Default: ones. For formula, the name of a new input.", repeats=True, values=itself)
     tangent: tuple[str, ...] = option("--tangent NAME=VALUE", "jvp hvp", "Derivative",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import factorial
 from weakref import WeakKeyDictionary
 
 from gradcli.derive.forward import push_forward
@@ -16,7 +17,7 @@ from gradcli.graph.primitive import Maybe
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import SEED
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import filled, reshape, voids_like
+from gradcli.ops.shapes import concatenate, filled, reshape, voids_like
 
 
 def ones_like(x: Node) -> Node:
@@ -101,6 +102,18 @@ class Differentiable:
             while len(tower) < order:
                 tower.append(self.finish(_TOWERS[workspace()].next_order(tower[-1], x), x))
         return towers
+
+    def taylor(self, order: int) -> list[Node]:
+        """Each output's coefficients in the one variable, from the constant up, along a first axis."""
+        tangents = CollectedTangents({self.variables[0]: ones_like(self.variables[0])})
+        series = []
+        for y in self.outputs:
+            terms = [y if y.is_inexact else cast(y, FLOAT)]
+            while len(terms) <= order:
+                terms.append(tangents.of(terms[-1:])[0] or voids_like(terms[0]))
+            terms = [term / factorial(power) if power > 1 else term for power, term in enumerate(terms)]
+            series.append(self.finish(concatenate([reshape(term, (1, *y.shape)) for term in terms], 0)))
+        return series
 
     def _seeds(self, tangents: Maybe) -> dict[Node, Node]:
         seeds: dict[Node, Node] = {}

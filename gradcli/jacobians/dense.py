@@ -7,6 +7,7 @@ in front, cut down to the `cases` if they are given. Complex variables get the c
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -137,8 +138,27 @@ def hessian(
 def hessian_diagonal(
     y: Node, variables: Sequence[Node], picks: range | None = None, batched: bool = False, cases: range | None = None
 ) -> Node:
-    dtype = matrix_dtype([y], variables)
     gradients = dict(zip(variables, gradient_parts(y, variables, batched)))
+    return _diagonal(gradients, variables, matrix_dtype([y], variables), picks, batched, cases)
+
+
+def jacobian_diagonal(outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
+    """For outputs with as many elements as the variables."""
+    dtype = matrix_dtype(outputs, variables)
+    row, ends = joined([cast(y, dtype) for y in outputs], False), [0, *accumulate(x.size for x in variables)]
+    parts = [reshape(sliced(row, [range(*edges)]), x.shape) for x, *edges in zip(variables, ends, ends[1:])]
+    return concatenate([_diagonal({x: part}, [x], dtype) for x, part in zip(variables, parts)], 0)
+
+
+def _diagonal(
+    gradients: dict[Node, Node],
+    variables: Sequence[Node],
+    dtype: np.dtype,
+    picks: range | None = None,
+    batched: bool = False,
+    cases: range | None = None,
+) -> Node:
+    """The derivative of each element of each variable's array in `gradients` by its own element of that variable."""
     parts = []
     for x, local in blocks(variables, batched, picks):
         seed = placeholder(x.shape, x.dtype)

@@ -1,5 +1,7 @@
 """Formulas give the engine's numbers: for every function, for random programs, and at other sizes."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -63,8 +65,8 @@ def without_literal_sizes(program):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_function(example):
     inputs = used(example, INPUTS)
-    if "eig(" in example or "eigvals(" in example:
-        with pytest.raises(Error, match="eig cannot be written"):
+    if refused := re.search(r"\b(eig|while_loop|root|odeint|quad)(vals)?\(", example):
+        with pytest.raises(Error, match=f"{refused[1]} cannot be written"):
             results("formula", example, **inputs)
         return
     others = where_it_runs(example, resized(inputs, {2: 3, 3: 6, 4: 5}), resized(inputs, {3: 4, 4: 7}))

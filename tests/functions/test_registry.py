@@ -15,6 +15,17 @@ from tests.support.numpy_reference import INPUTS, evaluate
 
 EXAMPLES = list(dict.fromkeys(example for function in FUNCTIONS.values() for example in function.examples))
 CLOSED_FORMS = {
+    "grad(exp(x*y), x, order=3)": "y**3*exp(x*y)",
+    "jacobian(a*x, (a, x))": "column_stack([x, a*eye(4)])",
+    "hessian(a*(v@v), (a, v))": "2*block([[zeros((1, 1)), v[None]], [v[:, None], a*eye(3)]])",
+    "laplacian(exp(a*(v@v)), v)": "exp(a*(v@v))*(6*a + 4*a*a*(v@v))",
+    "divergence(sin(A@v), v)": "cos(A@v)@diag(A)",
+    "root(lambda u: u*u - p, p)": "sqrt(p)",
+    "root(lambda u: S@(exp(u) - p[:3]), 0*v)": "log(p[:3])",
+    "root(lambda u: exp(u) - p, bracket=(-9, 0))": "log(p)",
+    "quad(lambda t: exp(x*t), 0, a)": "expm1(a*x)/x",
+    "quad(lambda t: exp(-a*t*t), -inf, inf)": "sqrt(pi/a)",
+    "odeint(lambda u, t: -t*u, a, x[2:], rtol=1e-13, atol=1e-14)": "a*exp((x[2]**2 - x[2:]**2)/2)",
     "grad(sin(x*y), x)": "y*cos(x*y)",
     "h = x*x; grad(h**3 + x, h)": "3*x**4",
     "vjp(R@sin(x), x, v)": "v@R*cos(x)",

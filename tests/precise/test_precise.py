@@ -9,7 +9,15 @@ from gradcli.functions.registry import EXAMPLE_INPUTS, FUNCTIONS
 from gradcli.lower.program import source_of
 from tests.support.helpers import codes, results, run
 
-EXAMPLES = sorted({example for function in FUNCTIONS.values() for example in function.examples})
+EXAMPLES = sorted({example for each in FUNCTIONS.values() if each.family != "solvers" for example in each.examples})
+
+
+@pytest.mark.parametrize("name", [name for name, function in FUNCTIONS.items() if function.family == "solvers"])
+def test_a_solver_is_refused_by_name(name):
+    program = FUNCTIONS[name].examples[0]
+    inputs = [f"{name}={EXAMPLE_INPUTS[name]}" for name in source_of(program).required]
+    with pytest.raises(UsageError, match=f"--precise does not support {name}"):
+        results("grad", program, *inputs, "--precise")
 
 
 @pytest.mark.parametrize("program", EXAMPLES)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.check.basics import array_of, at_least, broadcast_to, joined, rearranged, static
+from gradcli.check.basics import array_of, at_least, broadcast_to, flat, joined, rearranged, static
 from gradcli.check.calculus import ForwardMode, pull_back
 from gradcli.check.evaluation import ARRAY_WORK, Unsupported, active
-from gradcli.check.lazy import Array, Leaf, StrongZeros, conj, detach, reshaped
+from gradcli.check.lazy import Array, Leaf, Scatter, StrongZeros, conj, detach, reshaped
 from gradcli.check.lazy_plan import floats_of
 from gradcli.check.library.definitions import defines
 from gradcli.check.scalar import constant
@@ -66,9 +66,13 @@ def jacobian_row(y: Array, variables: Sequence[Array], picked: Array) -> list[Ar
 
 
 @defines()
-def grad(y: Any, x: Any) -> Any:
-    outputs = _arrays(y)
-    return _like(x, pull_back(outputs, _arrays(x), list(map(ones_like, outputs))))
+def grad(y: Any, x: Any, order: Any = 1) -> Any:
+    outputs, variables = _arrays(y), _arrays(x)
+    gradients = pull_back(outputs, variables, list(map(ones_like, outputs)))
+    if static(order) > 1 and active().stops_gradients:
+        return _like(x, [grad(g, x, static(order) - 1) for g, x in zip(gradients, variables)])
+    along_ones = [ForwardMode([(x, ones_like(x))]) for x in variables]
+    return _like(x, [series.derivative(g, static(order) - 1) for series, g in zip(along_ones, gradients)])
 
 
 @defines()
@@ -85,6 +89,9 @@ def jvp(y: Any, x: Any, v: Any) -> Any:
 
 @defines()
 def jacobian(y: Any, x: Any) -> Array:
+    if isinstance(y, tuple) or isinstance(x, tuple):
+        row = joined(np.concatenate, list(map(flat, leaves(y))))
+        return joined(np.concatenate, [reshaped(jacobian(row, z), (row.size, z.size)) for z in leaves(x)], axis=1)
     y = array_of(y)
     if y.size < x.size:
         matrix = array_of([jacobian_row(y, [x], unit(y, row))[0] for row in range(y.size)])
@@ -97,7 +104,19 @@ def jacobian(y: Any, x: Any) -> Array:
 @defines()
 def hessian(y: Any, x: Any) -> Array:
     y = array_of(y)
-    return jacobian(jacobian_row(y, [x], ones_like(y))[0], x)
+    return jacobian(_like(x, jacobian_row(y, leaves(x), ones_like(y))), x)
+
+
+@defines()
+def divergence(v: Any, x: Any) -> Array:
+    diagonal = rearranged(jacobian((v,), x), np.diagonal)
+    return Scatter(diagonal, np.zeros(diagonal.size, int), ())
+
+
+@defines()
+def laplacian(y: Any, x: Any) -> Array:
+    y = array_of(y)
+    return divergence(tuple(jacobian_row(y, leaves(x), ones_like(y))), x)
 
 
 @defines()

@@ -219,7 +219,7 @@ class Odeint(Solver):
 ODEINT = Odeint("odeint")
 
 
-@function("solvers", "odeint(lambda u, t: a*cos(t) - S@u*u, v, cumsum(p), rtol=1e-13, atol=1e-14)")
+@function("solvers", "odeint(lambda u, t: -t*u, a, x[2:], rtol=1e-13, atol=1e-14)")
 def odeint(f: Any, y0: Any, t: Any, rtol: Any = 1e-10, atol: Any = 1e-12) -> Node:
     """The solution of y' = f(y, t) that is y0 at the first time, with a row for each time. It may be stiff."""
     f, start, times = as_function(f, "odeint"), as_array(y0), as_real(t, "the time of odeint")

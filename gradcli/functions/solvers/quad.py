@@ -18,6 +18,7 @@ from operator import add, or_
 from typing import Any
 
 from gradcli.control.states import closed, like, mapped_body, pushed
+from gradcli.derive.masks import masked
 from gradcli.derive.reverse import transpose_linear
 from gradcli.dtypes import BOOL, FLOAT, eps
 from gradcli.errors import UsageError
@@ -29,10 +30,12 @@ from gradcli.functions.solvers.switches import switches, warned_of_jumps
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, Kernel, Maybe, items, placeholder
+from gradcli.graph.walk import dependents, ordered_from
 from gradcli.ops.arithmetic import discard, isinf, isnan, keep, nonzero_or_one, sign, where
 from gradcli.ops.elementwise import cast, strong
 from gradcli.ops.reductions import ANY, all_axes
-from gradcli.ops.shapes import all_batched, broadcast, filled, voids_like
+from gradcli.ops.shapes import all_batched, broadcast, filled, full_mask, voids_like
+from gradcli.simplify.rewriter import expand_composites
 
 
 def _stays_inside(node: Node) -> bool:
@@ -134,6 +137,19 @@ class Quad(Solver):
         }
         return [cast(totals[param], param.dtype) if param in totals else None for param in body.params]
 
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Any]:
+        body = node.params["body"]
+        given = {param: mask for param, mask in zip(body.params[:-2], masks) if mask}
+        if not given:
+            return node, None
+        live = {param: like(mask) for param, mask in given.items()}
+        outputs, (mask, *_) = masked(expand_composites(body.outputs), live)
+        t, dt = map(like, body.params[-2:])
+        whole = Body((*live.values(), *body.params), (*outputs, full_mask(mask, outputs[0])))
+        value, guide, mask = whole([*given.values(), *node.args[:-2], t, dt])
+        is_fixed = not dependents(ordered_from([t, dt], [mask]), [t, dt]) & {mask}
+        return _integral(value, guide, t, dt, node.args[-2:]), [mask if is_fixed else None]
+
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         apart = any(mapped[-2:])
         (params, (value, guide, *watched)), _ = mapped_body(node.params["body"], [*mapped[:-2], apart, apart], size)
@@ -146,7 +162,7 @@ class Quad(Solver):
 QUAD = Quad("quad")
 
 
-@function("solvers", "quad(lambda t: exp(-p*t*t)*cos(t + x), -1, a)", "quad(lambda t: t**(a - 1)*exp(-t), 0, inf)")
+@function("solvers", "quad(lambda t: exp(x*t), 0, a)", "quad(lambda t: exp(-a*t*t), -inf, inf)")
 def quad(f: Any, a: Any, b: Any) -> Node:
     """The integral of f from a to b, to 10 digits. f may give an array. An end may be infinite or singular."""
     f, ends = as_function(f, "quad"), [as_real(end, "a limit of quad") for end in (a, b)]

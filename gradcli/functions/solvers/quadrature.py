@@ -230,7 +230,7 @@ class _Integral:
         is_defined = np.isnan(self.undefined[1])
         for column in np.flatnonzero(~(is_defined & (panels.error.sum(0) <= _PROMISE * size))[:count]):
             totals[column] = self.rescued(_Panels(*panels[:3], *(field[:, column] for field in panels[3:])), column)
-        return np.where(np.isnan(self.sign).all(), np.nan, totals[:count])
+        return totals[:count]
 
     def rescued(self, panels: _Panels, column: Any) -> float:
         """One element that the panels did not settle: extrapolated if the trouble is at an end, or else an error."""

@@ -140,9 +140,9 @@ def _between(f: Any, bracket: Any) -> Node:
 
 @function(
     "solvers",
-    "root(lambda E: E - a*sin(E) - x, x)",
-    "root(lambda u: S@u + u**3 - v, 0*v)",
-    "root(lambda u: u*exp(u) - p, bracket=(0, 2))",
+    "root(lambda u: u*u - p, p)",
+    "root(lambda u: S@(exp(u) - p[:3]), 0*v)",
+    "root(lambda u: exp(u) - p, bracket=(-9, 0))",
 )
 def root(f: Any, x0: Any = None, bracket: Any = None) -> Node:
     """An x with f(x) = 0, to rounding: near x0 and of its shape, or for an elementwise f in the bracket (a, b)."""
