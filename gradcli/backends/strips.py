@@ -31,7 +31,8 @@ def kernel_in_strips(node: Node, threads: int | None) -> Kernel:
         return host_kernel(node)
     longest, workers = max(node.shape, default=1), threads or default_threads()
     label = labels[2][node.shape.index(longest)] if node.shape else None
-    strips = max(1, min(_MOST_STRIPS if threads else workers, longest // _NARROWEST_STRIP, terms // _TERMS_IN_A_STRIP))
+    most = min(_MOST_STRIPS, longest // _NARROWEST_STRIP) if threads else min(workers, 4 * longest // _NARROWEST_STRIP)
+    strips = max(1, min(most, terms // _TERMS_IN_A_STRIP))
     kernel_for = cache(partial(matmul_kernel, labels=labels))
 
     def run(a: Any, b: Any) -> Any:

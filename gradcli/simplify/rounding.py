@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from gradcli.dtypes import FLOAT, finfo, is_half
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, workspace
 from gradcli.graph.walk import ordered
 from gradcli.ops.arithmetic import absolute, add, mul, neg, sub
 from gradcli.ops.constants import CONSTANT, scalar
@@ -84,6 +84,20 @@ def scatters_alike(node: Node) -> Node | None:
 def total_of_placed(node: Node) -> Node | None:
     (x,) = node.args
     return SUM(x.args[0], axes=all_axes(x.args[0])) if x.op in (EMBED, SCATTER) and not node.shape else None
+
+
+@rule(SUM, exact=False)
+def multiple_of_known_sum(node: Node) -> Node | None:
+    """sum(c*y) is c*sum(y), where that sum is taken anyway, as under a softmax that is written out."""
+    (x,), axes = node.args, node.params["axes"]
+    product = x.args[0] if x.op is neg else x
+    for factor, terms in (product.args, product.args[::-1]) if product.op is mul and _may_reorder(node) else ():
+        shape = (1,) * (x.ndim - factor.ndim) + factor.shape
+        total = workspace().table.get((SUM, (terms,), ("axes", axes)))
+        if total and total.serial < node.serial and terms.shape == x.shape and all(shape[axis] == 1 for axis in axes):
+            result = reshape(factor, [size for axis, size in enumerate(shape) if axis not in axes]) * total
+            return -result if x.op is neg else result
+    return None
 
 
 def _factor(node: Node, labels: Sequence[Label]) -> Factor:

@@ -122,8 +122,7 @@ class Grouping:
             self._leave_to_host(node, [*wanted, *self.whole.get(node, [])])
         elif node.op in VIEWS or not node.args:
             self._inline(node, wanted)
-            is_copied = self.dense and node.op in VIEWS and node.op is not RESHAPE
-            if node in self.whole and (is_copied or self._is_small_part(node)):
+            if node in self.whole and (self._needs_order(node) or self._is_small_part(node)):
                 self._place(node, {})
             elif node in self.whole:
                 self._leave_to_host(node, self.whole[node])
@@ -131,6 +130,13 @@ class Grouping:
             self._place(node, wanted)
         else:
             self._inline(node, wanted)
+
+    def _needs_order(self, node: Node) -> bool:
+        """Whether a view must be copied into C order, which a kernel does quicker than the host's reshape would."""
+        if node.op not in VIEWS or node.op is RESHAPE:
+            return False
+        is_merged = any(step.node.op is RESHAPE and step.node not in self.compiled for step in self.whole[node])
+        return self.dense or is_merged
 
     def _is_small_part(self, node: Node) -> bool:
         """Whether a slice is better computed alone than cut from the whole."""

@@ -8,17 +8,18 @@ from operator import and_
 
 import numpy as np
 
-from gradcli.backends.fusion.access import SHORT_AXIS, is_combining
+from gradcli.backends.fusion.access import SHORT_AXIS, has_plain_layout, is_combining
+from gradcli.backends.fusion.reshapes import merged_later
 from gradcli.dtypes import FLOAT, SINGLE, accumulator, real_dtype
 from gradcli.graph.node import Node
-from gradcli.graph.walk import rebuild
+from gradcli.graph.walk import ordered, rebuild
 from gradcli.ops.arithmetic import equal, where
 from gradcli.ops.constants import constant, void
 from gradcli.ops.contraction import CONTRACT, term_count
 from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import GATHER, SCATTER, axis_positions, counted_axis
 from gradcli.ops.reductions import SUM
-from gradcli.ops.shapes import EMBED, TRANSPOSE, broadcast, embed, reshape, transpose
+from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, broadcast, embed, reshape, transpose
 
 
 def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
@@ -35,7 +36,10 @@ def prepare(outputs: Sequence[Node], small_product: int) -> list[Node]:
             return as_sum(node)
         return (node.op is SCATTER and node.is_float and _as_choice(node)) or _widened(node)
 
-    return rebuild(outputs, rewrite)
+    outputs = rebuild(outputs, rewrite)
+    if any(node.op is RESHAPE and not has_plain_layout(node) for node in ordered(outputs)):
+        outputs = rebuild(outputs, lambda node: merged_later(node) or node)
+    return outputs
 
 
 def _widened(node: Node) -> Node:

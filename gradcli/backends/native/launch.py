@@ -26,6 +26,7 @@ from gradcli.graph.node import Node, Shape
 COST_BETWEEN_SIGNALS = 1 << 31  # Python sees an interrupt only between calls
 _COST_FOR_A_THREAD = 1_000_000  # Less work than this is done before another thread can wake.
 _LARGER_THAN_CACHES = 12 << 20  # bytes written
+_BRIEF, _SHORT_CODE = 30_000, 40  # Longer code with less work than this has no vectors, so that it compiles quickly.
 _SHORT_LOOP, _LONG_ROW = 16, 1 << 14
 _BLOCK = 1 << 17  # elements that a thread fills or merges at once
 _UFUNCS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum, "or": np.logical_or, "and": np.logical_and}
@@ -49,7 +50,7 @@ class Context:
         return min(self.threads, tasks, 1 + cost // _COST_FOR_A_THREAD)
 
 
-def kernel_module(code: Code, machine: Machine, extent: int | None) -> str:
+def kernel_module(code: Code, machine: Machine, extent: int | None, is_brief: bool) -> str:
     # sizes:  | whether to bypass the caches | the kernel's sizes ...
     # task:   | start, stop of each of the `rows` loops ... | offset of this task's copy of each combined buffer ...
     builder = Builder(*KERNEL_PARAMETERS)
@@ -64,15 +65,16 @@ def kernel_module(code: Code, machine: Machine, extent: int | None) -> str:
     report = Variable(builder.constant(0, "i4"))
     offsets = dict(zip(combined, fields[2 * code.rows :]))
     frame = Frame(buffers, sizes, box, offsets, scratch, report, streaming.cast("b1"))
-    Nest(builder, code, frame, machine, extent).write()
+    Nest(builder, code, frame, machine, extent, is_brief).write()
     return builder.module(report.get())
 
 
 def kernel_function(kernel: Kernel, context: Context) -> Function:
     """A short innermost loop is written out for its extent, so that it needs no test for its last vector."""
     code, last = kernel.code, kernel.extents[-1] if kernel.code.loops > 1 else None
-    extent = last if last and last <= _SHORT_LOOP else None
-    return context.function((code, extent), lambda: kernel_module(code, context.machine, extent), code_cost(code))
+    is_brief = total_cost(kernel) < _BRIEF and len(code.values) > _SHORT_CODE
+    form = None if is_brief or not last or last > _SHORT_LOOP else last, is_brief
+    return context.function((code, form), lambda: kernel_module(code, context.machine, *form), code_cost(code))
 
 
 def code_cost(code: Code) -> int:

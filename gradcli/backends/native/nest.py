@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from gradcli.backends.fusion.costs import cost_of
-from gradcli.backends.fusion.ir import Code, Store, identity
+from gradcli.backends.fusion.ir import Code, Store, identity, placement
 from gradcli.backends.interface import NONFINITE_RESULT
 from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.elementary import logarithm_for_power
 from gradcli.backends.native.jit import Machine
-from gradcli.backends.native.lanes import Frame, Lanes, Scope, Test
+from gradcli.backends.native.lanes import Frame, Lanes, Scope, Test, strides_of
 from gradcli.backends.native.operations import BINARY
 from gradcli.backends.native.passes import Pass, plan_passes
 
 _LOOK_AHEAD = 16
+_MANY_APART = 8
 KEPT_ROW_PADDING = 64  # elements, so that the last vector of a row fits
 
 
@@ -25,10 +26,13 @@ class Total:
         self.combine, self.dtype = BINARY[how], dtype
         start = identity(how, dtype)
         held = f"i{itemsize}" if dtype == "b1" else dtype
-        self.variable = Variable(builder.constant(-start if dtype == "b1" else start, held, width))
+        self.start = builder.constant(-start if dtype == "b1" else start, held, width)
+        self.variable = Variable(self.start)
 
     def add(self, term: Term) -> None:
         held = term.convert("sext", self.variable.dtype) if self.dtype == "b1" else term
+        if held.width < self.variable.width:
+            held = held.builder.pure(f"insertelement {self.start}, {held}, i32 0", held.dtype, self.variable.width)
         self.variable.set(self.combine(held.folded(self.combine, self.variable.width), self.variable.get()))
 
     def result(self, width: int = 1) -> Term:
@@ -37,13 +41,27 @@ class Total:
 
 def vector_widths(code: Code, machine: Machine, extent: int | None = None) -> tuple[int, int]:
     """The lanes of the interior body, and of the edge one. `extent` is the innermost loop's, if it is fixed."""
-    edge = machine.vector_bytes // _itemsize(code)
+    edge, depths = machine.vector_bytes // _itemsize(code), placement(code)[0]
+    inner = [value for value, depth in zip(code.values, depths) if depth == code.loops]
+    apart = count_apart(code, depths)
+    # Elements that lie apart are moved lane by lane. If that is most of the work, vectors only lengthen the code.
+    if apart >= _MANY_APART and sum(cost_of(value.op) for value in inner if value.op != "load") < 3 * apart:
+        return 1, 1
     # Several registers side by side hide the latency of long chains, at a price in compile time.
-    cost = sum(cost_of(value.op) for value in code.values)
-    interior = edge * (4 if cost <= 200 else 2 if cost <= 1000 else 1)
+    cost = sum(cost_of(value.op) for value in inner) + 30 * apart
+    interior = edge * (4 if cost <= 200 else 2 if cost <= 1000 and apart < _MANY_APART else 1)
     while extent is not None and interior >= 2 * extent:
         interior //= 2
-    return interior, min(edge, interior)
+    is_long = apart >= _MANY_APART or sum(value.op == "clamp" for value in inner) >= _MANY_APART
+    return interior, 1 if is_long and extent is None else min(edge, interior)
+
+
+def count_apart(code: Code, depths: list[int]) -> int:
+    """How many of the innermost loop's loads and stores are not of neighbouring elements."""
+    strides = strides_of(code, depths)
+    loads = [code.values[place].args[0] for place in code.places("load")]
+    count = sum(at not in strides or abs(strides[at].step) > 2 for at in loads)
+    return count + sum(store.address not in strides or abs(strides[store.address].step) > 1 for store in code.stores)
 
 
 def _itemsize(code: Code) -> int:
@@ -52,9 +70,14 @@ def _itemsize(code: Code) -> int:
 
 
 class Nest(Scope):
-    def __init__(self, builder: Builder, code: Code, frame: Frame, machine: Machine, extent: int | None = None) -> None:
+    """`extent` is the innermost loop's, if it is fixed. A nest that `is_brief` is not worth vectors."""
+
+    def __init__(
+        self, builder: Builder, code: Code, frame: Frame, machine: Machine, extent: int | None, is_brief: bool = False
+    ) -> None:
         super().__init__(builder, code, frame, machine)
-        self.extent, self.widths = extent, vector_widths(code, machine, extent)
+        self.extent, self.widths = extent, (1, 1) if is_brief else vector_widths(code, machine, extent)
+        self.total_width = min(self.widths[0], machine.vector_bytes // _itemsize(code))
         self.totals: dict[int, Total] = {}
 
     def write(self) -> None:
@@ -92,7 +115,7 @@ class Nest(Scope):
             self._scalars([place for place in here if self.stages[place] == stage])
             if stage < len(passes):
                 for place in passes[stage].reductions:
-                    self.totals[place] = self._total(code.values[place].attr, place, self.widths[1])
+                    self.totals[place] = self._total(code.values[place].attr, place, self.total_width)
                 self._loops(depth, passes[stage])
         for store in code.stores:
             if store.depth == depth:
@@ -139,6 +162,10 @@ class Nest(Scope):
     def _step_through(self, tests: frozenset[Test], step: Callable[[Lanes], None]) -> None:
         """Call `step` on one vector after another, until the innermost loop is done."""
         builder, (first, stop), (wide, narrow) = self.builder, self.frame.box[-1], self.widths
+        if wide == 1:
+            with builder.counting(first, stop) as counter:
+                step(Lanes(self, counter, stop, 1, None, 1))
+            return
         if self.extent is not None and (not tests or self.extent <= 2 * wide):
             whole, rest = self.extent - self.extent % wide, self.extent % wide
             assumed, stop = None if tests else tests, builder.constant(self.extent)
@@ -155,7 +182,7 @@ class Nest(Scope):
         place = Variable(first)
 
         def advance(width: int, assumed: frozenset[Test] | None) -> None:
-            step(lanes := Lanes(self, place.get(), stop, width, assumed))
+            step(lanes := Lanes(self, place.get(), stop, width, assumed, 1 if width == 1 else None))
             place.set(lanes.start + width)
 
         with builder.repeat(lambda: place.get() < stop):
@@ -173,7 +200,7 @@ class Nest(Scope):
             builder.branch(holds(1), interior, lambda: advance(narrow, None))
 
     def _innermost(self, work: Pass) -> None:
-        code, builder, narrow = self.code, self.builder, self.widths[1]
+        code, builder, narrow = self.code, self.builder, self.total_width
         places = [place for place in work.values if self.depths[place] == code.loops]
         self._hoist(places)
         for place in code.places("running"):
