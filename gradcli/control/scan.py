@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gradcli.control.deferred_sums import operands_to_stack, over_all_steps, spare_bytes, split_share
-from gradcli.control.scan_residuals import small_reads
+from gradcli.control.scan_residuals import residuals
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
 from gradcli.derive.independence import agreed, row_axes
@@ -115,7 +115,7 @@ def _tangent_loop(node: Node, args: Sequence[Node], history: list[Node], tangent
 
     active = _spreading(node, tangents, lambda flags: pushed(flags)[1])
     seeds, found = pushed([*d_constants, *active, *d_xs])
-    reads = small_reads(sections(node, body.params)[1], _given(found), seeds)
+    reads = residuals(sections(node, body.params)[1], _given(found), seeds, node.params["length"])
     linear = Body((*body.params, *reads, *seeds), tuple(_given(found)))
     if reads:  # `simplify` merges this longer loop with the node.
         stacked = [*dict.fromkeys([*body.outputs[count:], *reads])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from gradcli.control.deferred_sums import spare_bytes
 from gradcli.control.scan import close_scan, sections
@@ -40,6 +40,7 @@ def _common_row(x: Node) -> Node | None:
 
 class _Loop:
     def __init__(self, loop: Node, rounding: bool, compiled: bool) -> None:
+        self.compiled = compiled
         self.rounding, self.length, self.reverse = rounding, loop.params["length"], loop.params["reverse"]
         self.room = spare_bytes() if self.length >= _SHORTEST_LOOP else -1
         constants, self.init, xs = sections(loop, loop.args)
@@ -65,6 +66,10 @@ class _Loop:
         simple = node.op.elementwise or node.op.moves_data or node.op in reductions
         return simple and (node.size <= self.widest or node.op.is_view)
 
+    def gains(self, node: Node, varying: Container[Node]) -> bool:
+        """Compiled steps are cheap, so only a product with a fixed matrix is quicker for all of them at once."""
+        return node.op is CONTRACT and any(arg.ndim > 1 and arg not in varying for arg in node.args)
+
     def reserve(self, nodes: Iterable[Node]) -> bool:
         """Whether there is room for all steps' values of these nodes; if so, it is taken."""
         size = self.length * sum(node.nbytes for node in nodes if not node.op.is_view)
@@ -79,6 +84,10 @@ class _Loop:
         for node in nodes:
             if node.args and staying.isdisjoint(node.args) and self.can_move(node) and self.reserve([node]):
                 staying.remove(node)
+        if self.compiled:
+            varying = set(nodes)
+            gaining = [node for node in nodes if node not in staying and self.gains(node, varying)]
+            staying |= set(nodes).difference(self.varying(gaining), self.rows.values())
         read = {*self.outputs, *(arg for node in staying for arg in node.args)}
         moved = [node for node in nodes if node in read and node.args and node not in staying]
         stacks = batch(moved, {row: x for x, row in self.rows.items()}, self.length)
@@ -92,6 +101,9 @@ class _Loop:
         """What the carry computes anyway, from which the stacked rows can be made after the loop."""
         inside = {*self.varying(self.outputs[: len(self.carry)]), *self.carry, *self.rows.values()}
         after = [node for node in self.varying(ys) if node not in inside]
+        varying = inside.union(after)
+        if self.compiled and not any(self.gains(node, varying) for node in after):
+            return None
         kept = [x for x in dict.fromkeys([*ys, *(arg for node in after for arg in node.args)]) if x in inside]
         if sum(x.nbytes for x in kept if x not in self.rows.values()) > 2 * sum(y.nbytes for y in ys):
             return None

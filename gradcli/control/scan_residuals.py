@@ -1,21 +1,25 @@
 """What a loop keeps for its derivative.
 
 By default that is each carry at each step. But a step that reads a few elements of a large carry needs only those
-again, so the loop keeps them instead.
+again, so the loop keeps them instead. It keeps the results of inner loops and solvers too, if there is room, rather
+than run those twice.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradcli.control.deferred_sums import spare_bytes
+from gradcli.graph.higher_order import bodies_of
 from gradcli.graph.node import Node
+from gradcli.graph.primitive import ITEM
 from gradcli.graph.walk import dependents, ordered
 
 _SMALL_CARRY = 16  # elements
 _SHARE = 4  # A value is small beside a carry if it has at most one element for this many.
 
 
-def small_reads(carry: Sequence[Node], tangents: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
+def _small_reads(carry: Sequence[Node], tangents: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
     """Values of a body from which its `tangents` can be computed without the large carries that they come from."""
     nodes, kept = ordered(tangents), dict[Node, None]()
     linear = dependents(nodes, seeds)
@@ -29,3 +33,13 @@ def small_reads(carry: Sequence[Node], tangents: Sequence[Node], seeds: Sequence
         if param not in needed and 2 * sum(node.nbytes for node in wanted) <= param.nbytes:
             kept.update(dict.fromkeys(wanted))
     return list(kept)
+
+
+def residuals(carry: Sequence[Node], tangents: Sequence[Node], seeds: Sequence[Node], length: int) -> list[Node]:
+    """The values of a body to keep from each of `length` steps, for its `tangents`, which are linear in `seeds`."""
+    kept = _small_reads(carry, tangents, seeds)
+    nodes = ordered(tangents, set(kept))
+    linear = dependents(nodes, seeds)
+    results = {x for x in nodes if x.op is ITEM and x not in linear and bodies_of(x.args[0])}.difference(kept)
+    needed = [node for node in ordered(tangents, results.union(kept)) if node in results]
+    return kept + needed if length * sum(node.nbytes for node in needed) <= spare_bytes() // 4 else kept

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcli.dtypes import INT
+from gradcli.dtypes import FLOAT, INT, SINGLE
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_axes, as_choice, as_flag, as_inexact, as_int, as_real, widened
 from gradcli.functions.reduce import along, at_ties_of, kept, mean, merged_last
@@ -20,6 +20,8 @@ from gradcli.ops.indexing import gather_along, scatter_along
 from gradcli.ops.markers import AT_TIE, kink
 from gradcli.ops.reductions import ANY, CUMSUM, MAX, MIN, AlongAxis, Extreme, Ranking, all_axes, flip
 from gradcli.ops.shapes import concatenate, filled, reshape, slice_axis
+
+_LONG_SORT = 1000
 
 
 class Winner(Ranking):
@@ -36,6 +38,17 @@ class Winner(Ranking):
         return lambda x: getattr(x, name)(axis).astype(INT, copy=False)
 
 
+def _stable_order(x: Any) -> Any:
+    """Along the last axis. NumPy's unstable sort has vector code, so that is used, and then ties are put in order."""
+    order = np.argsort(x).astype(INT, copy=False)
+    ranked = np.take_along_axis(x, order, -1)
+    differ = (ranked[..., 1:] != ranked[..., :-1]) & ~np.isnan(ranked[..., :-1])
+    if differ.all():
+        return order
+    order[..., 1:] += differ.cumsum(-1, INT) << 32
+    return np.sort(order) & (1 << 32) - 1
+
+
 class Argsort(Ranking):
     """Stable, with NaN last."""
 
@@ -44,6 +57,8 @@ class Argsort(Ranking):
 
     def kernel(self, node: Node) -> Kernel:
         axis = node.params["axis"]
+        if _LONG_SORT <= node.shape[axis] < 1 << 31 and node.args[0].dtype in (SINGLE, FLOAT):
+            return lambda x: _stable_order(np.ascontiguousarray(x.swapaxes(axis, -1))).swapaxes(axis, -1)
         return lambda x: np.argsort(x, axis, kind="stable").astype(INT, copy=False)
 
 

@@ -107,6 +107,13 @@ def test_running_sums_and_products(shape, axis):
     assert on_both("grad", program, "--order", "2", x=x).meta()["fallback"] == []
 
 
+def test_a_long_sort_is_stable():
+    x = RANDOM.choice([-1.0, -0.0, 0.0, np.nan, np.inf, 2], (1500, 2))
+    x[:, 1] = drawn((1500,))
+    for part in (x, x[:, 1]):
+        assert (values_on("numpy", "argsort(x, axis=0)", {"x": part}) == part.argsort(0, kind="stable")).all()
+
+
 def test_powers_of_negative_bases():
     x, k = np.array([-2.5, -1, -0.0, 0.3, -1e-200])[:, None], np.arange(-3.0, 40, 0.5)
     on_both("eval", "x**k", x=x, k=k)

@@ -17,9 +17,9 @@ from gradcli.functions.running import PROD
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 from gradcli.ops.arithmetic import absolute, add, equal, isnan, maximum, mul, neg, sign, sub, where
-from gradcli.ops.constants import iota
+from gradcli.ops.constants import iota, uniform_value
 from gradcli.ops.contraction import LIVE_CONTRACT
-from gradcli.ops.elementwise import cast
+from gradcli.ops.elementwise import CAST, cast
 from gradcli.ops.indexing import POSITIONS, SCATTER, axis_positions, scatter_along
 from gradcli.ops.markers import REQUIRE
 from gradcli.ops.reductions import ALL, CUMSUM, MAX, MIN, SUM, Reduction, all_axes
@@ -33,7 +33,7 @@ def _through_floats(node: Node) -> Node:
     if not node.is_integer:
         return node
     x = cast(node.args[0], FLOAT)
-    exact = where(absolute(x) < 2.0**53 / x.size, x, np.nan)
+    exact = x if is_count(node) else where(absolute(x) < 2.0**53 / x.size, x, np.nan)
     return cast(node.with_args([exact, *node.args[1:]]), node.dtype)
 
 
@@ -80,6 +80,14 @@ RULES: dict[Primitive, Callable[[Node], Node]] = {
     LIVE_CONTRACT: lambda node: as_sum(node) if is_sum_of_products(node, MOST_TERMS) else node,
     REQUIRE: _as_bad_index,
 }
+
+
+def is_count(node: Node) -> bool:
+    """Whether it adds up booleans or ones. That is worth fusing outside loops too, being sure to stay exact."""
+    if node.op not in (SUM, CUMSUM, SCATTER) or not node.is_integer:
+        return False
+    x = node.args[0]
+    return (x.op is CAST and x.args[0].is_bool) or uniform_value(x) == 1
 
 
 def without_host(node: Node) -> Node:

@@ -195,7 +195,7 @@ class _Table:
             self[i, j] = self[i, j] - self[k, j] * factor
 
     def eliminate(self) -> Term:
-        """Make the matrices upper triangles, and give the signs of the permutations."""
+        """Make the matrices upper triangles, and give the signs of the permutations; 0 where a pivot is."""
         sign = Variable(self.real(1.0))
         for k in self.span(0, self.n):
             best, row = Variable(abs(self[k, k])), Variable(self.index(k).splat(self.plan.lanes))
@@ -204,10 +204,12 @@ class _Table:
                 wins = size > best.get()
                 best.set(wins.choose(size, best.get()))
                 row.set(wins.choose(self.index(i).splat(self.plan.lanes), row.get()))
-            self.require(is_moderate(best.get()))
+            is_zero = best.get().test("eq", 0.0)
+            self.require(is_moderate(best.get()) | is_zero)
+            sign.set(is_zero.choose(0.0, sign.get()))
             for i in self.span(k + 1, self.n):
                 self._exchange(row.get().test("eq", self.index(i).splat(self.plan.lanes)), i, k, sign)
-            inverse = self.number(1.0) / self[k, k]
+            inverse = self.number(1.0) / _chosen(is_zero, self.number(1.0), self[k, k])
             for i in self.span(k + 1, self.n):
                 self.subtract_row(i, k, self[i, k] * inverse, k + 1)
         return sign.get()
@@ -236,11 +238,12 @@ class _Table:
                 self.subtract_row(i, k, self[i, k], n)
 
     def determinant(self) -> Any:
-        self[self.n, 0] = self.number(self.eliminate())
+        sign = self.eliminate()
+        self[self.n, 0] = self.number(sign)
         for k in self.span(0, self.n):
             self[self.n, 0] = self[self.n, 0] * self[k, k]
-            self.require(is_moderate(abs(self[self.n, 0])))
-        return self[self.n, 0]
+            self.require(is_moderate(abs(self[self.n, 0])) | sign.test("eq", 0.0))
+        return self[self.n, 0] + self.number(0.0)
 
     def function(self, name: str, *args: Term) -> Term:
         return apply(Value(name, "f8"), args, self.machine)

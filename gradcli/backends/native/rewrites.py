@@ -9,7 +9,7 @@ from gradcli.backends.fusion.access import COPY, RUNNING, SHORT_AXIS, VIEWS
 from gradcli.backends.fusion.expansions import whole_positions
 from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.fusion.prepare import is_sum_of_products
-from gradcli.backends.native.in_loops import without_host
+from gradcli.backends.native.in_loops import is_count, without_host
 from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.matrices import METHODS, Matrices
 from gradcli.backends.native.products import Axis, plan_product
@@ -133,7 +133,7 @@ def for_machine(outputs: Sequence[Node], machine: Machine, in_loop: bool) -> lis
             return _running(node)
         return _small_matrices(node, machine) if node.op.name in METHODS else node
 
-    return rebuild(rebuild(outputs, without_host) if in_loop else outputs, rewrite)
+    return rebuild(rebuild(outputs, lambda node: without_host(node) if in_loop or is_count(node) else node), rewrite)
 
 
 def as_one_loop(inputs: Sequence[Node], outputs: Sequence[Node]) -> Sequence[Node]:
