@@ -147,3 +147,26 @@ def test_without_cupy_or_a_device(monkeypatch, fresh_import, count, message):
         run("grad", "x**2", "x=3", "--backend", "cuda")
     assert raised.value.status == 1
     assert "gradcli[cuda12]" in raised.value.hint and "gradcli[cuda13]" in raised.value.hint
+
+
+def test_an_old_device_is_refused_by_name(gpu):
+    gpu.capability = "52"
+    with pytest.raises(gradcli.Error, match=r"Stand-in has compute capability 5\.2"):
+        gradcli.compile("sin(x)", "cuda")(x=np.ones(3))
+
+
+def test_a_kernel_may_have_more_arrays_than_parameters(gpu):
+    inputs = {f"x{n}": np.full(5, float(n)) for n in range(600)}
+    assert gradcli.compile("+".join(inputs), "cuda")(**inputs).tolist() == [599 * 300] * 5
+
+
+def test_long_work_is_cut_into_several_launches(gpu, monkeypatch):
+    program = "grad(sum(scan(lambda h, r: (sin(h*r), h), x[0], x[:40])[1]) + sum(exp(x[:, None]*x[:9])), x)"
+    x, counts = np.random.default_rng(0).normal(size=(300, 3)), []
+    for _ in range(2):
+        before = gpu.events["launch"]
+        np.testing.assert_allclose(gradcli.compile(program, "cuda")(x=x), gradcli.compile(program, "numpy")(x=x))
+        counts.append(gpu.events["launch"] - before)
+        monkeypatch.setattr("gradcli.backends.cuda.runner.COST_OF_A_LAUNCH", 1000)
+        monkeypatch.setattr("gradcli.backends.cuda.loops._COST_FOR_A_THREAD", 500)
+    assert counts[1] > counts[0] + 10

@@ -41,10 +41,21 @@ def cupy() -> Any:
     return module
 
 
+def require_capability() -> None:
+    """Refuse the current device if it cannot add float64 atomically."""
+    cuda = cupy().cuda
+    capability = cuda.Device().compute_capability
+    if int(capability) < 60:
+        name = cuda.runtime.getDeviceProperties(cuda.runtime.getDevice())["name"].decode()
+        message = f"{name} has compute capability {capability[:-1]}.{capability[-1]}, and the cuda back end needs 6.0"
+        raise ComputeError(message, hint="choose another device with CUDA_VISIBLE_DEVICES, or another --backend")
+
+
 def obstacle() -> str | None:
     """Why this back end cannot run here, if it cannot."""
     try:
-        cupy()
+        with failing_clearly():
+            require_capability()
     except ComputeError as error:
         return error.message
     return None

@@ -13,17 +13,19 @@ from gradcli.backends.cuda.operations import can_print, stored_type
 from gradcli.backends.cuda.printing import block, pointer_type
 from gradcli.backends.cuda.rewrites import for_device
 from gradcli.backends.cuda.stages import MOST_THREADS, WARP, Stage, Staging, power_of_two
+from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.fusion.scan_step import ScanStep, fuse_step
 from gradcli.graph.node import Node
 
 _MOST_WORK = 1 << 16  # A step with more iterations than this is better spread over the whole device.
 _MOST_FOR_ONE_THREAD = 4
+_COST_FOR_A_THREAD = 1 << 23  # A launch with more would be too long for a display's watchdog, and for Ctrl-C.
 _SHARED_BYTES = 40 << 10  # Any block may have 48 KiB of shared memory, of which reductions take 4.
 
 
-def compile_loop(scan: Node, module: Module) -> tuple[str, int] | None:
-    """The name of a kernel of the scan's arguments and then its results, and the threads that it needs.
+def compile_loop(scan: Node, module: Module) -> tuple[str, int, int] | None:
+    """The name of a kernel, the threads that it needs, and how many steps one launch may take.
 
     None if the body is too large, or holds more than fused kernels.
     """
@@ -41,13 +43,18 @@ def compile_loop(scan: Node, module: Module) -> tuple[str, int] | None:
         return None
     types = [pointer_type(CODES[arg.dtype], False) for arg in scan.args]
     types += [pointer_type(CODES[dtype], True) for _, dtype in scan.parts or ()]
-    return module.add_kernel(types, writer.body(module, scan.params["length"], scan.params["reverse"])), writer.threads
+    name = module.add_kernel([*types, "const i8*"], writer.body(module, scan, f"a{len(types)}"))
+    rounds = [-(-count // writer.threads) for count in work]
+    cost = sum(
+        n * sum(cost_of(value.op) for value in kernel.code.values) for n, (kernel, _) in zip(rounds, step.kernels)
+    )
+    return name, writer.threads, max(1, _COST_FOR_A_THREAD // (cost + 20))
 
 
 class _LoopWriter:
     """`pointers` says where each of the step's buffers lives, as C++. The kernel's arguments a0, a1... are:
 
-    | constants | first carries | arrays of rows to read | last carries | arrays of rows to write |
+    | constants | first carries | arrays of rows to read | last carries | arrays of rows to write | span of steps |
     """
 
     def __init__(self, step: ScanStep, threads: int) -> None:
@@ -83,19 +90,19 @@ class _LoopWriter:
             for number, target, source in zip(self.carries, targets, sources)
         ] + self.barrier
 
-    def body(self, module: Module, length: int, reverse: bool) -> list[str]:
+    def body(self, module: Module, scan: Node, span: str) -> list[str]:
         lines, carry = [], [self.pointers[number] for number in self.carries]
         for stage, pointers in self.calls:
             name, used = module.add_stage(stage)
             call = f"flags |= {name}(number{''.join(f', {pointers[buffer]}' for buffer in used)});"
             lines += [f"for (u4 number = 0; number < {stage.layout.blocks}; number++) {call}", *self.barrier]
         lines += self._copy_carry(carry, [self.pointers[number] for number in self.step.next_carry])
-        steps = f"step = {length - 1}; step >= 0; step--" if reverse else f"step = 0; step < {length}; step++"
+        step = f"{scan.params['length'] - 1} - taken" if scan.params["reverse"] else "taken"
         return [
             "int flags = 0;",
             *self.declarations,
             *self._copy_carry(carry, [f"a{number}" for number in self.carries]),
-            *block(f"for (i8 {steps})", lines),
+            *block(f"for (i8 taken = {span}[0]; taken < {span}[1]; taken++)", [f"const i8 step = {step};", *lines]),
             *self._copy_carry([f"a{self.step.ends[2] + place}" for place in range(len(carry))], carry),
             "announce(report, flags);",
         ]

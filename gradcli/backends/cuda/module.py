@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
+
 from gradcli.backends import interface
 from gradcli.backends.cache import key_of
 from gradcli.backends.cuda import device
@@ -17,6 +19,8 @@ from gradcli.backends.fusion.ir import BAD_INDEX
 ASK_HOST = BAD_INDEX  # Kernels also report it for the few other cases that only the host can decide.
 SUSPECT = 2 * BAD_INDEX  # A quick kernel met a NaN or an infinity; see `nonfinite`.
 ALARM = interface.MET_NONFINITE | interface.MAY_HIDE_OVERFLOW
+COST_OF_A_LAUNCH = 1 << 33  # More work is cut into several, for a display's watchdog and for Ctrl-C.
+_MOST_POINTERS = 500  # A kernel's parameters may take 4,096 bytes. One with more reads their addresses from a table.
 
 
 @cache
@@ -52,7 +56,11 @@ class Module:
 
     def add_kernel(self, types: Iterable[str], body: Sequence[str]) -> str:
         """A kernel of `report`, and of pointers a0, a1... No buffer that it writes may overlap another."""
-        pointers = "".join(f", {kind} __restrict__ a{place}" for place, kind in enumerate(types))
+        kinds = list(types)
+        pointers = "".join(f", {kind} __restrict__ a{place}" for place, kind in enumerate(kinds))
+        if len(kinds) >= _MOST_POINTERS:
+            pointers = ", const i8* table"
+            body = [*(f"{kind} a{place} = ({kind})table[{place}];" for place, kind in enumerate(kinds)), *body]
         return self._add("kernel_", f'extern "C" __global__ void {{}}(int* report{pointers})', body)
 
     def launch(self, name: str, blocks: int, threads: int, arrays: tuple[Any, ...]) -> None:
@@ -60,4 +68,6 @@ class Module:
         if name not in self._kernels:
             self._loaded = self._loaded or device.load(prelude() + "".join(self.functions.values()))
             self._kernels[name] = self._loaded.get_function(name)
+        if len(arrays) > _MOST_POINTERS:
+            arrays = arrays[0], device.to_device(np.array([array.data.ptr for array in arrays[1:]], np.int64))
         self._kernels[name]((blocks,), (threads,), arrays)

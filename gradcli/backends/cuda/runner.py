@@ -13,18 +13,19 @@ import numpy as np
 from gradcli.backends.cuda import device
 from gradcli.backends.cuda.device import cupy, to_device, to_host
 from gradcli.backends.cuda.loops import compile_loop
-from gradcli.backends.cuda.module import ALARM, ASK_HOST, SUSPECT, Module
+from gradcli.backends.cuda.module import ALARM, ASK_HOST, COST_OF_A_LAUNCH, SUSPECT, Module
 from gradcli.backends.cuda.operations import can_print
 from gradcli.backends.cuda.printing import pointer_type
 from gradcli.backends.cuda.rewrites import for_device
 from gradcli.backends.cuda.routines import PORTABLE, ROUTINES, NeedsHost
 from gradcli.backends.cuda.stages import MOST_THREADS, Staging
+from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.fuse import FUSED, Fusion, fuse
 from gradcli.backends.fusion.ir import CODES
 from gradcli.backends.interface import NONFINITE_RESULT, Settings
 from gradcli.backends.numpy_backend import NumpyRunner, names_of_work, reporting
 from gradcli.backends.threads import blas_limited
-from gradcli.control.scan import SCAN
+from gradcli.control.scan import SCAN, sections
 from gradcli.dtypes import kind
 from gradcli.errors import Error
 from gradcli.graph.higher_order import Body, HigherOrder, everything_under
@@ -118,14 +119,24 @@ class Program:
         for stage in staging.stages:
             function, types = self.module.add_stage(stage)
             args = "".join(f", a{place}" for place in range(len(types)))
-            name = self.module.add_kernel(types.values(), [f"announce(report, {function}(blockIdx.x{args}));"])
-            launches.append((name, stage.layout.blocks, stage.layout.threads, list(types)))
+            blocks, threads = stage.layout.blocks, stage.layout.threads
+            cost = prod(stage.extents) * sum(cost_of(value.op) for value in stage.code.values)
+            share = max(1, COST_OF_A_LAUNCH * blocks // max(cost, 1))
+            # A stage that is cut takes one more pointer, to the number of its first block.
+            first, pointers = (f" + a{len(types)}[0]", ["const i8*"]) if share < blocks else ("", [])
+            call = f"announce(report, {function}(blockIdx.x{first}{args}));"
+            name = self.module.add_kernel([*types.values(), *pointers], [call])
+            for start in range(0, blocks, share):
+                extra = [to_device(np.array([start], np.int64)) for _ in pointers]
+                launches.append((name, min(share, blocks - start), threads, list(types), extra))
         launch, report, empty = self.module.launch, self.report, cupy().empty
 
         def run(*arrays: Any) -> list[Any]:
             buffers = _contiguous(arrays) + [empty(shape, dtype) for shape, dtype in made]
-            for name, blocks, threads, used in launches:
-                launch(name, blocks, threads, (report, *[buffers[buffer] for buffer in used]))
+            for name, blocks, threads, used, extra in launches:
+                launch(name, blocks, threads, (report, *[buffers[buffer] for buffer in used], *extra))
+                if extra:
+                    int(report)  # Waiting for each part keeps the queue short, so that Ctrl-C takes effect.
             return buffers[len(arrays) : len(arrays) + len(parts)]
 
         return run
@@ -134,13 +145,21 @@ class Program:
         fusion = fuse(for_device(body.outputs), can_print, self.separate, check=False)
         return Plan(body.params, fusion.outputs, self._bind)
 
-    def _whole_loop(self, node: Node, name: str, threads: int) -> Kernel:
-        launch, report = self.module.launch, self.report
+    def _whole_loop(self, node: Node, name: str, threads: int, steps: int) -> Kernel:
+        launch, report, length = self.module.launch, self.report, node.params["length"]
+        spans = [
+            to_device(np.array([start, min(start + steps, length)], np.int64)) for start in range(0, length, steps)
+        ]
 
         def run(*arrays: Any) -> list[Any]:
-            results = [cupy().empty(shape, dtype) for shape, dtype in node.parts or ()]
-            launch(name, 1, threads, (report, *_contiguous(arrays), *results))
-            return results
+            constants, carry, xs = sections(node, _contiguous(arrays))
+            stacks = [cupy().empty(shape, dtype) for shape, dtype in (node.parts or ())[len(carry) :]]
+            for span in spans:
+                start, carry = carry, [cupy().empty(x.shape, x.dtype) for x in carry]
+                launch(name, 1, threads, (report, *constants, *start, *xs, *carry, *stacks, span))
+                if len(spans) > 1:
+                    int(report)
+            return carry + stacks
 
         return run
 
@@ -200,6 +219,7 @@ class CudaRunner:
             return self._run_on_host(arrays)
         stay = any(map(device.is_on_device, arrays))
         with self._lock, device.failing_clearly(), blas_limited(self.settings.threads):
+            device.require_capability()
             if not self._has_run:
                 device.require_memory(self.peak_bytes + sum(x.nbytes for x in arrays if not device.is_on_device(x)))
                 self._has_run = True

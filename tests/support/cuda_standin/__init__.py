@@ -62,17 +62,21 @@ class Gpu:
     def __init__(self, kernels):
         self.kernels, self.events, self.raising = kernels, Counter(), False
         self.free = self.largest = 1 << 40
+        self.capability = "75"
         solvers = {"solve": _solve, "eigh": _eigh, "svd": _svd}
         solvers |= {name: getattr(np.linalg, name) for name in ("cholesky", "slogdet", "qr")}
         pool = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
         cuda = SimpleNamespace(
             runtime=SimpleNamespace(
-                getDeviceCount=lambda: 1, getDevice=lambda: 0, memGetInfo=lambda: (self.free, 1 << 40)
+                getDeviceCount=lambda: 1,
+                getDevice=lambda: 0,
+                getDeviceProperties=lambda number: {"name": b"Stand-in"},
+                memGetInfo=lambda: (self.free, 1 << 40),
             ),
             compiler=SimpleNamespace(compile_using_nvrtc=self.compile, CompileException=CompileException),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             nvrtc=SimpleNamespace(getVersion=lambda: (0, 0)),
-            Device=lambda: SimpleNamespace(compute_capability="0"),
+            Device=lambda: SimpleNamespace(compute_capability=self.capability),
             Module=self.module,
         )
         self.cupy = SimpleNamespace(
@@ -152,6 +156,7 @@ class Gpu:
 
     def launch(self, name, blocks, threads, args):
         assert type(args) is tuple and all(isinstance(array, DeviceArray) for array in args)
+        assert 8 * len(args) <= 4096, "NVRTC 12.0 allows no more parameters"
         self.events["launch"] += 1
         self.kernels.launch(name, blocks, threads, [array.held.ctypes.data for array in args])
         fences = [fence for array in args for fence in getattr(array, "fences", ())]

@@ -51,6 +51,10 @@ class DeviceArray:
         raise AttributeError(name)
 
     @property
+    def data(self):
+        return SimpleNamespace(ptr=self.held.ctypes.data)
+
+    @property
     def flags(self):
         return SimpleNamespace(c_contiguous=self.held.flags.c_contiguous, f_contiguous=self.held.flags.f_contiguous)
 
