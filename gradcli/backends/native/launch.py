@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.backends.fusion.costs import cost_of
 from gradcli.backends.fusion.ir import CODES, Code, Kernel, identity
+from gradcli.backends.native import compile_time
 from gradcli.backends.native.builder import Builder, Variable
 from gradcli.backends.native.complex_parts import in_real_parts
 from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call
@@ -40,10 +40,10 @@ class Context:
         self.empty: Callable[..., np.ndarray] = np.empty
         self.report = 0
         self.working_bytes = 0  # the most that a kernel needs beside its results
-        self.functions: list[tuple[Function, int]] = []  # each with the cost of its code, for estimating compile time
+        self.functions: list[tuple[Function, float]] = []  # each with the seconds that compiling it may take
 
-    def function(self, description: Any, write: Callable[[], str], cost: int, thorough: bool = False) -> Function:
-        self.functions.append((Function(description, write, self.machine, thorough), cost))
+    def function(self, description: Any, write: Callable[[], str], seconds: float, thorough: bool = False) -> Function:
+        self.functions.append((Function(description, write, self.machine, thorough), seconds))
         return self.functions[-1][0]
 
     def threads_for(self, cost: int, tasks: int = 1 << 20) -> int:
@@ -74,12 +74,8 @@ def kernel_function(kernel: Kernel, context: Context) -> Function:
     code, last = kernel.code, kernel.extents[-1] if kernel.code.loops > 1 else None
     is_brief = total_cost(kernel) < _BRIEF and len(code.values) > _SHORT_CODE
     form = None if is_brief or not last or last > _SHORT_LOOP else last, is_brief
-    return context.function((code, form), lambda: kernel_module(code, context.machine, *form), code_cost(code))
-
-
-def code_cost(code: Code) -> int:
-    """A measure of compile time. A clamped index is dear, since each load through it branches at the edges."""
-    return sum(cost_of(value.op) + 60 * (value.op == "clamp") for value in code.values) + 4 * len(code.stores)
+    seconds = compile_time.KERNEL + compile_time.of_nest(code, context.machine, *form)
+    return context.function((code, form), lambda: kernel_module(code, context.machine, *form), seconds)
 
 
 def scratch_bytes(kernel: Kernel) -> int:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.backends.native import compile_time
 from gradcli.backends.native.builder import Builder, Term, Variable
 from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call, run_task
 from gradcli.backends.native.host_calls import FAILED, NO_OPERATION, Host, gate_function
 from gradcli.backends.native.jit import Machine
 from gradcli.backends.native.lanes import Frame
-from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, code_cost, contiguous
+from gradcli.backends.native.launch import COST_BETWEEN_SIGNALS, contiguous
 from gradcli.backends.native.nest import Nest
 from gradcli.backends.native.procedure import (
     ON_STACK,
@@ -165,8 +166,12 @@ class NativeLoop:
     def __init__(self, planner: Planner, bind: Callable[[Node], Kernel]) -> None:
         self.planner, self.node, self.context = planner, planner.outermost, planner.context
         procedure, machine = planner.procedure, self.context.machine
-        cost = sum(code_cost(kernel.code) + 20 for kernel in planner.inlined)
-        self.function = self.context.function(procedure, lambda: _Writer(procedure, machine).text, cost, thorough=True)
+        seconds = compile_time.LOOP
+        for kernel in planner.inlined:
+            seconds += compile_time.of_nest(kernel.code, machine, kernel.extents[-1] if kernel.code.loops else None)
+        self.function = self.context.function(
+            procedure, lambda: _Writer(procedure, machine).text, seconds, thorough=True
+        )
         self.constants = [contiguous(bind(node)()) for node in planner.constants]
         self.operations = [(node, bind(node)) for node in planner.operations]
         self.host = Host(self.operations)

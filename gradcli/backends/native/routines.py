@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gradcli.backends.native import compile_time
 from gradcli.backends.native.builder import Builder, Term
 from gradcli.backends.native.driver import KERNEL_PARAMETERS, Call
 from gradcli.backends.native.jit import Function, Machine
@@ -56,7 +57,7 @@ def routine_function(node: Node, context: Context) -> Function:
         first, stop = (task.element("i8", place).load("i8") for place in range(2))
         return builder.module(routine.write(buffers, scratch, first, stop, context.machine))
 
-    return context.function(routine, module, 150)
+    return context.function(routine, module, compile_time.ROUTINE)
 
 
 def routine_tasks(routine: Routine, task_cost: int = TASK_COST) -> np.ndarray:

@@ -32,8 +32,6 @@ from gradcli.graph.walk import rebuild
 from gradcli.ops.contraction import CONTRACT
 from gradcli.ops.overwriting import PUT, writes_one_row
 
-_SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_COST = 0.012, 0.0003
-
 
 class NativeRunner:
     name = "native"
@@ -94,7 +92,7 @@ class NativeRunner:
     def _whole_loop(self, node: Node) -> Kernel | None:
         assert isinstance(node.op, HigherOrder)
         runs = node.op.expected_trips(node) * self.settings.repeats
-        if self.separate or any(is_too_long(body.outputs, runs) for body in node.op.bodies(node)):
+        if self.separate or any(is_too_long(body.outputs, runs, in_loop=True) for body in node.op.bodies(node)):
             return None
         return NativeLoop(Planner(node, self._fused_step, self.context), self._bind_in_loop)
 
@@ -105,8 +103,8 @@ class NativeRunner:
 
     def seconds_to_compile(self) -> float:
         """An estimate, for what the cache lacks."""
-        costs = {function.key: cost for function, cost in self.context.functions if not function.is_compiled}
-        return sum(_SECONDS_FOR_A_FUNCTION + _SECONDS_FOR_A_COST * cost for cost in costs.values())
+        missing = {function.key: seconds for function, seconds in self.context.functions if not function.is_compiled}
+        return sum(missing.values())
 
     def __call__(self, arrays: Sequence[Any]) -> tuple[list[Any], int]:
         context = self.context
