@@ -91,6 +91,7 @@ class MinimizeJob(Job):
         if search.failure:
             outcome.fail(1, search.failure)
         outcome.is_fit, outcome.backend = True, search.backend
+        outcome.fallback = set() if search.backend == "numpy" else search.fallback
         outcome.warnings += search.warnings
         outcome.notes += search.notes
         outcome.remarks += search.remarks

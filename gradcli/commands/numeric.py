@@ -86,7 +86,7 @@ class NumericJob(Job):
             if _inaccurate(second) < _inaccurate(outcome) and second.screened != "none":
                 outcome.results |= second.results
                 outcome.warnings[earlier:] = second.warnings
-                outcome.backend, outcome.screened = second.backend, second.screened
+                outcome.backend, outcome.fallback, outcome.screened = second.backend, second.fallback, second.screened
 
     def compute_in_floats(self, wanted: Sequence[str], outcome: Outcome) -> None:
         executable = self.executable = self.executable or self.compiled(wanted)

@@ -70,6 +70,7 @@ class FitSettings(NamedTuple):
     sparse: bool = False
     running: Settings = Settings()
     absolute_sigma: bool = False  # The residuals are in units of their true standard deviations.
+    fallback: set[str] | None = None  # This collects the operations that run outside the back end.
 
 
 def loss(model: Model) -> dict[str, Node]:
@@ -101,7 +102,7 @@ class Objective:
         seeds: Callable[[Model], list[Node]] = lambda model: [],
     ) -> None:
         self.model, self.graph, self.seeds, self.places = model, graph, seeds, model.places
-        self.settings = settings.running._replace(repeats=repeats)
+        self.settings, self.fallback = settings.running._replace(repeats=repeats), settings.fallback
         self.executable = self._compiled(model)
         self.arrays = model.arrays
         if self.settings.backend == "cuda":
@@ -118,7 +119,10 @@ class Objective:
         if self.executable.guards and not self.executable.fits(list(map(to_host, arrays))):
             self.settings = self.settings._replace(repeats=1)  # The next point may need yet another graph.
             self.executable = self._compiled(self.model.rebuilt_at(list(map(to_host, point))))
-        return self.executable(arrays, explain)
+        results = self.executable(arrays, explain)
+        if self.fallback is not None:
+            self.fallback |= self.executable.fallback
+        return results
 
     def trial(self, point: Point, seeds: Point = ()) -> list[Any]:
         """The results at a point that a solver tries. A singular matrix there is NaN, from which it backs away."""
@@ -165,7 +169,8 @@ class Search:
     fits_residuals = False  # It minimises the sum of the outputs' squares, and can give standard errors.
 
     def __init__(self, model: Model, settings: FitSettings) -> None:
-        self.model, self.settings = model, settings
+        self.fallback: set[str] = set()
+        self.model, self.settings = model, settings._replace(fallback=self.fallback)
         self.steps = self.default_steps if settings.steps is None else settings.steps
         self.report: Report = lambda done, remark: None
         self.interrupted = False
