@@ -87,7 +87,7 @@ def cause_of(
             return Cause(f"a term is dropped: yours equals ours with {variant.words} held constant", variant.span)
     if place:
         how = _fault_within(test, yours, place.entries)
-        bounds = "; check the loop's bounds" * place.is_at_end
+        bounds = "; check the loop's bounds" * (place.is_at_end and not np.nan_to_num(yours[place.entries]).any())
         unwritten = "; those elements look never written" * (not yours[place.entries].any())
         return Cause(f"{place.words}{how and f', where {how}'}{bounds}{unwritten}")
     text = next(_other_causes(test, yours, differs), None)
@@ -131,7 +131,9 @@ def _other_causes(test: Tolerance, yours: np.ndarray, differs: np.ndarray) -> It
     if (broken := int((~np.isfinite(yours) & differs).sum())) and test.fits(
         np.where(np.isfinite(yours), yours, reference)
     ):
-        yield f"yours is NaN or infinite in {broken:,} place{'s' * (broken > 1)}, and right elsewhere"
+        yield f"yours is NaN or infinite in {broken:,} place{'s' * (broken > 1)}" + ", and right elsewhere" * (
+            broken < yours.size
+        )
     offset = _fitted(yours - reference, np.ones(reference.shape), test.unit)
     if reference.size > 2 and reference.any() and test.fits(yours - offset):
         yield f"yours is off by a constant offset of {offset:.{_digits(test)}g}"
@@ -165,17 +167,18 @@ def _fitted(values: np.ndarray, pattern: np.ndarray, unit: np.ndarray) -> comple
     return multiple.real if abs(multiple.imag) <= 1e-6 * abs(multiple) else multiple
 
 
-def _digits(test: Tolerance) -> int:
-    """As many as the tolerance can vouch for."""
-    return int(np.clip(1 - np.log10(test.rtol or 1e-16), 3, 6))
+def _digits(test: Tolerance, factor: complex = 0) -> int:
+    """As many as the tolerance can vouch for, and enough to tell a factor from 1."""
+    return int(max(np.clip(1 - np.log10(test.rtol or 1e-16), 3, 6), 2 - np.log10(abs(factor - 1) + 1e-15)))
 
 
 def _factors(test: Tolerance, yours: np.ndarray) -> Iterator[str]:
-    reference, digits = test.reference, _digits(test)
+    reference = test.reference
     candidates = [*_with_conjugate(yours), (yours.T, "transposed and ")]
     for candidate, also in candidates[: 1 if reference.size == 1 else None]:
         factor = _fitted(candidate, reference, test.unit) if candidate.shape == reference.shape else 0
         if np.isfinite(factor) and factor and test.fits(candidate / factor):
+            digits = _digits(test, factor)
             inverse = f" (1/{1 / factor:.{digits}g})" if factor.imag == 0 and abs(factor) < 1 else ""
             ratios = [abs(factor), 1 / abs(factor)]
             near = partial(np.isclose, b=ratios, rtol=max(test.rtol / 4, 1e-5))
@@ -192,9 +195,11 @@ def _fault_within(test: Tolerance, yours: np.ndarray, entries: np.ndarray) -> st
         return f"yours is NaN or infinite in {inside.size:,} place{'s' * (inside.size > 1)}"
     if not inside.any():
         return "yours is 0"
+    if not test.reference[entries].any():
+        return "ours is 0"
     if test.fits(np.where(entries, -yours, yours)):
         return "the sign is flipped"
     factor = _fitted(inside, test.reference[entries], test.unit[entries])
     if np.count_nonzero(inside) > 1 and factor and test.fits(np.where(entries, yours / factor, yours)):
-        return f"yours is {factor:.{_digits(test)}g} times ours"
+        return f"yours is {factor:.{_digits(test, factor)}g} times ours"
     return ""

@@ -174,7 +174,8 @@ def _significant_digits(number: complex) -> int:
 
 def _last_digit(yours: np.ndarray) -> float:
     """The relative error of numbers that were written out in decimals, to judge by a few of them."""
-    sample = yours.reshape(-1)[:: max(yours.size // _SAMPLED, 1)].tolist()
+    numbers = yours[np.isfinite(yours) & (yours != 0)]
+    sample = numbers[:: max(numbers.size // _SAMPLED, 1)].tolist()
     return 5 * 10.0 ** -max(map(_significant_digits, sample), default=17)
 
 
@@ -202,10 +203,10 @@ def _reported(name: str, trial: _Trial, yours: np.ndarray, dtype: np.dtype, vari
     reference, count = test.reference, int(differs.sum())
     gaps = np.asarray(np.where(yours == reference, 0, abs(yours - reference)))
     largest, atol = _largest(gaps), _largest(test.atol)
-    atol = atol if np.ndim(test.reach) or test.largest == np.inf or atol > 1e-30 else 0.0  # Underflow is no tolerance.
+    atol = atol if test.largest == np.inf or atol > 1e-30 else 0.0  # Underflow is no tolerance.
     details = {"status": "failed", "rtol": test.rtol, "atol": atol}
     details |= {"entries": reference.size, "differing": count, "max_error": largest}
-    tolerances = f"rtol {test.rtol:.2g}, atol {'up to ' * bool(np.ndim(test.floor + test.reach))}{atol:.2g}"
+    tolerances = f"rtol {test.rtol:.2g}, atol {'up to ' * bool(atol and np.ndim(test.floor + test.reach))}{atol:.2g}"
     if not trial.faults:
         is_empty = test.sigma is not None and bool(reference.any()) and test.fits(np.zeros(reference.shape))
         message = f"{name} matches yours (largest difference {largest:.2g}; {tolerances})"
