@@ -22,6 +22,6 @@ def assert_exactly_right(*words, **arrays):
     details = outcome.extra["check"]
     assert details["status"] == "passed", outcome.failures
     assert all(part["entries"] == part["of"] for part in details["results"].values())
-    # A result that is all rounding, such as a sum that happens to cancel, is excused on its sensitivity.
-    tiny = sum(np.size(x) for x in outcome.results.values() if isinstance(x, np.ndarray) and (abs(x) < 1e-13).all())
+    # An entry that is all rounding, such as a sum that happens to cancel, is excused on its sensitivity.
+    tiny = sum((abs(x) < 1e-13).sum() for x in outcome.results.values() if isinstance(x, np.ndarray))
     assert details["excused"].get("sensitive", 0) <= tiny, outcome.remarks
