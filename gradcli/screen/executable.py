@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from gradcli.screen.comparisons import NanComparisons
 
 _SECONDS_FOR_ALL = 0.03  # A job whose shadow would take longer is sampled, where that saves work.
+_SECONDS_FOR_LARGE = 0.002  # From here on, more runs in float64 are cheaper than any in higher precision.
+_MILD_GAIN = 8.0
 _MARGIN = 4  # An entry is suspect from this many times below the error that would make it inaccurate.
 _QUIET_GAIN = 4.0  # for a matrix that louder noise makes singular
 _BEYOND_JUDGING = (Code.OVERFLOW, Code.DEGENERATE)  # A result with such a warning has no digits to count.
@@ -82,6 +84,8 @@ class _Screen:
             self.shadow = Shadow(job.inputs, outputs, job.careful, settings)
         self.nodes = list(self.shadow.outputs.values())
         self.seconds = seconds(self.nodes, FLOAT64)
+        # A clamp hides the noise on one of its sides, and so does a function that levels off.
+        self.looks_both_ways = self.shadow.has_kinks or (self.shadow.saturates and self.seconds < _SECONDS_FOR_ALL)
         self.runs: dict[float, Run] = {}  # of the whole shadow, by the gain of their noise
         # The error that is suspect, and the size below which it is measured by the smallest normal number.
         self.thresholds = [
@@ -113,15 +117,22 @@ class _Screen:
         except Error:
             disturbed = self._run(nodes, runs, gain := _QUIET_GAIN)(wide)
         doubts, opposite = list(map(_doubts, seen, disturbed, self.thresholds)), disturbed
-        # A clamp hides the noise on one of its sides, and so does a function that levels off.
-        if shadow.has_kinks or (shadow.saturates and self.seconds < _SECONDS_FOR_ALL):
+        if self.looks_both_ways:
             with suppress(Error):
                 opposite = self._run(nodes, runs, -gain)(wide)
-                more = map(_doubts, seen, opposite, self.thresholds)
-                doubts = [a if b is None else b if a is None else a | b for a, b in zip(doubts, more)]
+                doubts = list(map(_either, doubts, map(_doubts, seen, opposite, self.thresholds)))
         coverage = SAMPLE if blocks else ALL
         if all(doubt is None for doubt in doubts):
             return [], coverage
+        is_large = self.seconds > _SECONDS_FOR_LARGE
+        if is_large and gain == GAIN and not shadow.is_widened:
+            # Among many entries some are near 0 by chance. A mild doubt is dropped if quieter noise does not raise it.
+            mild = [(tolerance * GAIN / _MILD_GAIN, tiny) for tolerance, tiny in self.thresholds]
+            doubts = list(map(_either, *[map(_doubts, seen, run, mild) for run in (disturbed, opposite)]))
+            quiet = self._run(nodes, runs, _MILD_GAIN)(wide)
+            doubts = list(map(_either, doubts, map(_doubts, seen, quiet, self.thresholds)))
+            if all(doubt is None for doubt in doubts):
+                return [], coverage
         from gradcli.screen import findings
         from gradcli.screen.confirmation import Case
         from gradcli.screen.suspects import Suspects, shortlists
@@ -137,7 +148,7 @@ class _Screen:
         with Workspace(), np.errstate(all="ignore"):
             verdicts = {
                 name: Case(shadow, wide, name, indices, np.asarray(results[name])).verdict()
-                for name, indices in shortlists(suspects, shadow, wide, runs[gain], gain)
+                for name, indices in shortlists(suspects, shadow, wide, runs[gain], gain, is_large)
             }
             found, notes = findings.notices(verdicts, self.packed), findings.notes(verdicts)
         return found, Coverage("sample", notes) if notes else coverage
@@ -157,6 +168,10 @@ def _with_noise(shadow: Shadow, marked: Sequence[Node], noise: Noise) -> Run:
     limits.require_memory(shadow.bytes_to_run(marked), "that")
     floats = Floats()
     return partial(floats.run, Plan(shadow.inputs, marked, floats.binding(noise, {})))
+
+
+def _either(a: Any, b: Any) -> Any:
+    return a if b is None else b if a is None else a | b
 
 
 def _doubts(result: Any, disturbed: Any, threshold: tuple[float, float]) -> Any:

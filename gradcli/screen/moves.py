@@ -10,7 +10,7 @@ import numpy as np
 from gradcli import dtypes
 from gradcli.graph.node import Node
 from gradcli.ops.constants import CONSTANT
-from gradcli.screen.noise import pattern
+from gradcli.screen.noise import PERIOD, pattern
 
 MOVE = 4  # times eps
 EXPLAINS = 2  # A move explains an error of up to this many times the change that it makes.
@@ -22,9 +22,9 @@ def move_size(own: np.dtype, precision: np.dtype) -> float:
 
 
 def random_direction(array: Any, key: int, draw: int) -> Any:
-    """Up to 1 in size. The parts of a complex number move each by itself."""
-    direction = pattern(array.shape, key, 2 * draw + 1)
-    direction = np.copysign(0.5, direction) + direction / 2
+    """From 0.6 to 1 in size. The parts of a complex number move each by itself."""
+    direction = pattern((min(array.size, PERIOD),), key, 2 * draw + 1)
+    direction = np.resize(np.copysign(0.5, direction) + direction / 2, array.shape)
     return direction + 1j * pattern(array.shape, key, 2 * draw + 2) if np.iscomplexobj(array) else direction
 
 
@@ -32,11 +32,10 @@ def moved(array: Any, size: float, direction: Any, keeps_whole: bool = False) ->
     """A whole number may serve as an exponent or a label, and lose that meaning by moving: hence `keeps_whole`."""
     if not size:
         return array
-    step = array.real * direction.real
+    result = array.real * (1 + size * direction.real)
     if np.iscomplexobj(array):
-        step = step + 1j * (array.imag * direction.imag)
-    stays = ~np.isfinite(array) | (keeps_whole and array == np.rint(array))
-    return np.where(stays, array, array + size * step)[()]
+        result = np.where(np.isfinite(array), result + 1j * (array.imag * (1 + size * direction.imag)), array)[()]
+    return np.where(array == np.rint(array), array, result)[()] if keeps_whole else result
 
 
 def approximate_elements(node: Node, precision: np.dtype) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextvars import copy_context
 from functools import cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
@@ -22,7 +23,7 @@ Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 # Noise is this many times eps. So it cannot be rounded away, and two disturbances seldom cancel by chance.
 GAIN = 1024.0
-_PERIOD, _KEY_STRIDE, _DRAW_STRIDE = 4093, 1531, 977
+PERIOD, _KEY_STRIDE, _DRAW_STRIDE = 4093, 1531, 977
 
 
 class Noise(NamedTuple):
@@ -34,12 +35,12 @@ class Noise(NamedTuple):
 @cache
 def _table() -> np.ndarray:
     """Numbers of either sign, from 0.25 to 1 in size. Importing NumPy's generators would slow a small job."""
-    hashed = np.modf(np.sin(np.arange(1.0, _PERIOD + 1)) * 43758.5453)[0]
+    hashed = np.modf(np.sin(np.arange(1.0, PERIOD + 1)) * 43758.5453)[0]
     return np.copysign(0.25, hashed) + 0.75 * hashed
 
 
 def _start(key: int, draw: int) -> int:
-    return (key * _KEY_STRIDE + draw * _DRAW_STRIDE) % _PERIOD
+    return (key * _KEY_STRIDE + draw * _DRAW_STRIDE) % PERIOD
 
 
 def pattern(shape: Shape, key: int, draw: int) -> np.ndarray:
@@ -59,6 +60,10 @@ class Floats:
         self.limits = dtypes.finfo(dtype)
         self.underflowed = False
         self._factors: dict[float, np.ndarray] = {}
+        # NumPy keeps its error state in a context variable, and entering a context is far quicker than `np.errstate`.
+        self._context = copy_context()
+        self._context.run(np.seterr, all="ignore", under="call")
+        self._context.run(np.seterrcall, self._note_underflow)
 
     def seconds(self, outputs: Sequence[Node]) -> float:
         return seconds(outputs, self.rates)
@@ -92,7 +97,7 @@ class Floats:
     def _factor(self, shape: Shape, size: float, start: int) -> Any:
         """`1 + size*pattern`, as a view of one array that all marks share."""
         if len(self._factors.get(size, ())) <= start + prod(shape):
-            self._factors[size] = np.resize(1 + size * _table(), _PERIOD + prod(shape))
+            self._factors[size] = np.resize(1 + size * _table(), PERIOD + prod(shape))
         return self._factors[size][start : start + prod(shape)].reshape(shape)[()]
 
     def binding(self, noise: Noise | None, constants: Mapping[Node, Any]) -> Callable[[Node], Kernel]:
@@ -124,8 +129,7 @@ class Floats:
 
     def run(self, plan: Run, arrays: Sequence[Any]) -> Sequence[Any]:
         self.underflowed = False
-        with np.errstate(all="ignore", under="call", call=self._note_underflow):
-            return plan(arrays)
+        return self._context.run(plan, arrays)
 
     def _note_underflow(self, *_: Any) -> None:
         self.underflowed = True

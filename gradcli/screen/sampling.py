@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import is_inexact
 from gradcli.graph.node import Node
 from gradcli.screen.blocks import Block, restricted, whole
 from gradcli.screen.cost import FLOAT64, seconds
@@ -18,12 +19,15 @@ _FEWEST, _MOST = 8, 4096  # positions along the axis that is sampled
 
 def sampled_blocks(outputs: Sequence[Node], results: Sequence[Any], arrays: Sequence[Any]) -> list[Block]:
     """For each output, some positions along the axis that saves the most work."""
-    return [_cheapest_block(y, [result, *arrays]) for y, result in zip(outputs, results)]
+    return [_cheapest_block(y, result, arrays) for y, result in zip(outputs, results)]
 
 
-def _cheapest_block(output: Node, arrays: Sequence[Any]) -> Block:
+def _cheapest_block(output: Node, result: Any, arrays: Sequence[Any]) -> Block:
     share = _SECONDS_FOR_A_SAMPLE / seconds([output], FLOAT64)
-    extremes = [np.unravel_index(at, x.shape) for x in arrays if x.shape == output.shape for at in _extremes(x)]
+    # What is all error is often huge, or exactly 0.
+    places = [abs(result).argmax(), (result == 0).argmax()]
+    places += [at for x in arrays if x.shape == output.shape and is_inexact(x.dtype) for at in _extremes(x)]
+    extremes = [np.unravel_index(at, output.shape) for at in places]
     blocks = [whole(output)]
     for axis, size in enumerate(output.shape):
         if (count := max(_FEWEST, min(_MOST, int(share * size)))) < size // 2:
@@ -40,8 +44,6 @@ def spread_over(size: int, count: int) -> list[int]:
 
 def _extremes(array: Any) -> list[int]:
     """Where an array is least and greatest in size. Formulas cancel, and underflow, at the ends of their range."""
-    if not array.size:
-        return []
     sizes = np.abs(array).ravel()
     least = int(sizes.argmin())
     if not sizes[least]:

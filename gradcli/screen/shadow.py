@@ -21,6 +21,7 @@ from gradcli.graph.walk import keeping_origin, ordered
 from gradcli.graph.widening import in_double
 from gradcli.ops.arithmetic import Additive
 from gradcli.ops.constants import uniform_value
+from gradcli.ops.contraction import Contract
 from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.markers import REQUIRE
@@ -35,7 +36,7 @@ _SECONDS_TO_COMPILE = 0.25
 class Rounded(Primitive):
     """Passes its argument on. An arithmetic with noise disturbs it there, in a pattern that depends on `key`.
 
-    It marks the result of an operation, or else the operand of one that rounds inside (see `_mixes`).
+    It marks the result of an operation, or else the operand of one that rounds inside (see `_mixed_operands`).
     """
 
     is_view = True
@@ -60,7 +61,7 @@ class Shadow:
 
     def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], careful: bool, settings: Settings) -> None:
         self.careful, self.settings, self.has_kinks = careful, settings, has_kinks(list(outputs.values()))
-        self.saturates = any(map(_may_saturate, everything_under(list(outputs.values()))))
+        self.saturates = _may_saturate(list(outputs.values()))
         self.input_dtypes = [x.dtype for x in inputs]
         nodes = [*inputs, *outputs.values()]
         self.is_widened = any(dtypes.accumulator(node.dtype) != node.dtype for node in everything_under(nodes))
@@ -101,14 +102,26 @@ def _precision(output: Node) -> np.dtype:
     return dtypes.real_dtype(max([output.dtype, *rounded], key=dtypes.eps))
 
 
-def _may_saturate(node: Node) -> bool:
-    """Whether it levels off, as `tanh` does, over an operand that may be all error: that takes two operations."""
-    return getattr(node.op, "saturates", False) and any(x.args for arg in node.args for x in arg.args)
+def _may_saturate(outputs: Sequence[Node]) -> bool:
+    """Whether a function that levels off, as `tanh` does, reads what may be all error: a sum of rounded terms."""
+    rounded: set[Node] = set()
+    cancelled: set[Node] = set()
+    for node in everything_under(outputs):
+        if getattr(node.op, "saturates", False) and not cancelled.isdisjoint(node.args):
+            return True
+        adds = node.op.rounds and isinstance(node.op, Additive | Linear | Contract)
+        if not cancelled.isdisjoint(node.args) or (adds and not rounded.isdisjoint(node.args)):
+            cancelled.add(node)
+        if node.args and (node.op.rounds or not rounded.isdisjoint(node.args)):
+            rounded.add(node)
+    return False
 
 
-def _mixes(node: Node) -> bool:
-    """Whether it combines many elements, as a sum or a solve does. Its error is that of disturbed operands."""
-    return node.op.rounds and not node.op.elementwise
+def _mixed_operands(node: Node) -> Sequence[int]:
+    """An operation that combines many elements, as a sum or a solve does, errs as if its operands were disturbed."""
+    if isinstance(node.op, Contract):  # One factor of each term is enough.
+        return [int(node.args[1].size < node.args[0].size)]
+    return () if node.op.elementwise else range(len(node.args))
 
 
 def _is_count(node: Node, counts: set[Node]) -> bool:
@@ -143,7 +156,9 @@ def _marked(outputs: Sequence[Node], keys: Iterator[int]) -> list[Node]:
             elif node.op is POSITIONS and args[0].is_float:
                 new[node] = node.with_args([PRIMITIVES["rint"].make(args[0])])
             elif args and node.is_differentiable and node.op.rounds:
-                copy = node.with_args(map(operand, args) if _mixes(node) else args)
+                for place in _mixed_operands(node):
+                    args[place] = operand(args[place])
+                copy = node.with_args(args)
                 new[node] = copy if node.parts else ROUNDED(copy, key=next(keys), is_result=True)
             else:
                 new[node] = node.with_args(args)

@@ -16,7 +16,7 @@ from gradcli.screen.shadow import Shadow
 
 _SHORTLIST = 24
 _DRAWS = 4
-_CLEARLY_EXPLAINED = 1 / 16  # Where the error is only estimated, the estimate must be this small a share of a move.
+_CLEARLY_EXPLAINED = 1 / 2  # Where the error is only estimated, the estimate must be this small a share of a move.
 
 
 class Suspects(NamedTuple):
@@ -47,12 +47,13 @@ class Suspects(NamedTuple):
 
 
 def shortlists(
-    suspects: Mapping[int, Suspects], shadow: Shadow, arrays: Sequence[Any], run: Run, gain: float
+    suspects: Mapping[int, Suspects], shadow: Shadow, arrays: Sequence[Any], run: Run, gain: float, is_large: bool
 ) -> Iterator[tuple[str, list[tuple[int, ...]]]]:
     """For each result, the indices of the entries that a move of the inputs explains least, the worst first.
 
     `suspects` are keyed by their place among the outputs of `run`. In float64 a gap is the effect of noise that is
     `gain` times too large, so the moves are too. In a narrower dtype a gap is the error itself.
+    Unless the job `is_large`, a short list is confirmed as it stands.
     """
     gaps = {key: s.gaps() for key, s in suspects.items()}
     spreads = {key: np.zeros(len(s.places)) for key, s in suspects.items()}
@@ -66,8 +67,9 @@ def shortlists(
         keys, is_narrow = [key for key in suspects if precisions[key] == precision], precision != dtypes.FLOAT
         sizes = [move_size(own, precision) for own in shadow.input_dtypes]
         sizes = [size if is_narrow else min(size * gain, 1e-3) for size in sizes]
-        for draw in range(_DRAWS if is_narrow else 2):
-            if not any(sizes) or all(len(unexplained(key)) <= (0 if is_narrow else _SHORTLIST) for key in keys):
+        few = 0 if is_narrow or is_large else _SHORTLIST
+        for draw in range(_DRAWS):
+            if not any(sizes) or all(len(unexplained(key)) <= few for key in keys):
                 break
             pairs = enumerate(zip(arrays, sizes))
             try:
