@@ -150,6 +150,8 @@ def _step_of(body: Body, constants: Sequence[Node], state: Sequence[Node], place
 
 
 class While(HigherOrder):
+    screenable = True
+
     def infer(self, *args: Node, body: Body, **params: Any) -> list[Type]:
         return [(x.shape, x.dtype) for x in body.outputs]
 

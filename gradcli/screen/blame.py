@@ -39,6 +39,7 @@ class _Recording(Floats):
     def __init__(self, dtype: np.dtype) -> None:
         super().__init__(dtype)
         self.values: dict[Node, Any] = {}
+        self.met_underflow = False
 
     def _recorded(self, node: Node, run: Kernel) -> Kernel:
         def record(*arrays: Any) -> Any:
@@ -58,7 +59,14 @@ class _Recording(Floats):
         return self._recorded(node, super().kernel(node))
 
     def disturbance(self, mark: Node, noise: Noise) -> Kernel:
-        return self._recorded(mark, super().disturbance(mark, noise))
+        disturb, most = super().disturbance(mark, noise), 4 * abs(noise.gain) * float(self.limits.eps)
+
+        def watched(x: Any) -> Any:
+            y = disturb(x)
+            self.met_underflow |= bool(np.any(abs(y - x) > most * abs(x)))
+            return y
+
+        return self._recorded(mark, watched)
 
 
 def culprit_of(cone: Cone) -> Culprit | None:
@@ -74,7 +82,7 @@ def culprit_of(cone: Cone) -> Culprit | None:
     gain = GAIN if cone.precision == dtypes.FLOAT else 1.0
 
     def run(some: list[Node], gain: float) -> tuple[Any, dict[Node, Any]]:
-        floats.values = {}
+        floats.values, floats.met_underflow = {}, False
         try:
             return graph(floats, cone.point, Noise(1, gain, set(some)))[0], floats.values
         except Error:
@@ -89,8 +97,8 @@ def culprit_of(cone: Cone) -> Culprit | None:
         early, late = marks[: len(marks) // 2], marks[len(marks) // 2 :]
         marks = early if 2 * effect(early) >= effect(late) else late  # The earlier is nearer to what was written.
     (source,) = marks
-    errors, growths = _followed(nodes, calm, run(marks, gain)[1], dtypes.eps(cone.precision))
-    if errors[source] > 4 * gain * dtypes.eps(cone.precision):
+    growths = _followed(nodes, calm, run(marks, gain)[1], dtypes.eps(cone.precision))
+    if floats.met_underflow:
         return _culprit(source.args[0], "underflows")
     growths.pop(source, None)
     written = [node for node in growths if not node.derived and growths[node] > _MAGNIFIES]
@@ -106,10 +114,8 @@ def culprit_of(cone: Cone) -> Culprit | None:
     )
 
 
-def _followed(
-    nodes: list[Node], calm: dict[Node, Any], disturbed: dict[Node, Any], eps: float
-) -> tuple[dict[Node, float], dict[Node, float]]:
-    """Each node's largest relative change, and how many times that of its operands it is."""
+def _followed(nodes: list[Node], calm: dict[Node, Any], disturbed: dict[Node, Any], eps: float) -> dict[Node, float]:
+    """For each operation, how many times the largest relative change of its operands that of its result is."""
     errors: dict[Node, float] = {}
     growths: dict[Node, float] = {}
     for node in nodes:
@@ -120,7 +126,7 @@ def _followed(
             errors[node] = np.fmin(changes, 1e3).max(initial=0)
             if node.span and node.args and node.op.rounds:
                 growths[node] = errors[node] / max(inherited, eps)
-    return errors, growths
+    return growths
 
 
 def _culprit(node: Node, verb: str) -> Culprit | None:

@@ -74,7 +74,7 @@ def _along_kept_axes(node: Node, block: Block) -> Recipe:
     for place, arg in enumerate(node.args):
         own = place % 2 if isinstance(node.op, Contract) else place  # Masks come after the operands that they are of.
         after = [node.op.axis_after(node, own, axis) for axis in range(arg.ndim)]
-        after = [to if to != MIXED and node.shape[to] == size else MIXED for to, size in zip(after, arg.shape)]
+        after = [to if to != MIXED and node.shape[to] == size > 1 else MIXED for to, size in zip(after, arg.shape)]
         needs.append(tuple(None if to == MIXED else block[to] for to in after))
         rest = [None if axis in after else positions for axis, positions in enumerate(rest)]
     return Recipe(needs, lambda *args: node.with_args(args), tuple(rest))

@@ -115,7 +115,7 @@ class Case:
         trial = Trial(self._cone(indices), arithmetic)
         seen = np.array([self.result[index] for index in indices]).astype(trial.cone.entries.dtype)
         sizes, errors, doubts = sizes_of(trial.values), sizes_of(trial.values - arithmetic.lifted(seen)), trial.doubts()
-        is_settled = doubts < BEYOND_DOUBT * np.minimum(sizes, errors)
+        is_settled = (doubts < BEYOND_DOUBT * np.minimum(sizes, errors)) & ~trial.is_free
         margins = np.where(is_settled, 0, doubts)
         is_open = ~((errors + margins <= self.tolerance * sizes) | (sizes + margins < self.tiny))
         is_new = np.array([not self.open[index] for index in indices])

@@ -19,6 +19,7 @@ class Rates(NamedTuple):
     product: float
 
 
+SECONDS_FOR_LARGE = 0.002  # From here on, more runs in float64 are cheaper than any in higher precision.
 FLOAT64 = Rates(call=1e-6, element=2e-9, product=5e-11)
 
 

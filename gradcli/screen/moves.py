@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,6 @@ def random_direction(array: Any, key: int, draw: int) -> Any:
 
 def moved(array: Any, size: float, direction: Any, keeps_whole: bool = False) -> Any:
     """A whole number may serve as an exponent or a label, and lose that meaning by moving: hence `keeps_whole`."""
-    if not size:
-        return array
     result = array.real * (1 + size * direction.real)
     if np.iscomplexobj(array):
         result = np.where(np.isfinite(array), result + 1j * (array.imag * (1 + size * direction.imag)), array)[()]
@@ -50,6 +48,6 @@ def approximate_elements(node: Node, precision: np.dtype) -> Any:
         if isinstance(number, complex):
             return is_approximate(number.real) or is_approximate(number.imag)
         text, held = getattr(number, "text", repr(number)), float(np.array(number, float).astype(precision))
-        return bool(np.isfinite(held) and held and (not text[-1].isdigit() or Fraction(text) != Fraction(held)))
+        return bool(np.isfinite(held) and held and (text.lstrip("-").isalpha() or Decimal(text) != Decimal(held)))
 
     return np.reshape([is_approximate(number) for number in literal.written or [literal.value]], node.shape)

@@ -63,7 +63,7 @@ class Multiple(Floats):
 
     def run(self, plan: Run, arrays: Sequence[Any]) -> Sequence[Any]:
         with mp.workdps(self.digits):
-            return [each(number, x) for x in plan(arrays)]
+            return [each(number, x) for x in super().run(plan, arrays)]
 
 
 def _as_array(x: Any) -> Any:

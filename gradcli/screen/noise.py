@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradcli import dtypes
+from gradcli.errors import ComputeError
 from gradcli.graph.higher_order import Body, HigherOrder
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape
@@ -23,6 +24,7 @@ Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 # Noise is this many times eps. So it cannot be rounded away, and two disturbances seldom cancel by chance.
 GAIN = 1024.0
+_SECONDS_TO_LOOP, _LIKELY_STEPS = 0.4, 100
 PERIOD, _KEY_STRIDE, _DRAW_STRIDE = 4093, 1531, 977
 
 
@@ -59,6 +61,7 @@ class Floats:
     def __init__(self, dtype: np.dtype = dtypes.FLOAT) -> None:
         self.limits = dtypes.finfo(dtype)
         self.underflowed = False
+        self._seconds_looping = 0.0
         self._factors: dict[float, np.ndarray] = {}
         # NumPy keeps its error state in a context variable, and entering a context is far quicker than `np.errstate`.
         self._context = copy_context()
@@ -109,7 +112,10 @@ class Floats:
             if node.op is ROUNDED:
                 return node.op.kernel(node)
             if node.parts is not None and isinstance(node.op, HigherOrder):
-                return node.op.interpret(node, [self.body(Plan(*b, bind), b) for b in node.op.bodies(node)], self.empty)
+                steps = [self.body(Plan(*body, bind), body) for body in node.op.bodies(node)]
+                if node.op.trip_count(node) is None:
+                    steps = [self._timed(step, body, node) for step, body in zip(steps, node.op.bodies(node))]
+                return node.op.interpret(node, steps, self.empty)
             if node.op is EPSILON:
                 spacing = self.epsilon(noise)
                 return lambda: spacing
@@ -123,12 +129,24 @@ class Floats:
     def body(self, plan: Plan, body: Body) -> Run:
         return plan
 
+    def _timed(self, step: Run, body: Body, loop: Node) -> Run:
+        """Under noise a loop may never meet its condition, so its steps are counted against a budget."""
+        each = seconds(body.outputs, self.rates._replace(call=2 * self.rates.call))
+
+        def timed(arrays: Sequence[Any]) -> Sequence[Any]:
+            self._seconds_looping += each
+            if self._seconds_looping > max(_SECONDS_TO_LOOP, 2 * _LIKELY_STEPS * each):
+                raise ComputeError(f"{loop.op.name} takes too many steps under the screen's noise", loop.span)
+            return step(arrays)
+
+        return timed
+
     def epsilon(self, noise: Noise | None) -> Any:
         """What is dropped as mere rounding, such as a small singular value, is kept in a run with noise."""
         return self.lifted(np.float64(dtypes.eps(dtypes.FLOAT) / (GAIN**2 if noise else 1)))
 
     def run(self, plan: Run, arrays: Sequence[Any]) -> Sequence[Any]:
-        self.underflowed = False
+        self.underflowed, self._seconds_looping = False, 0.0
         return self._context.run(plan, arrays)
 
     def _note_underflow(self, *_: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradcli.dtypes import is_inexact
-from gradcli.graph.node import Node
-from gradcli.screen.blocks import Block, restricted, whole
+from gradcli.graph.node import Node, Workspace
+from gradcli.screen.blocks import Block, block_of, restricted, whole
 from gradcli.screen.cost import FLOAT64, seconds
 from gradcli.screen.noise import pattern
 
@@ -17,12 +17,20 @@ _SECONDS_FOR_A_SAMPLE = 0.004
 _FEWEST, _MOST = 8, 4096  # positions along the axis that is sampled
 
 
-def sampled_blocks(outputs: Sequence[Node], results: Sequence[Any], arrays: Sequence[Any]) -> list[Block]:
-    """For each output, some positions along the axis that saves the most work."""
-    return [_cheapest_block(y, result, arrays) for y, result in zip(outputs, results)]
+def sampled(
+    outputs: Sequence[Node], results: Sequence[Any], arrays: Sequence[Any]
+) -> tuple[list[Node], list[Block], list[Any]] | None:
+    """Nodes for a block of each output, those blocks, and their results. None if that would save little work."""
+    with Workspace():
+        blocks = [_cheapest_block(y, result, arrays) for y, result in zip(outputs, results)]
+        nodes = restricted(outputs, blocks)
+    if seconds(nodes, FLOAT64) > seconds(outputs, FLOAT64) / 2:
+        return None
+    return nodes, blocks, list(map(block_of, results, blocks))
 
 
 def _cheapest_block(output: Node, result: Any, arrays: Sequence[Any]) -> Block:
+    """Some positions along the axis that saves the most work."""
     share = _SECONDS_FOR_A_SAMPLE / seconds([output], FLOAT64)
     # What is all error is often huge, or exactly 0.
     places = [abs(result).argmax(), (result == 0).argmax()]
@@ -31,12 +39,12 @@ def _cheapest_block(output: Node, result: Any, arrays: Sequence[Any]) -> Block:
     blocks = [whole(output)]
     for axis, size in enumerate(output.shape):
         if (count := max(_FEWEST, min(_MOST, int(share * size)))) < size // 2:
-            positions = {*spread_over(size, count), *(int(index[axis]) for index in extremes)}
+            positions = {*_spread_over(size, count), *(int(index[axis]) for index in extremes)}
             blocks.append((*blocks[0][:axis], tuple(sorted(positions)), *blocks[0][axis + 1 :]))
     return min(blocks, key=lambda block: seconds(restricted([output], [block]), FLOAT64))
 
 
-def spread_over(size: int, count: int) -> list[int]:
+def _spread_over(size: int, count: int) -> list[int]:
     """Both ends, and a position in each of `count` equal stretches."""
     inside = (np.arange(count) + 0.5 + pattern((count,), 0, 0) / 2) * (size - 1) / count
     return sorted({0, size - 1, *inside.astype(int).tolist()})

@@ -16,8 +16,8 @@ from gradcli.derive.masks import masked
 from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.interpreter import peak_bytes
 from gradcli.graph.node import PRIMITIVES, Node
-from gradcli.graph.primitive import Kernel, Primitive, Type
-from gradcli.graph.walk import keeping_origin, ordered
+from gradcli.graph.primitive import LEAF, Kernel, Primitive, Type
+from gradcli.graph.walk import dependents, keeping_origin, ordered
 from gradcli.graph.widening import in_double
 from gradcli.ops.arithmetic import Additive
 from gradcli.ops.constants import uniform_value
@@ -69,6 +69,8 @@ class Shadow:
         nodes = in_double(nodes) if self.is_widened else nodes
         self.inputs = nodes[: len(inputs)]
         self.outputs = dict(zip(outputs, plain(nodes[len(inputs) :])))
+        self.seconds = seconds(list(self.outputs.values()), FLOAT64)
+        self.tinies = [float(dtypes.finfo(y.dtype).tiny) for y in outputs.values()]
 
     def widened(self, arrays: Sequence[Any]) -> Sequence[Any]:
         return [x.astype(dtypes.accumulator(x.dtype), copy=False) for x in arrays] if self.is_widened else arrays
@@ -138,12 +140,16 @@ def _is_count(node: Node, counts: set[Node]) -> bool:
 def _marked(outputs: Sequence[Node], keys: Iterator[int]) -> list[Node]:
     new: dict[Node, Node] = {}
     counts: set[Node] = set()
+    nodes = ordered(outputs)
+    from_floats = dependents(nodes, [x for x in nodes if x.parts or (x.op is LEAF and x.is_inexact)])
 
-    def operand(x: Node) -> Node:
-        return ROUNDED(x, key=next(keys), is_result=False) if x.is_inexact and x.op is not ROUNDED else x
+    def operand(x: Node, of: Node) -> Node:
+        """A factorisation may have a choice to make, which must show even where its matrix is exact."""
+        is_marked = x.op is ROUNDED and of.parts is None
+        return ROUNDED(x, key=next(keys), is_result=False) if x.is_inexact and not is_marked else x
 
     with keeping_origin() as space:
-        for node in ordered(outputs):
+        for node in nodes:
             space.span, space.derived = node.span, node.derived
             args = [new[arg] for arg in node.args]
             if node.is_inexact and _is_count(node, counts):
@@ -151,13 +157,15 @@ def _marked(outputs: Sequence[Node], keys: Iterator[int]) -> list[Node]:
                 new[node] = node.with_args(args)
             elif isinstance(node.op, HigherOrder):
                 new[node] = node.op.map_bodies(node.with_args(args), lambda body: _marked(body, keys))
+            elif node.op is CAST and node.is_integer and node not in from_floats:  # It works out a position.
+                new[node] = node
             elif node.op is REQUIRE:  # The job itself has passed it, and noise must not fail it.
                 new[node] = args[0]
             elif node.op is POSITIONS and args[0].is_float:
                 new[node] = node.with_args([PRIMITIVES["rint"].make(args[0])])
             elif args and node.is_differentiable and node.op.rounds:
                 for place in _mixed_operands(node):
-                    args[place] = operand(args[place])
+                    args[place] = operand(args[place], node)
                 copy = node.with_args(args)
                 new[node] = copy if node.parts else ROUNDED(copy, key=next(keys), is_result=True)
             else:

@@ -29,6 +29,7 @@ class Trial:
     def __init__(self, cone: Cone, arithmetic: Floats, point: Point | None = None) -> None:
         self.cone, self.arithmetic, self.point = cone, arithmetic, point or cone.point
         self.seconds = self.each = cone.graph.seconds(arithmetic)
+        self.is_free: Any = False
         (self.values,) = cone.graph(arithmetic, self.point)
 
     def change(self, point: Point, noise: Noise | None = None) -> np.ndarray:
@@ -44,9 +45,12 @@ class Trial:
 
     def doubts(self) -> np.ndarray:
         """Loud noise is never rounded away. Noise of the true size, in both directions, shows a jump as it is."""
-        loud = self.by_noise(GAIN, draw=2) * (DOUBT_GAIN / GAIN)
+        loud = self.by_noise(GAIN, draw=2)
         gains = [DOUBT_GAIN, -DOUBT_GAIN][: 1 + (self.cone.shadow.has_kinks or self.each < _QUICK)]
-        return np.max([np.where(np.isinf(loud), 0, loud), *map(self.by_noise, gains)], 0)
+        quiet = np.max([self.by_noise(gain) for gain in gains], 0)
+        # An effect that does not grow with the noise is a free choice, as of an eigenvector. It may be small by chance.
+        self.is_free = (loud < 2 * quiet) & (quiet > 1e-4 * sizes_of(self.values))
+        return np.maximum(np.where(np.isinf(loud), 0, loud) * (DOUBT_GAIN / GAIN), quiet)
 
     def by_random_move(self, draw: int, gain: float = 1.0) -> np.ndarray:
         return self._by_move(self.cone.random_directions(draw), gain, keeps_whole=draw == 1)

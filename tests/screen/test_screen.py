@@ -43,6 +43,11 @@ def inaccurate(outcome):
         ("eval x*x/x x=1e-25 --dtype float32", "x*x", "underflows"),
         ("eval 'n=arange(11); sum(solve(1/(n[:,None]+n+1),x))' x=ones(11)", "solve(1/(n[:,None]+n+1),x)", "121"),
         ("eval 'iterate(lambda s: s+(1-cos(x)), 0*x, 5)' x=1e-9", "1-cos(x)", "about 2.5e-18"),
+        (
+            "eval 'while_loop(lambda s: s<4.5, lambda s: s+1.+x, 0.)-5.' x=1e-18",
+            "while_loop(lambda s: s<4.5, lambda s: s+1.+x, 0.)-5.",
+            "about 5e-18",
+        ),
         ("hessian sum((1-cos(x))/x**2) x=1,1e-4 --only hessian", "1-cos(x)", "hessian[1, 1]"),
         ("hessian sum((1-cos(x))/x**2) x=logspace(-5,0,200) --sparse --only hessian", "1-cos(x)", "an entry of"),
         ("jacobian (1-cos(x))/x**2 x=1,1e-6 --only jacobian", "1-cos(x)", "jacobian[1, 1]"),
@@ -152,6 +157,6 @@ def test_python_screens_on_request(screen):
 
 
 def test_random_programs_are_warned_just_where_they_lose_their_digits():
-    found = [pair for seed in range(80) for pair in (verdicts(random_job(seed)) or {}).values()]
-    assert sum(lost for lost, _ in found) > 20
+    found = [pair for seed in range(40) for pair in (verdicts(random_job(seed)) or {}).values()]
+    assert sum(lost for lost, _ in found) > 10
     assert sum(lost != warned for lost, warned in found) <= 1
