@@ -1,4 +1,4 @@
-"""The worked programs of five fields, run as their own comments say, against answers found without gradcli."""
+"""The worked programs of several fields, run as their own comments say, against answers found without gradcli."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from tests.support.helpers import run
 
@@ -96,3 +96,41 @@ def test_option_book():
     }
     got = results_of("option_book")
     assert_allclose([got[name] for name in greeks], [quantity @ greek for greek in greeks.values()], 1e-11)
+
+
+def test_reaction_rates():
+    t, *measured = np.loadtxt("samples/reaction.csv", delimiter=",", skiprows=2).T
+
+    def model(t, k1, k2):
+        return np.concatenate([np.exp(-k1 * t), k1 / (k2 - k1) * (np.exp(-k1 * t) - np.exp(-k2 * t))])
+
+    rates, covariance = optimize.curve_fit(model, t, np.concatenate(measured), [1, 0.3], xtol=1e-14, ftol=1e-14)
+    found = results_of("reaction_rates")
+    assert_allclose([found["k1"], found["k2"]], rates, 1e-6)
+    assert_allclose([found["stderr_k1"], found["stderr_k2"]], np.sqrt(np.diag(covariance)), 1e-4)
+
+
+def test_implied_volatility():
+    vol, slope = results_of("implied_volatility").values()
+    strike, spread = np.array([90, 100, 115]), vol * np.sqrt(0.5)
+    d1 = (np.log(100 / strike) + 0.015) / spread + spread / 2
+    assert_allclose(
+        100 * special.ndtr(d1) - strike * np.exp(-0.015) * special.ndtr(d1 - spread), [14.1, 6.9, 1.3], 1e-13
+    )
+    assert_allclose(1 / slope, 100 * stats.norm.pdf(d1) * np.sqrt(0.5), 1e-13)
+
+
+def test_kalman_filter():
+    level = np.loadtxt("samples/tide.csv", delimiter=",", skiprows=1)[:, 1]
+    t = np.arange(1, len(level) + 1)
+    first, last = np.minimum.outer(t, t), np.maximum.outer(t, t)
+
+    def loss(theta):
+        """The levels are an uncertain line, plus integrated Brownian motion, plus noise."""
+        wander = theta[0] ** 2 * first**2 * (3 * last - first) / 6
+        return -stats.multivariate_normal(cov=1 + np.outer(t, t) + wander + theta[1] ** 2 * np.eye(t.size)).logpdf(
+            level
+        )
+
+    theta = np.array([0.3, 0.1])
+    assert_allclose(list(results_of("kalman_filter").values()), [loss(theta), *differences(loss, theta)], 1e-5)

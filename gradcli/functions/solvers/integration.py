@@ -28,6 +28,7 @@ from gradcli.ops.shapes import reshape, slice_axis
 
 _TIGHTER, _LEAST_RTOL = 0.1, 3e-14  # LSODA bounds the error of one step, and those add up.
 _ROUGH = 1e-4  # the tolerance of a run that only finds the sizes of the derivatives
+_STEPS_AT_ONCE = 30
 _WINDOW = 20_000  # Progress is judged after each so many calls.
 _LARGEST_MATRIX = 20_000_000  # Past this many entries, LSODA estimates a narrow band of the Jacobian itself.
 _REJECTED = 1e150  # LSODA would accept a step that made a NaN, so this stands in for one.
@@ -135,6 +136,11 @@ class _Path:
     def __call__(self, t: float) -> Any:
         return self.curves[min(bisect_left(self.ends, self.direction * t), len(self.ends) - 1)](t)
 
+    def reach_back(self, t: float) -> float:
+        """The length of the last steps before t. An adjoint that goes no further at once meets each narrow feature."""
+        place = bisect_left(self.ends, self.direction * t) - _STEPS_AT_ONCE
+        return self.direction * t - self.ends[place] if place >= 0 else np.inf
+
 
 class _Run:
     """One pass of a sweep, at one tolerance."""
@@ -146,6 +152,7 @@ class _Run:
         self.peaks, self.is_stiff, self.jumped = np.zeros(sweep.ends[-1]), False, False
         self.dead: Any = None  # These elements are NaN from the start. The solver sees them stand still at 0.
         self.last_step: float | None = None
+        self.longest_step: Callable[[float], float] | None = None
         self.calls, self.marker = 0, 0.0  # The marker is the time at which progress was last judged.
 
     def plain_rate(self, t: float, y: Any) -> Any:
@@ -243,6 +250,8 @@ class _Run:
             solver = method(self.rate, t, y, end, rtol=rtol, atol=atol, **options)
             pieces, switched = self.pieces(t, y), False
             while solver.status == "running" and not switched:
+                if self.longest_step and method is not integrate.LSODA:
+                    solver.max_step = self.longest_step(t)
                 solver.step()
                 if solver.status == "failed" or not abs(solver.y).max() < _REJECTED:
                     raise _Stopped
@@ -323,6 +332,7 @@ class Integrator:
         if sweep := self.backward:
             dead = np.where(np.isnan(rows[-1]), np.nan, 0)
             back = _Run(sweep, constants, lambda t: path(t) + dead if path.ends else rows[-1], False)
+            back.longest_step = path.reach_back
             method = integrate.LSODA if run.is_stiff or self.forward.pieces else integrate.DOP853
 
             def backward(rtol: float, atol: Any, final: bool) -> Any:

@@ -219,7 +219,8 @@ class _Integral:
         octaves = np.where(self.is_open, _OCTAVES_TO_INFINITY, _OCTAVES)
         panels = self.refined([[0, *np.exp2(np.arange(-depth, 1.0))] for depth in octaves])
         count, columns = self.quadrature.size, self.quadrature.columns
-        if not panels.mass.any(0)[count % columns :].all() and self.sign.all() and columns < _FEW_ELEMENTS:
+        is_blank = ~panels.mass.any(0) & np.isnan(self.undefined[1])
+        if is_blank[count % columns :].any() and self.sign.all() and columns < _FEW_ELEMENTS:
             # All that was seen of one of the user's integrands is 0. Before believing it, look at every scale.
             grid = np.unique(
                 [*np.exp2(np.arange(-900, -40, 4.0)), *np.exp2(np.arange(-320, 0) / 8), *np.linspace(0, 1, 65)]

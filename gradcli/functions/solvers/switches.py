@@ -74,7 +74,7 @@ def switches(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Switch]:
 
 
 def joined(pieces: Sequence[Node]) -> Node:
-    return concatenate([filled(0, (0,), FLOAT), *(reshape(cast(x, FLOAT), (x.size,)) for x in pieces)], 0)
+    return concatenate([reshape(cast(x, FLOAT), (x.size,)) for x in pieces if x.size] or [filled(0, (0,), FLOAT)], 0)
 
 
 def differ(before: Any, after: Any) -> Any:
