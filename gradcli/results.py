@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -59,6 +60,46 @@ def entry_name(name: str, shape: tuple[int, ...], place: int) -> str:
     return f"{name}[{','.join(map(str, np.unravel_index(place, shape)))}]" if shape else name
 
 
+class EntryNames(NamedTuple):
+    """The names along an axis of a matrix: those of arrays' elements, flattened and joined, and then picked from."""
+
+    arrays: dict[str, tuple[int, ...]]  # their shapes
+    picks: range | None = None
+
+    def at(self, position: int) -> str:
+        place = position if self.picks is None else self.picks[position]
+        for name, shape in self.arrays.items():
+            if place < prod(shape):
+                return entry_name(name, shape, place)
+            place -= prod(shape)
+        raise IndexError(position)
+
+
+class FittedCurve(NamedTuple):
+    """What a picture of a least-squares fit shows. Only the residuals are always known."""
+
+    residuals: np.ndarray
+    name: str = ""  # of the data
+    data: np.ndarray | None = None
+    model: np.ndarray | None = None
+    errors: np.ndarray | None = None  # what the residuals were divided by
+    between: tuple[np.ndarray, np.ndarray] | None = None  # the model at more places: where, and its values
+
+
+class Fit(NamedTuple):
+    """What a person is told of a fit, beyond its results."""
+
+    method: str
+    names: EntryNames  # of the variables
+    is_verified: bool
+    sides: dict[str, np.ndarray]  # For each variable, -1 where it is on its lower bound, and 1 on its upper.
+    active: list[str]  # the constraints that are met with nothing to spare
+    freedom: int | None  # the degrees of freedom, if residuals were fitted
+    absolute_sigma: bool
+    covariance: np.ndarray | None
+    curve: FittedCurve | None = None
+
+
 class Outcome:
     """A finished command."""
 
@@ -70,7 +111,10 @@ class Outcome:
         self.screened = "none"  # Whether "all" entries were screened for rounding errors, or a "sample".
         self.status = 0
         self.wrt: list[str] = []
-        self.is_fit = False  # The results are fitted variables, with their value and history.
+        self.fit: Fit | None = None
+        self.axis_names: dict[str, list[EntryNames | None]] = {}  # for the last axes of some results
+        self.against: str | None = None  # the input that is the horizontal axis of a picture
+        self.log = ""  # the axes of a picture that are logarithmic
         self.inputs: dict[str, np.ndarray] = {}
         self.warnings: list[Notice] = []
         self.notes: list[Note] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from math import prod
 from typing import cast
 
@@ -13,9 +13,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gradcli.cli import fit_report
 from gradcli.dtypes import BOOL, COMPLEX, FLOAT, is_bool, is_foreign, is_half, is_inexact
 from gradcli.files.text_output import Array, fit_in_columns, numerals, printable
-from gradcli.results import Digits, Outcome, Sparse
+from gradcli.results import Digits, Fit, Outcome, Sparse
 
 _MOST_ROWS = 20  # with more, only the ends are shown
 _ROWS_AT_EACH_END = 6
@@ -27,6 +28,10 @@ _NAME, _QUIET = "bold cyan", "dim"
 
 def _ends(count: int, most: int, each_end: int) -> list[int | None]:
     return [*range(count)] if count <= most else [*range(each_end), _GAP, *range(count - each_end, count)]
+
+
+def _labelled(rows: Sequence[int | None], name_of: Callable[[int], str]) -> list[str | None]:
+    return [_GAP if row is _GAP else name_of(row) for row in rows]
 
 
 def _rounded(vector: np.ndarray) -> list[str]:
@@ -55,9 +60,14 @@ def _kind(result: Array) -> str:
 
 
 class _Display:
-    def __init__(self, console: Console, formulas: Mapping[str, str]) -> None:
-        self.console, self.formulas = console, formulas
+    def __init__(self, console: Console, outcome: Outcome) -> None:
+        self.console, self.formulas, self.axis_names = console, outcome.formulas, outcome.axis_names
         self.elided = False
+
+    def namer(self, name: str, axis: int) -> Callable[[int], str]:
+        """What to call the positions along a result's axis, counted from the end."""
+        names = dict(enumerate(reversed(self.axis_names.get(name, ())))).get(-1 - axis)
+        return names.at if names else str
 
     def heading(self, results: Mapping[str, Array]) -> None:
         kinds = ", ".join(dict.fromkeys(map(_kind, results.values())))
@@ -82,7 +92,7 @@ class _Display:
             table.add_row(name, number, f"= {self.formulas[name]}" if name in self.formulas else None)
         self.console.print(table)
 
-    def grid(self, headings: Sequence[str], rows: Sequence[int | None], columns: Sequence[Sequence[str]]) -> None:
+    def grid(self, headings: Sequence[str], rows: Sequence[str | None], columns: Sequence[Sequence[str]]) -> None:
         """`columns` hold a text for each row that is not a gap."""
         table = Table(box=box.ROUNDED, border_style=_QUIET, header_style=_QUIET, show_header=any(headings))
         table.add_column(style=_QUIET, justify="right", no_wrap=True)
@@ -93,13 +103,15 @@ class _Display:
             if row is _GAP:
                 table.add_row(*[Text("⋮", justify="center")] * (len(headings) + 1), style=_QUIET)
             else:
-                table.add_row(str(row), *map(_styled, next(cells)))
+                table.add_row(Text(row), *map(_styled, next(cells)))
         self.elided |= _GAP in rows or "…" in headings
         self.console.print(table)
 
-    def fits(self, headings: Sequence[str], count: int, columns: Sequence[Sequence[str]]) -> bool:
+    def fits(self, headings: Sequence[str], rows: Sequence[str | None], columns: Sequence[Sequence[str]]) -> bool:
         widths = [max(map(len, [heading, *_aligned(column, heading)])) for heading, column in zip(headings, columns)]
-        return sum(widths) + 3 * len(widths) + len(str(count)) + 4 <= self.console.width
+        return (
+            sum(widths) + 3 * len(widths) + max((len(row or "") for row in rows), default=0) + 4 <= self.console.width
+        )
 
     def vectors(self, results: Mapping[str, Array]) -> None:
         """Vectors of one length, side by side."""
@@ -107,10 +119,11 @@ class _Display:
         rows = _ends(count, _MOST_ROWS, _ROWS_AT_EACH_END)
         shown = [_cells(result)[[row for row in rows if row is not _GAP]] for result in results.values()]
         names = list(results)
+        labels = _labelled(rows, self.namer(names[0], -1))
         columns = list(map(numerals, shown))
-        if not self.fits(names, count, columns):
+        if not self.fits(names, labels, columns):
             columns = list(map(_rounded, shown))
-        if len(names) > 1 and not self.fits(names, count, columns):
+        if len(names) > 1 and not self.fits(names, labels, columns):
             half = (len(names) + 1) // 2
             self.vectors({name: results[name] for name in names[:half]})
             self.console.print()
@@ -118,27 +131,29 @@ class _Display:
             return
         self.heading(results)
         if count:
-            self.grid(names if len(names) > 1 else [""], rows, columns)
+            self.grid(names if len(names) > 1 else [""], labels, columns)
 
-    def matrix(self, matrix: np.ndarray) -> None:
+    def matrix(self, name: str, matrix: np.ndarray) -> None:
         height, width = matrix.shape
         rows = _ends(height, _MOST_ROWS, _ROWS_AT_EACH_END)
         kept = [row for row in rows if row is not _GAP]
+        labels, column_name = _labelled(rows, self.namer(name, -2)), self.namer(name, -1)
         for most in range(min(width, self.console.width // 4), 0, -1):
             places = [*range((most + 1) // 2), *[_GAP] * (most < width), *range(width - most // 2, width)]
-            headings = ["…" if place is _GAP else str(place) for place in places]
+            headings = ["…" if place is _GAP else column_name(place) for place in places]
             columns = [["…"] * len(kept) if place is _GAP else _rounded(matrix[kept, place]) for place in places]
-            if self.fits(headings, height, columns):
+            if self.fits(headings, labels, columns):
                 break
-        self.grid(headings, rows, columns)
+        self.grid(headings, labels, columns)
 
     def array(self, name: str, result: Array) -> None:
         self.heading({name: result})
         if isinstance(result, Sparse):
             entries = _ends(len(result.data), _MOST_ROWS, _ROWS_AT_EACH_END)
             if kept := [entry for entry in entries if entry is not _GAP]:
-                columns = [numerals(part[kept]) for part in (result.row, result.col, result.data)]
-                self.grid(["row", "col", "value"], entries, columns)
+                places = ((-2, result.row), (-1, result.col))
+                columns = [list(map(self.namer(name, axis), part[kept].tolist())) for axis, part in places]
+                self.grid(["row", "col", "value"], _labelled(entries, str), [*columns, numerals(result.data[kept])])
         elif prod(result.shape):
             cells, leading = _cells(result), result.shape[:-2]
             for number in _ends(prod(leading), _MOST_SLICES, 1):
@@ -148,8 +163,9 @@ class _Display:
                     continue
                 index = np.unravel_index(number, leading) if leading else ()
                 if index:
-                    self.console.print(f"{name}[{', '.join(map(str, index))}]", style="cyan")
-                self.matrix(cells[index])
+                    labels = [self.namer(name, axis - cells.ndim)(int(at)) for axis, at in enumerate(index)]
+                    self.console.print(f"{name}[{', '.join(labels)}]", style="cyan")
+                self.matrix(name, cells[index])
 
 
 def _cells(result: Array) -> np.ndarray:
@@ -157,33 +173,65 @@ def _cells(result: Array) -> np.ndarray:
     return np.array(["False", "True"], object)[cells.astype(np.uint8), ...] if is_bool(cells.dtype) else cells
 
 
-def _groups(results: Mapping[str, Array]) -> list[dict[str, Array]]:
+def _groups(results: Mapping[str, Array], apart: Container[str]) -> list[dict[str, Array]]:
     """The results in order, with neighbours together where they fit in the columns of one table."""
     groups: list[dict[str, Array]] = []
     for name, result in results.items():
-        if groups and fit_in_columns({**groups[-1], name: result}):
+        if (
+            groups
+            and not any(each in apart for each in (name, *groups[-1]))
+            and fit_in_columns({**groups[-1], name: result})
+        ):
             groups[-1][name] = result
         else:
             groups.append({name: result})
     return groups
 
 
-def show_results(console: Console, outcome: Outcome) -> None:
-    results = cast("Mapping[str, Array]", outcome.results)
-    display = _Display(console, outcome.formulas)
-    if outcome.headline:
-        console.print(Text(outcome.headline, "green"), end="\n\n")
-    for number, group in enumerate(_groups(results)):
+def _show_fit(display: _Display, outcome: Outcome, fit: Fit) -> None:
+    """The small variables beside their errors, the large ones as arrays, the summary, and then any covariance."""
+    results = cast("dict[str, np.ndarray]", dict(outcome.results))
+    value, history = results.pop("value"), results.pop("history")
+    covariance = {name: results.pop(name) for name in outcome.axis_names if name in results}
+    results.pop(outcome.against or "", None)
+    small = {}
+    for name in outcome.wrt:
+        if 0 < results[name].size <= fit_report.MOST_ENTRIES:
+            small[name] = results.pop(name), results.pop(f"stderr_{name}", None)
+    if small:
+        fit_report.show_variables(display.console, fit, small)
+        display.console.print()
+    if results:
+        _show_arrays(display, results)
+        display.console.print()
+    fit_report.show_summary(display.console, fit, value, history)
+    if covariance:
+        display.console.print()
+        _show_arrays(display, covariance)
+
+
+def _show_arrays(display: _Display, results: Mapping[str, Array]) -> None:
+    for number, group in enumerate(_groups(results, display.axis_names)):
         name, first = next(iter(group.items()))
         if number:
-            console.print()
+            display.console.print()
         if len(first.shape) > 1:
             display.array(name, first)
         elif first.shape:
             display.vectors(group)
-        elif len(results) > 1 or outcome.formulas:
+        elif len(results) > 1 or display.formulas:
             display.scalars(group)
         else:
-            console.print(_styled(numerals(_cells(first).reshape(-1))[0]), soft_wrap=True)
+            display.console.print(_styled(numerals(_cells(first).reshape(-1))[0]), soft_wrap=True)
+
+
+def show_results(console: Console, outcome: Outcome) -> None:
+    display = _Display(console, outcome)
+    if outcome.headline:
+        console.print(Text(outcome.headline, "green"), end="\n\n")
+    if outcome.fit and outcome.results.keys() >= {*outcome.wrt, "value", "history"}:
+        _show_fit(display, outcome, outcome.fit)
+    else:
+        _show_arrays(display, cast("Mapping[str, Array]", outcome.results))
     if display.elided:
         outcome.remarks.append("long arrays are shortened here; a pipe or -o FILE gets every number")

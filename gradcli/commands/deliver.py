@@ -58,6 +58,8 @@ def require_deliverable(request: Request) -> None:
     if form.holds_one_array and len(set(request.only)) > 1:
         message = f"{form.name} holds one array, and --only names {', '.join(request.only)}"
         raise UsageError(message, hint="name one, or write a .npz file")
+    if request.log and not form.picture_library:
+        raise UsageError("--log applies to a picture", hint="add --format plot, or -o FILE.png")
     form.require_library()
     if path is None and form.is_binary and sys.stdout is not None and sys.stdout.isatty():
         raise UsageError(

@@ -111,7 +111,7 @@ class Reader:
             )
             self.files = Files(options, request.stdin_taken)
             if (alone := files_alone(request)) or self.locations:
-                wanted = dict.fromkeys([*source.names.reads, *(request.wrt or ()), *self.reads])
+                wanted = dict.fromkeys([*source.names.reads, *request.named_inputs, *self.reads])
                 given = [match[1] for w in request.inputs if isinstance(w, str) and (match := BINDING.fullmatch(w))]
                 given += [word[0] for word in request.inputs if not isinstance(word, str)]
                 self.files.read(self.locations, alone, wanted.keys() - _KEYWORDS, [*CONSTANTS, *given])
@@ -175,7 +175,7 @@ class Reader:
 
     def bind(self, source: Source) -> dict[str, Input]:
         """The inputs that the program or --wrt reads, in the order given."""
-        files, bound, variables = self.read_files(source), self.bound, dict.fromkeys(self.request.wrt or ())
+        files, bound, variables = self.read_files(source), self.bound, dict.fromkeys(self.request.named_inputs)
         self.notes += dict.fromkeys(files.notes)
         also = variables | self.reads
         for word in self.request.inputs:

@@ -74,7 +74,8 @@ class Job:
             indexing = index_only(self.outputs)
         self.indices = {name for name, node in self.cases.items() if node in indexing}
         if request.wrt is None:
-            self.wrt = [name for name in self.wrt if name not in self.indices]
+            only_an_axis = {request.against} - source.names.reads.keys()
+            self.wrt = [name for name in self.wrt if name not in self.indices | only_an_axis]
         final = self.typed(inputs)
         changed = any(
             (x.array.dtype, x.weak) != (y.array.dtype, y.weak) for x, y in zip(final.values(), self.inputs.values())
@@ -136,14 +137,30 @@ class Job:
     def run(self, outcome: Outcome, on_examples: bool = False) -> None:
         """Compute the results that --only keeps. Example inputs are results too."""
         examples = {f"input_{name}": given.array for name, given in self.inputs.items() if on_examples}
-        kept = kept_names([*self.names(), *examples], self.request.only)
-        self.compute([name for name in kept if name not in examples], outcome)
-        results = outcome.results | examples
+        names, first = self.names(), self._against()
+        kept = kept_names(list(dict.fromkeys([*first, *names, *examples])), self.request.only)
+        if wanted := [name for name in kept if name in names]:
+            self.compute(wanted, outcome)
+        results, kept = first | outcome.results | examples, [*first, *kept]
+        outcome.against, outcome.log = self.request.against, self.request.log
         outcome.results = {name: results[name] for name in kept}
         if on_examples:
             outcome.remarks.append(
                 f"no inputs were given, so these results use example values for {', '.join(self.inputs)}"
             )
+
+    def _against(self) -> dict[str, Any]:
+        """The input that --against makes the first result."""
+        if (name := self.request.against) is None:
+            return {}
+        if name not in self.inputs:
+            hint = did_you_mean(name, self.inputs) or f"the inputs are {', '.join(self.inputs) or 'none'}"
+            raise UsageError(f"--against names {name}, which is not an input", hint=hint)
+        if self.inputs[name].labels:
+            raise UsageError(f"--against needs numbers, but {name} is text")
+        if name in self.names() or name == "_meta":
+            raise UsageError(f"--against names {name}, which is the name of a result too", hint="name another input")
+        return {name: self.inputs[name].array}
 
     def computed(self, names: Sequence[str]) -> dict[str, Any]:
         """These results, without their warnings."""

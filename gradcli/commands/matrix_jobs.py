@@ -22,7 +22,7 @@ from gradcli.jacobians import dense
 from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
 from gradcli.jacobians.methods import preferred_method
 from gradcli.ops.shapes import reshape
-from gradcli.results import Outcome, Sparse
+from gradcli.results import EntryNames, Outcome, Sparse
 from gradcli.screen.executable import Screened
 from gradcli.simplify.cost import work
 
@@ -59,6 +59,20 @@ class MatrixJob(NumericJob):
     def selection(self) -> Selection:
         front = (require_batch_axis(self.outputs, self.variables),) if self.request.batched else ()
         return Selection(self.request.index, (*front, *self.whole_shape()), self.request.batched)
+
+    def run(self, outcome: Outcome, on_examples: bool = False) -> None:
+        super().run(outcome, on_examples)
+        if self.name in outcome.results and not self.request.out_axis:
+            selection, batched = self.selection(), self.request.batched
+            variables = {name: x.shape[batched:] for name, x in zip(self.wrt, self.variables)}
+            arrays = [*[{}] * batched, self.row_shapes() or variables, *[variables] * self.order]
+            outcome.axis_names[self.name] = [
+                EntryNames(arrays[axis], selection.ranges[axis]) if arrays[axis] else None for axis in selection.axes
+            ]
+
+    def row_shapes(self) -> dict[str, Shape] | None:
+        """The arrays whose elements the rows stand for, unless they are the variables."""
+        return None
 
     def picked(self) -> Sequence[range]:
         return self.selection().ranges
@@ -129,6 +143,9 @@ class MatrixJob(NumericJob):
 
 class JacobianJob(MatrixJob):
     name = "jacobian"
+
+    def row_shapes(self) -> dict[str, Shape]:
+        return {name: y.shape[self.request.batched :] for name, y in zip(self.value_names, self.outputs)}
 
     def whole_shape(self) -> Shape:
         batched = self.request.batched

@@ -14,6 +14,7 @@ from gradcli.commands.request import Request
 from gradcli.dtypes import promote, real_dtype
 from gradcli.errors import INTERRUPTED, UsageError
 from gradcli.fitting.broadcasts import broadcast_warnings
+from gradcli.fitting.curves import fitted_curve
 from gradcli.fitting.fit import METHODS, fit
 from gradcli.fitting.objective import Constraint, FitSettings, Model, Point, Search, to_host
 from gradcli.lower.program import Source, source_of
@@ -77,21 +78,25 @@ class MinimizeJob(Job):
             request.method, request.steps, request.lr, request.sparse, self.settings, request.absolute_sigma
         )
         with_errors = not {*self.error_names, *["covariance"] * request.errors}.isdisjoint(wanted)
-        search = fit(self._model(), settings, with_errors)
+        search = fit(model := self._model(), settings, with_errors)
         assert search.best
         value, point = search.best
         dtype = real_dtype(promote(*[y.dtype for y in self.outputs if y.is_inexact]))
         outcome.results.update(zip(self.wrt, map(to_host, point)))
         outcome.results.update(value=np.array(value, dtype), history=np.array(search.history, dtype))
         outcome.results.update(zip(self.error_names, search.errors))
-        if request.errors:
+        outcome.fit = search.summary()
+        if request.errors and search.covariance is not None:
+            outcome.axis_names["covariance"] = [outcome.fit.names] * 2
             outcome.results["covariance"] = search.covariance.astype(promote(*[x.dtype for x in self.variables]))
         if search.interrupted:
             outcome.fail(INTERRUPTED, f"interrupted after {len(search.history):,} steps; the best point is given")
         if search.failure:
             outcome.fail(1, search.failure)
-        outcome.is_fit, outcome.backend = True, search.backend
         outcome.fallback = set() if search.backend == "numpy" else search.fallback
+        if search.fits_residuals and request.against:
+            outcome.fit = outcome.fit._replace(curve=fitted_curve(model, settings, point, request.against))
+        outcome.backend = search.backend
         outcome.warnings += search.warnings
         outcome.notes += search.notes
         outcome.remarks += search.remarks

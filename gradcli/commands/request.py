@@ -108,6 +108,10 @@ class Request:
 
     only: tuple[str, ...] = option("--only NAMES", "programs", "Output",
         "Compute and keep only these results.", names, repeats=True)
+    against: str | None = option("--against NAME", "computing", "Output",
+        "Make this input the first result, and the horizontal axis of a picture.")
+    log: str = option("--log AXES", "computing", "Output",
+        "A picture's logarithmic axes: {choices}.", choices=lambda: ("x", "y", "xy"), default="")
     notation: str = option("--as FORM", "formula", "Output", "{choices}.", choices=lambda: NOTATIONS, default=TEXT.name)
     keep: tuple[str, ...] = option("--keep NAMES", "formula", "Output",
         "Leave these definitions as names.", names, repeats=True)
@@ -160,6 +164,11 @@ class Request:
             if len(set(named)) < len(named):
                 raise UsageError(f"{flag} names an input twice")
         return self
+
+    @property
+    def named_inputs(self) -> list[str]:
+        """The inputs that options name, which are bound even if the program does not read them."""
+        return [*(self.wrt or ()), *[self.against or ""] * (self.against is not None)]
 
     @property
     def is_precise(self) -> bool:

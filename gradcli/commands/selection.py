@@ -28,7 +28,8 @@ class Selection:
             raise UsageError(f"--index {text!r} has too many parts for a result of shape {whole}")
         parts += [":"] * (len(whole) - len(parts))
         self.ranges = [_positions(part, size, whole) for part, size in zip(parts, whole)]
-        self.shape = tuple(len(kept) for part, kept in zip(parts, self.ranges) if ":" in part)
+        self.axes = [axis for axis, part in enumerate(parts) if ":" in part]  # those that the result keeps
+        self.shape = tuple(len(self.ranges[axis]) for axis in self.axes)
 
     @property
     def picks(self) -> list[range]:

@@ -213,6 +213,7 @@ _TABLE = (
     PLOT := Format("plot", (), None, _write_plot, picture_library="plotext"),
     _image("png", (".png",), None, partial(_write_image, "png"), is_binary=True),
     _image("svg", (".svg",), None, partial(_write_image, "svg")),
+    _image("pdf", (".pdf",), None, partial(_write_image, "pdf"), is_binary=True),
 )
 FORMATS = {form.name: form for form in _TABLE}
 FORMAT_CHOICES = tuple(form.name for form in _TABLE if form.write and not form.variety_of)  # what --format offers

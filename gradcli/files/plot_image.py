@@ -1,4 +1,4 @@
-"""Pictures as PNG or SVG, by matplotlib."""
+"""Pictures as PNG, SVG or PDF, by matplotlib."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any
 import matplotlib
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
-from gradcli.files.pictures import Curves, HeatMap, Pattern, panels_of
+from gradcli.files.pictures import Curves, FitPicture, HeatMap, Pattern, panels_of
 from gradcli.results import Outcome
 
 _MOST_CELLS = 400  # With no more along a side, each cell covers at least one pixel.
-_FEW_POINTS = 30
+_FEW_POINTS, _MANY_POINTS, _MOST_NAMES = 30, 2000, 20
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # The same picture is then the same file.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "gradcli"}
 
 
@@ -25,27 +26,62 @@ def render(outcome: Outcome, form: str) -> bytes:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(7, 5) if len(panels) == 1 else (5 * across, 4.2 * down), layout="constrained")
         for number, panel in enumerate(panels, 1):
+            if isinstance(panel, FitPicture):
+                _fit(figure, panel)
+                continue
             axes = figure.add_subplot(down, across, number)
             if isinstance(panel, Curves):
                 _curves(axes, panel)
             else:
                 _matrix(axes, panel)
         image = BytesIO()
-        figure.savefig(image, format=form, dpi=150, metadata={"Date": None} if form == "svg" else None)
+        figure.savefig(image, format=form, dpi=150, metadata=_UNDATED.get(form))
     return image.getvalue()
+
+
+def _dressed(axes: Any, log: str) -> None:
+    for name, axis, set_scale in (("x", axes.xaxis, axes.set_xscale), ("y", axes.yaxis, axes.set_yscale)):
+        if name in log:
+            set_scale("log")
+            low, high = sorted(axis.get_view_interval())
+            if high < 100 * low:  # Powers of ten alone would leave it almost bare.
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(6))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _fit(figure: Figure, panel: FitPicture) -> None:
+    is_crowded = len(panel.x) > _MANY_POINTS
+    dots: Any = {
+        "marker": "o",
+        "linestyle": "",
+        "markersize": 4 if len(panel.x) < 200 else 1.5,
+        "rasterized": is_crowded,
+    }
+    if panel.data is None:
+        below = figure.add_subplot()
+    else:
+        above, below = figure.subplots(2, 1, sharex=True, height_ratios=(3, 1))
+        data = above.errorbar(panel.x, panel.data, None if is_crowded else panel.errors, elinewidth=1, **dots)
+        (fit,) = above.plot(*panel.curve, color="C1", zorder=3, **{} if panel.is_function else dots | {"marker": "x"})
+        above.legend([data, fit], ["data", "fit"], loc="upper right" if is_crowded else "best")
+        above.set_ylabel(panel.name)
+        _dressed(above, panel.log)
+    below.axhline(0, color="C1", linewidth=1)
+    below.plot(panel.x, panel.residuals, **dots)
+    below.set(xlabel=panel.label, ylabel="residual" if panel.errors is None else "residual / σ")
+    _dressed(below, panel.log.replace("y", ""))
+    figure.align_ylabels()
 
 
 def _curves(axes: Any, panel: Curves) -> None:
     lines = [axes.plot(panel.x, y, marker="o" * (len(y) <= _FEW_POINTS), markersize=4)[0] for y in panel.ys.values()]
-    if panel.logarithmic:
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
     if panel.label in ("index", "step"):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _dressed(axes, panel.log)
     axes.set_xlabel(panel.label)
-    axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
     if len(lines) > 1:
         axes.legend(lines, list(panel.ys))
     else:
@@ -71,3 +107,9 @@ def _matrix(axes: Any, panel: HeatMap | Pattern) -> None:
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axis.set_major_formatter("{x:,.0f}")
     axes.set(xlabel="column", ylabel="row")
+    axis_names = panel.axis_names if isinstance(panel, HeatMap) else ()
+    for axis, names, size in zip((axes.yaxis, axes.xaxis), axis_names, (height, width)):
+        if names and size <= _MOST_NAMES:
+            turned = axis is axes.xaxis and size > 6
+            axis.set_ticks(range(size), list(map(names.at, range(size))), rotation=90 * turned)
+            axis.set_label_text("")

@@ -25,7 +25,7 @@ def arrays_of(outcome: Outcome) -> Mapping[str, Array]:
 
 def sole_array(outcome: Outcome, rule: str) -> tuple[str, Array]:
     """The only derivative (for minimize, the only variable), else the only result, with its name."""
-    names = list(outcome.results)
+    names = [name for name in outcome.results if name != outcome.against] or list(outcome.results)
     if outcome.command == "minimize":
         foremost = [name for name in names if name in outcome.wrt]
     else:
@@ -125,9 +125,24 @@ def fit_in_columns(results: Mapping[str, Array]) -> bool:
     return len(shapes) == 1 and len(shapes.pop()) < 2
 
 
+def _tabulated(outcome: Outcome) -> Mapping[str, Array]:
+    """The results, less those of a fit that keep the others from standing in columns."""
+    results = arrays_of(outcome)
+    is_one_variable = sum(name in outcome.wrt for name in results) == 1 and "covariance" not in outcome.axis_names
+    if outcome.command != "minimize" or fit_in_columns(results) or is_one_variable:
+        return results
+    for extras in ({"history", "covariance", outcome.against}, {"history", "covariance", "value"}):
+        kept = {name: result for name, result in results.items() if name not in extras or name in outcome.wrt}
+        if kept and fit_in_columns(kept):
+            left_out = ", ".join(name for name in results if name not in kept)
+            outcome.remarks.append(f"the table leaves out {left_out}; JSON and .npz hold every result")
+            return kept
+    return results
+
+
 def write_csv(sink: Sink, outcome: Outcome, form: str, separator: str) -> None:
     """A column for each result, or else one array. Names are identifiers, so a spreadsheet takes none for a formula."""
-    results = arrays_of(outcome)
+    results = _tabulated(outcome)
     if not fit_in_columns(results):
         results = dict([sole_array(outcome, f"{form} holds scalars, vectors of one length, or one array")])
     arrays = [printable(densely(name, result)) for name, result in results.items()]

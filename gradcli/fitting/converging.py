@@ -8,8 +8,8 @@ from itertools import count, islice
 import numpy as np
 
 from gradcli.errors import Code, Note, Notice
-from gradcli.fitting.covariance import covariance_of
-from gradcli.fitting.landscape import Landscape, Sample
+from gradcli.fitting.covariance import covariance_of, degrees_of_freedom
+from gradcli.fitting.landscape import Landscape, Sample, SumOfSquares
 from gradcli.fitting.newton_steps import newton_steps
 from gradcli.fitting.objective import Search
 from gradcli.fitting.probes import VISIBLE
@@ -17,6 +17,7 @@ from gradcli.fitting.quadratic import DENSE_SIZE, Quadratic
 from gradcli.fitting.solvers import by_slsqp
 from gradcli.fitting.stationary import Slopes
 from gradcli.fitting.verdict import RUNAWAY, Kind, Verdict, beyond_infinity, judge
+from gradcli.results import Fit
 
 _MOST_FALSE_STOPS = 16
 _MOST_STALLS = 20
@@ -44,7 +45,7 @@ class Converging(Search):
             maxlen=max(2, min(1000, (1 << 22) // (land.start.size + 1)))
         )
         self.adrift = np.zeros(land.start.size, bool)  # the variables that have no best value
-        self.is_verified = self.runs_away = False
+        self.runs_away = False
         self.move_to(land.sample(land.start))
         self.first, self.backend = self.here, land.backend
         if land.region.start_was_outside:
@@ -219,6 +220,20 @@ class Converging(Search):
             self.warnings.append(Notice(Code.UNCONVERGED, f"no minimum was verified: {cause}", hint=hint))
         else:
             self._fail(f": {cause}")
+
+    def summary(self) -> Fit:
+        land, region, x = self.land, self.land.region, self.here.x
+        sides = land.packing.point(1.0 * (x >= region.upper) - 2.0 * (x <= region.lower))
+        touched = region.touched(x, region.normals(x)) & ~region.broken(x)
+        return (
+            super()
+            .summary()
+            ._replace(
+                sides={name: np.sign(part.real).astype(int) for name, part in zip(self.model.wrt, sides)},
+                active=list(dict.fromkeys(region.constraints[owner].text for owner in region.owners[touched])),
+                freedom=degrees_of_freedom(land, self.here) if isinstance(land, SumOfSquares) else None,
+            )
+        )
 
     def estimate_errors(self) -> None:
         found = covariance_of(self.land, self.here, self.is_verified, self.adrift, self.settings.absolute_sigma)

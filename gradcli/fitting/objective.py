@@ -15,7 +15,7 @@ from gradcli.errors import Error, Note, Notice
 from gradcli.graph.node import Node, Workspace
 from gradcli.ops.shapes import reshape
 from gradcli.progress import Report
-from gradcli.results import entry_name
+from gradcli.results import EntryNames, Fit, entry_name
 from gradcli.runtime.executable import Executable
 
 Point: TypeAlias = Sequence[Any]  # an array for each variable
@@ -175,7 +175,8 @@ class Search:
         self.report: Report = lambda done, remark: None
         self.interrupted = False
         self.errors: Point = []  # the variables' standard errors, once they are estimated
-        self.covariance = np.empty((0, 0))
+        self.covariance: np.ndarray | None = None
+        self.is_verified = False
         self.history: list[float] = []
         self.best: tuple[float, Point] | None = None  # the value, and where
         self.failure: str | None = None
@@ -194,6 +195,12 @@ class Search:
     def interrupt(self) -> None:
         """Make `best` final, after Ctrl-C."""
         self.interrupted = True
+
+    def summary(self) -> Fit:
+        shapes = {name: x.shape for name, x in zip(self.model.wrt, self.model.start)}
+        sides = {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
+        method, absolute = self.settings.method, self.settings.absolute_sigma
+        return Fit(method, EntryNames(shapes), self.is_verified, sides, [], None, absolute, self.covariance)
 
     def estimate_errors(self) -> None:
         raise NotImplementedError

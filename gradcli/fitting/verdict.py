@@ -51,8 +51,12 @@ def judge(model: Quadratic, trail: Sequence[np.ndarray], slight_fall: float) -> 
     weak = ~(reaches * np.abs(model.directions / model.sizes).max(axis=1, initial=0) <= _FIRM)
     endless, level = None, np.zeros(at.x.size, bool)
     for direction, first in _lines(model, trail, weak, reaches):
-        if not 0 < model.length(direction) < np.inf:
+        if not 0 < (length := model.length(direction)) < np.inf:
             continue
+        if len(model.face.normals):  # Only the part along the active constraints can be followed.
+            direction = model.within(direction, np.ones_like(weak)) + direction * model.idle
+            if not model.length(direction) > 1e-6 * length:
+                continue
         direction = -direction if direction @ model.gradient > 0 else direction
         rays = []
         for side in (1, -1):
