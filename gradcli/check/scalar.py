@@ -21,8 +21,18 @@ _BOUNDED = {"log", "log1p", "atanh", "acosh"}
 _SLOWLY_GROWING = {"log", "log1p", "asinh", "acosh", "atan", "atan2"}
 _HUGE = 2500  # On a number of more bits than this, mpmath would spend minutes in the other functions.
 _SLOWEST = {"polygamma", "erfinv"}
+
+
+def _polygamma(n: int, x: Any) -> Any:
+    """Far to the left mpmath would not finish, so there it is reflected."""
+    if mpmath.re(x) > -100:
+        return mpmath.psi(n, x)
+    periodic = mpmath.diff(lambda t: mpmath.pi * mpmath.cospi(t) / mpmath.sinpi(t), x - mpmath.nint(mpmath.re(x)), n)
+    return mpmath.nan if mpmath.isint(x) else (-1) ** n * mpmath.psi(n, 1 - x) - periodic
+
+
 # These are the functions that mpmath and SciPy name otherwise than SymPy does.
-_MPMATH = {"Pow": mpmath.power, "polygamma": mpmath.psi, "hyper": mpmath.hyp0f1}
+_MPMATH = {"Pow": mpmath.power, "polygamma": _polygamma, "hyper": mpmath.hyp0f1}
 _SCIPY = {"besseli": "iv", "besselj": "jv", "hyper": "hyp0f1"}
 
 

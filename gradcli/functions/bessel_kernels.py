@@ -56,8 +56,10 @@ def bessel(v: Any, x: Any, kind: str) -> Any:
     from scipy import special
 
     v, is_real = v.real, np.isrealobj(x)
+    if kind in "ji" and (mirrored := (v < 0) & (v % 1 == 0)).any():
+        return bessel(np.where(mirrored, -v, v), x, kind=kind) * np.where(mirrored & (kind == "j"), 1 - 2 * (v % 2), 1)
     result = getattr(special, kind + "v")(v, x)
-    if kind in "ji" and (near := (abs(x) < _NEAR) & (x != 0) & ((v >= 0) | (v % 1 != 0))).any():
+    if kind in "ji" and (near := (abs(x) < _NEAR) & (x != 0)).any():
         result[near] = x[near] ** v[near] * (0.5 ** v[near] * special.rgamma(v[near] + 1))
     if kind == "y":  # At these orders Y is finite at 0, but SciPy multiplies an infinity by 0.
         result = np.where((x == 0) & (v < 0) & (v % 1 == 0.5), 0, result)

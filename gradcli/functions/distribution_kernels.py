@@ -212,6 +212,18 @@ def betainc_by_shape(a: Any, b: Any, x: Any, orders: tuple[int, int]) -> Any:
     return _beta_derivative(*[*jets, _beta_density(a, b, x, y) * x * y, valid])
 
 
+@on_vectors
+def stdtr(df: Any, t: Any) -> Any:
+    """SciPy's loses t near 0."""
+    from scipy import special
+
+    result = special.stdtr(df, t)
+    if (near := (abs(t) < 0.1) & (t * t < df) & (df < np.inf)).any():
+        df, t = df[near], t[near]
+        result[near] = 0.5 + np.sign(t) / 2 * special.betainc(0.5, df / 2, t * t / (df + t * t))
+    return result
+
+
 def _fisher_derivative(df: Any, t: Any, order: int) -> Any:
     """From Fisher's expansion of the t distribution in powers of 1/df."""
     polynomials = (4, [1, 1]), (96, [3, -7, -5, -3]), (384, [1, -11, 14, 6, -3, -15])

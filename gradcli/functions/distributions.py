@@ -12,7 +12,7 @@ from gradcli.functions.arguments import widened
 from gradcli.functions.powers import POW
 from gradcli.functions.registry import function
 from gradcli.functions.special import digamma, gamma, gammaln, nth_polygamma, real_floats, scipy_kernel
-from gradcli.functions.special_kernels import polygamma_rise
+from gradcli.functions.special_kernels import polygamma_rise, precise_polygamma
 from gradcli.functions.transcendental import exp, log, log1p, sqrt
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, placeholder
@@ -46,7 +46,7 @@ def _beta_poles(a: Any, b: Any) -> Any:
 RISE: Elementwise = _real(
     "polygamma_rise", polygamma_rise, lambda t, y, x, step, n: t * RISE(x, step, n=n + 1),
     lambda t, y, x, step, n: t * nth_polygamma(x + step, n + 1), poles=_beta_poles,
-    precise=_precisely(lambda mp, x, step, n: mp.psi(n, x + step) - mp.psi(n, x)),
+    precise=_precisely(lambda mp, x, step, n: precise_polygamma(mp, x + step, n) - precise_polygamma(mp, x, n)),
     closed_form=lambda x, step, n: nth_polygamma(x + step, n) - nth_polygamma(x, n))
 BETALN = _real(
     "betaln", kernels.betaln, lambda t, y, a, b: t * -RISE(a, b, n=0), lambda t, y, a, b: t * -RISE(b, a, n=0),
@@ -161,7 +161,7 @@ BETAINC = _real(
 )
 STDTR = _real(
     "stdtr",
-    scipy_kernel("stdtr"),
+    kernels.stdtr,
     *_rules(_by_shape("stdtr", _t_density, 1), _t_density, 1),
     precise=_precisely(kernels.precise_stdtr),
     numpy_name="scipy.special.stdtr",

@@ -87,7 +87,7 @@ def _times_log(name: str, logarithm: Elementwise, offset: int, summary: str) -> 
 # fmt: off
 POLYGAMMA: Elementwise = Elementwise(
     "polygamma", kernels.polygamma, lambda t, y, x, n: t * nth_polygamma(x, n + 1), signals=False,
-    precise=lambda mp, x, n: mp.polygamma(n, x), poles=_gamma_poles)
+    precise=kernels.precise_polygamma, poles=_gamma_poles)
 LOG_NDTR_DERIVATIVE: Elementwise = Elementwise(
     "log_ndtr_derivative", kernels.log_ndtr_derivative,
     lambda t, y, x, order: t * LOG_NDTR_DERIVATIVE(x, order=order + 1),

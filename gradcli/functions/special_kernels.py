@@ -198,6 +198,14 @@ def erfcx_derivative(z: Any, order: int) -> Any:
     return result
 
 
+def precise_polygamma(mp: Any, x: Any, n: int) -> Any:
+    """mpmath would step from x up to 0, one unit at a time."""
+    if mp.re(x) > -100 or not n or mp.isint(x):
+        return mp.psi(n, -1 if mp.isint(x) and mp.re(x) < 0 else x)
+    offset = x - mp.floor(mp.re(x))
+    return (-1) ** n * (mp.psi(n, 1 - x) - mp.psi(n, 1 - offset)) + mp.psi(n, offset)
+
+
 def precise_erfcx(mp: Any, x: Any, order: int = 0) -> Any:
     with mp.extraprec(2 * (order + 1) * max(2, mp.mag(1 + abs(x)))):  # what the square and the recurrence cancel
         y = mp.exp(x * x) * mp.erfc(x) if mp.re(x) < 1e6 else mp.hyperu(0.5, 0.5, x * x) / mp.sqrt(mp.pi)

@@ -31,12 +31,20 @@ CONSTANT_WEIGHTS = [
 KEPT = {
     "sort": lambda result: result.values,
     "linalg.eigh": lambda result: (result[0], result[1].abs()),
+    "linalg.eigvals": lambda values: values.gather(-1, _ascending(values)),
+    "linalg.eig": lambda r: (r[0].gather(-1, k := _ascending(r[0])), r[1].abs().take_along_dim(k[..., None, :], -1)),
+    "linalg.lstsq": lambda result: result[0],
+    "linalg.lstsq.grad_oriented": lambda result: result[0],
     "linalg.svd": lambda r: (r.S, r.U[..., : r.S.shape[-1]] @ r.Vh[..., : r.S.shape[-1], :]),
 }
 
 
 def _whole(result):
     return result
+
+
+def _ascending(values):
+    return torch.as_tensor(np.argsort(values.numpy(force=True)))
 
 
 def _rebuilt(value, convert):

@@ -85,6 +85,24 @@ def _vector_norm(x, ord=2, dim=None, keepdim=False):
     return f"norm(ravel({x}), {ord})" if dim is None and not keepdim else None
 
 
+def _quantile(x, q, dim=None, keepdim=False, interpolation="linear"):
+    if q == 0.5 and interpolation == "linear":
+        return call("median", x, dim, keepdims=keepdim)
+    return call("quantile", x, q, dim, method=interpolation, keepdims=keepdim)
+
+
+def _block_diagonal(*parts):
+    if any(x.ndim != 2 for x in parts):
+        return None
+    rows = [", ".join(str(x) if x is y else f"zeros({x.shape[0], y.shape[1]})" for y in parts) for x in parts]
+    return f"block([[{'], ['.join(rows)}]])"
+
+
+def _least_squares(a, b, driver=None):
+    stacked_vectors = b.ndim > 1 and b.shape == a.shape[:-1]
+    return f"lstsq({a}, {b}[..., None])[0][..., 0]" if stacked_vectors else f"lstsq({a}, {b})[0]"
+
+
 def _index(x, key):
     def item(part):
         if isinstance(part, slice):
@@ -102,7 +120,8 @@ _SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh angle ceil conj cos c
     exp2 expm1 floor hypot i0 imag kron log log10 log1p log2 logaddexp matmul maximum minimum outer pow rad2deg ravel
     real reciprocal remainder rsqrt sigmoid sign sin sinc sinh sqrt square tan tanh trace tril triu trunc xlogy dot vdot
     broadcast_to reshape diag lgamma tile special.i1 special.ndtr special.log_ndtr special.xlog1py linalg.det linalg.inv
-    linalg.slogdet linalg.svdvals linalg.matrix_power"""
+    linalg.slogdet linalg.svdvals linalg.matrix_power special.i0e special.i1e special.erfcx special.ndtri hstack vstack
+    column_stack"""
 _LAYERS = "linear conv1d conv2d max_pool2d avg_pool2d layer_norm rms_norm"
 _RENAMED = {
     "sgn": "sign",
@@ -161,9 +180,17 @@ TRANSLATIONS = {
     "sort": lambda x, dim=-1, descending=False, stable=False: (
         f"-sort(-{x}, {dim})" if descending else call("sort", x, dim)
     ),
-    "quantile": lambda x, q, dim=None, keepdim=False, interpolation="linear": (
-        call("median", x, dim, keepdims=keepdim) if q == 0.5 and interpolation == "linear" else None
+    "quantile": _quantile,
+    "nanmean": reduction("nanmean"),
+    "cov": lambda x, correction=1, fweights=None, aweights=None: call(
+        "cov", x, ddof=correction, fweights=fweights, aweights=aweights
     ),
+    "meshgrid.variadic_tensors": lambda *lines, indexing: call("meshgrid", *lines, indexing=indexing),
+    "block_diag": _block_diagonal,
+    "linalg.eigvals": same("eigvals"),
+    "linalg.eig": lambda a: f"w, V = eig({a}); (w, abs(V))",
+    "linalg.lstsq": _least_squares,
+    "linalg.lstsq.grad_oriented": _least_squares,
     "diff": lambda x, n=1, dim=-1, prepend=None, append=None: call("diff", x, n, dim, prepend, append),
     "trapezoid": lambda y, x=None, dx=1, dim=-1: call("trapezoid", y, x, dx, dim),
     "cat": lambda parts, dim=0: call("concatenate", parts, dim) if len({x.ndim for x in parts}) == 1 else None,
