@@ -21,6 +21,7 @@ JNP.same(
     triu_indices trunc var vdot where zeros zeros_like""",
     as_is,
 )
+JNP.same("append block column_stack cov heaviside hstack meshgrid nanmean polyval quantile searchsorted vstack", as_is)
 JNP.same("add=+ subtract=- multiply=* divide=/ true_divide=/", operator)
 JNP.same(
     "max amax min amin",

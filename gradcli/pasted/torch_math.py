@@ -35,6 +35,7 @@ TORCH.same(
 TORCH.same("mul=* multiply=* true_divide=/ lt=< gt=>", operator)
 TORCH.update(eq=operator("=="), ne=operator("!="), le=operator("<="), ge=operator(">="), topk=as_is("topk"))
 SPECIAL.same("digamma erf erfc erfinv exp2 expit expm1 gammaln i0 i1 log1p log_ndtr ndtr psi sinc", unary)
+SPECIAL.same("erfcx i0e i1e ndtri", unary)
 SPECIAL.same("xlog1py xlogy", binary)
 LINALG.same("det inv slogdet svdvals matrix_exp=expm", lambda name: lambda g, A: g.functions[name](A))
 
@@ -123,7 +124,7 @@ def _by_dim(name: str) -> Translation:
     return lambda g, input, dim=None, keepdim=False: g.functions[name](input, dim, keepdims=keepdim)
 
 
-TORCH.same("sum nansum mean prod amax amin logsumexp", _reduction)
+TORCH.same("sum nansum mean nanmean prod amax amin logsumexp", _reduction)
 TORCH.same("var std", _moment)
 TORCH.same("max min", _extreme)
 TORCH.same("argmax argmin any all", _by_dim)
@@ -157,6 +158,18 @@ FFT.same(
 def einsum(g: Host, equation: Any, *operands: Any) -> Any:
     is_packed = len(operands) == 1 and isinstance(operands[0], list | tuple)
     return g.einsum(equation, *(operands[0] if is_packed else operands))
+
+
+@TORCH.enter
+def quantile(
+    g: Host, input: Any, q: Any, dim: Any = None, keepdim: Any = False, *, interpolation: Any = "linear"
+) -> Any:
+    return g.quantile(input, q, dim if g.operand(input).ndim else None, method=interpolation, keepdims=keepdim)
+
+
+@TORCH.enter
+def cov(g: Host, input: Any, *, correction: Any = 1) -> Any:
+    return g.cov(input, ddof=correction)
 
 
 @TORCH.enter

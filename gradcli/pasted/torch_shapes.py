@@ -30,6 +30,7 @@ TORCH.same(
     "cat=concatenate concat concatenate stack",
     lambda name: lambda g, tensors, dim=0: g.functions[name](tensors, g.whole(dim, "dim")),
 )
+TORCH.same("hstack vstack column_stack", lambda name: lambda g, tensors: g.functions[name](tensors))
 TORCH["take"] = lambda g, input, index: g.take(input, index)
 TORCH["take_along_dim"] = lambda g, input, indices, dim: g.take_along_axis(input, indices, g.axis(input, dim))
 TORCH["index_select"] = lambda g, input, dim, index: _scalar_stays(g, input, g.take(input, g.ravel(index), dim))

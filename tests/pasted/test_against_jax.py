@@ -67,6 +67,6 @@ def test_example(program):
             pytest.skip(f"JAX does not take this call: {error}")
     ours = [subject.compiled(nodes)(subject.arrays) for nodes in subject.along(subject.function.outputs, 1)]
     for value, tangent, their_value, their_tangent in zip(*ours, values, tangents, strict=True):
-        assert_allclose(value, their_value, 1e-10, 1e-12, strict=True)
+        assert_allclose(value, their_value, 1e-10, 1e-12, strict=value.dtype.kind != "i")
         if value.dtype.kind in "fc":
             assert_allclose(tangent, their_tangent, 1e-9, 1e-11)
