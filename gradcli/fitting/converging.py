@@ -52,7 +52,10 @@ class Converging(Search):
             self.notes.append(Note("bounds", "the start is outside --bounds, so the search begins on them"))
         if self._begin():
             self._converge()
-        self.warnings += land.warnings(self.here.x, failed=bool(self.failure))
+        found = land.warnings(self.here.x, failed=bool(self.failure))
+        if self.is_verified and land.region.on_bounds(self.here.x).any():  # A slope there may be infinite, as sqrt's.
+            found = [warning for warning in found if warning.code != Code.NONFINITE]
+        self.warnings += found
 
     def move_to(self, sample: Sample) -> None:
         self.here, self.best = sample, (sample.value, self.land.packing.point(sample.x))

@@ -11,6 +11,7 @@ from gradcli.fitting.converging import Converging
 from gradcli.fitting.landscape import SumOfSquares
 
 _FIRST_STEPS = 50
+_WIDE_RANGE = 1e4
 
 
 class _Stop(Exception):
@@ -25,16 +26,20 @@ class LeastSquares(Converging):
     land: SumOfSquares
 
     def descend(self, attempt: int) -> bool:
-        """SciPy sizes its first step by the starting point. Later attempts size it by the Jacobian instead."""
+        """The first attempt measures the variables as given, or by their starts if those differ hugely. Later ones
+        measure them by the Jacobian."""
         land, region, start = self.land, self.land.region, self.here
         free = region.lower < region.upper
         origin, scales = start.x * (bool(attempt) | ~free), np.ones_like(start.x)
+        if start.x.all() and np.abs(start.x).max() > _WIDE_RANGE * np.abs(start.x).min():
+            scales = np.abs(start.x)
         if attempt:
             columns = np.abs(land.jacobian(start.x)).max(axis=0)
             scales = start.value**0.5 / np.where(columns > 0, columns, 1)
         if not (free.any() and np.isfinite(scales).all() and scales.all()):
             return True
         most_steps = min(_FIRST_STEPS << min(attempt, 20), self.steps_left)
+        tolerance = 4 * land.eps if attempt else land.eps**0.5  # Newton's steps find the last digits sooner.
         accepted: list[float] = []
 
         def point(shift: np.ndarray) -> np.ndarray:
@@ -59,8 +64,8 @@ class LeastSquares(Converging):
                 (start.x - origin)[free],
                 jacobian,
                 ((region.lower - origin)[free], (region.upper - origin)[free]),
-                ftol=4 * land.eps,
-                xtol=4 * land.eps,
+                ftol=tolerance,
+                xtol=tolerance,
                 gtol=None,
                 x_scale=scales[free],
                 max_nfev=10 * most_steps + 100,

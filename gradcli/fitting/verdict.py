@@ -88,7 +88,7 @@ def _lines(
     land, x, visible = model.land, model.at.x, VISIBLE * model.noise
     for place in np.flatnonzero(model.is_resolved & (model.curvatures < 0))[:2]:
         yield model.directions[place], (visible / -model.curvatures[place]) ** 0.5
-    if isinstance(land, SumOfSquares) and x.size <= DENSE_SIZE and model.at.value > visible:
+    if isinstance(land, SumOfSquares) and x.size <= DENSE_SIZE and model.at.value > visible and not _foretells(model):
         exact = Quadratic(land, model.at, model.noise, model.face, exact=True)
         for place in np.flatnonzero(exact.is_resolved & (exact.curvatures < 0))[:2]:
             yield exact.directions[place], (visible / -exact.curvatures[place]) ** 0.5
@@ -119,6 +119,22 @@ def _lines(
     if len(model.directions) < model.free.sum() or weak.any() or loose.any():
         for move in moves[1:]:
             yield move * ~model.face.held, np.inf
+
+
+def _foretells(model: Quadratic) -> bool:
+    """Whether the Gauss-Newton curvature alone gives the rise, along each of a few directions and their mixtures.
+
+    The residuals' own curvature can then make no saddle. It is dear to find, through a differential equation above all.
+    """
+    land, at, count = model.land, model.at, len(model.curvatures)
+    if not 0 < count <= _MOST_DIRECTIONS or not model.is_resolved.all() or len(model.face.normals):
+        return False
+    rise = max(VISIBLE * model.noise, 1e-6 * at.value)
+    for weights in [*np.eye(count), *(scattered(count, number) for number in range(min(count - 1, _MIXTURES)))]:
+        move = (weights * (2 * rise / model.curvatures) ** 0.5 / np.linalg.norm(weights)) @ model.directions
+        if not abs(land.value(land.region.clipped(at.x + move)) - at.value - model.gradient @ move - rise) < rise / 20:
+            return False
+    return True
 
 
 def _is_at_edge(model: Quadratic) -> bool:

@@ -1,0 +1,89 @@
+"""--bounds and --constraint, against closed forms and SciPy's special-purpose solvers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import nnls
+
+import gradcli
+from gradcli.errors import UsageError
+from tests.support.helpers import run
+
+
+def limited(program, words, *constraints, **arrays):
+    return run("minimize", program, *words.split(), *(f"--constraint={text}" for text in constraints), **arrays)
+
+
+@pytest.mark.parametrize(
+    "program, words, constraints, best",
+    [
+        ("x@(x*[1, 2, 4])", "x=ones(3)/3 --bounds x=0:0.5", ["sum(x) == 1"], [1 / 2, 1 / 3, 1 / 6]),
+        ("sum(x)", "x=0,0", ["x@x == 2"], [-1, -1]),  # The constraint has no gradient at the start.
+        ("sum(x)", "x=1,1", ["x@x == 2"], [-1, -1]),  # It starts at the maximum.
+        ("1e12*x@x", "x=3,1", ["1e-9*sum(x) == 1e-9", "2*sum(x) == 2"], [0.5, 0.5]),
+        ("-prod(x)", "x=10,10,10 --bounds x=0:42", ["0 <= x@[1, 2, 2] <= 72"], [24, 12, 12]),
+        ("sum(x*log(x))", "x=1,0,0 --bounds x=0:1", ["sum(x) == 1"], [1 / 3] * 3),
+        ("sum((x - [3, 1, 0.2])**2)", "x=0,0,0", ["max(x) <= 0.5"], [0.5, 0.5, 0.2]),
+        ("gap = x - [3, 4]; gap", "x=5,5 r=1 --wrt x --method lsq", ["norm(gap + [3, 4]) <= r"], [0.6, 0.8]),
+        ("-x*x", "x=0 --bounds x=0:1", [], 1),
+        ("sqrt(x)", "x=5 --bounds x=0:", [], 0),
+        ("(x - 1e-9)**2", "x=1 --bounds x=0:", [], 1e-9),
+        ("x - [1, 2]", "x=7,7 --bounds x=[3,-inf]:[3,9] --method lsq", [], [3, 2]),
+        ("x@x", "x=7,7 lo=1,2,3 --wrt x --bounds x=lo[1:3]:", [], [2, 3]),
+    ],
+)
+def test_known_minima(program, words, constraints, best):
+    outcome = limited(program, words, *constraints)
+    assert (outcome.status, outcome.warnings) == (0, [])
+    assert_allclose(outcome.results["x"], best, rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "newton", "lsq"])
+def test_nonnegative_least_squares_on_unscaled_columns(method):
+    rng = np.random.default_rng(0)
+    A, b = rng.normal(size=(30, 8)) * np.logspace(-2, 3, 8), rng.normal(size=30)
+    program = "A@x - b" if method == "lsq" else "sum((A@x - b)**2)"
+    outcome = limited(program, f"x=ones(8) --wrt x --bounds x=0: --method {method}", A=A, b=b)
+    assert (outcome.status, outcome.warnings) == (0, [])
+    assert_allclose(outcome.results["x"], nnls(A, b)[0], rtol=1e-9)  # Its zeros are exact.
+
+
+def test_an_infeasible_problem_names_the_constraints_at_fault():
+    outcome = limited("x@x", "x=0,0", "x[0] >= 2", "x[1] <= 5", "x[0] <= 1")
+    assert outcome.status == 1 and "x[0] >= 2 and x[0] <= 1" in outcome.failures[0]
+
+
+def test_limits_do_not_hide_that_there_is_no_minimum():
+    assert limited("x", "x=5 --bounds x=:2").status == limited("log(x)", "x=1 --bounds x=0:").status == 1
+    assert limited("1/x[0] + x[1]**2", "x=1,1", "x[1] >= 1").warnings[0].code == "unconverged"
+
+
+def test_limits_come_from_files_and_from_python(tmp_path):
+    (table := tmp_path / "t.csv").write_text("lo,hi,share\n1,2,1\n-5,-3,0\n")
+    words = f"x=0,0 --bounds x={table}:lo:{table}:hi"
+    assert limited("x@x", words).results["x"].tolist() == [1, -3]
+    assert_allclose(limited("x@x", f"x=0,0 {table} --wrt x", "x@share >= 2").results["x"], [2, 0], atol=1e-12)
+    found = gradcli.run("minimize", "x@x", {"x": [5, 5]}, bounds={"x": (np.array([1.0, 2.0]), None)})
+    assert found["x"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "words, constraints, cause",
+    [
+        ("--bounds x=1", [], "LOW:HIGH"),
+        ("--bounds x=2:1", [], "above its upper"),
+        ("--bounds y=0:", [], "not a variable"),
+        ("--bounds x=[0,0,0]:", [], "shape"),
+        ("--bounds x=nan:", [], "real number"),
+        ("--bounds x=0: --bounds x=1:", [], "two lower"),
+        ("--bounds x=0: --method adam", [], "does not apply"),
+        ("--absolute-sigma", [], "lsq"),
+        ("", ["sum(x) = 1"], "=="),
+        ("", ["sum(x)"], "comparison"),
+        ("", ["x[0] > 1"], ">="),
+        ("", ["sum(x) == budget"], "budget"),
+    ],
+)
+def test_refusals(words, constraints, cause):
+    with pytest.raises(UsageError, match=cause):
+        limited("x@x", f"x=1,2 {words}", *constraints)
