@@ -279,7 +279,7 @@ class AbstractTensor(Tensor):
     @property
     def _data(self) -> Any:
         hint = "choose with where(...), not with `if`; and return what is needed outside"
-        raise UsageError("a tensor that changes inside vmap, scan or iterate has no single value", hint=hint)
+        raise UsageError("a tensor that changes inside a loop, a solver or vmap has no single value", hint=hint)
 
     @_data.setter
     def _data(self, _: None) -> None:

@@ -150,7 +150,7 @@ def _draw(name: str, distribution: str, sizes: tuple[Any, ...]) -> Node:
     space = workspace()
     if space.open_bodies:
         hint = f"draw all the numbers outside, and pass them in: noise = {name}(steps, n)"
-        raise UsageError(f"{name} cannot be used inside scan, iterate or vmap", hint=hint)
+        raise UsageError(f"{name} cannot be used inside a loop, a solver or vmap", hint=hint)
     shape = as_shape(sizes[0] if len(sizes) == 1 else sizes)
     limits.require_memory(8 * prod(shape), f"an array of shape {shape}")
     return constant(getattr(space.random(), distribution)(shape))

@@ -307,6 +307,7 @@ class Integrator:
         self.forward, self.backward = _Sweep(node, forward, []), _Sweep(node, backward, forward) if backward else None
         rtol, atol = node.params["tolerances"]
         self.rtol, self.atol = max(_TIGHTER * rtol, _LEAST_RTOL), max(_TIGHTER * atol, 1e-100)
+        self.tiny = 0.01 * self.atol / self.rtol  # A whole system below this is in small units, and gets its own atol.
 
     def __call__(self, *arrays: Any) -> Any:
         count, times = len(self.node.params["backward"]), arrays[-1]
@@ -327,7 +328,10 @@ class Integrator:
             )
 
         own = self.forward.ends[1]  # The user's part comes first.
-        rows = forward(self.rtol, self.atol, True) if own == y0.size else self.scaled(run, forward, own, run)
+        rows = forward(self.rtol, self.atol, True) if own == y0.size else None
+        sizes = np.zeros(0) if rows is None else self.forward.block_sizes(abs(rows).max(0))
+        if rows is None or ((sizes > 0) & (sizes < self.tiny)).any():
+            rows = self.scaled(run, forward, own, run)
         results, jumped = dict(zip(self.forward.places, self.forward.split(rows))), run.jumped
         if sweep := self.backward:
             dead = np.where(np.isnan(rows[-1]), np.nan, 0)
@@ -342,11 +346,8 @@ class Integrator:
                 for row in reversed(range(len(times))):
                     added = np.concatenate([starts[place][row] for place in sweep.places], None)
                     if added.any() or not row:
-                        z = (
-                            back.through(z, np.array([now, times[row]]), rtol, atol, None, stepwise)[-1]
-                            if z.any()
-                            else z
-                        )
+                        if z.any():
+                            z = back.through(z, np.array([now, times[row]]), rtol, atol, None, stepwise)[-1]
                         z, now = z + added, times[row]
                 return z
 
@@ -364,14 +365,15 @@ class Integrator:
             run.peaks = np.zeros(run.peaks.size)
             solve(max(_ROUGH, self.rtol), atol, False)
             sizes = run.sweep.block_sizes(run.peaks)
-            too_small = (sizes > 0) & (sizes < atol / _ROUGH) & (np.arange(sizes.size) >= own)
+            too_small = (sizes > 0) & (sizes < atol / _ROUGH)
             if not too_small.any():
                 break
             atol = np.where(too_small, _ROUGH**2 * sizes, atol)
         ratio = min(self.atol / (first.peaks[: first.sweep.ends[1]].max() or 1), self.rtol)
         atol = np.maximum(ratio * np.where(sizes > 0, sizes, sizes.max() or 1), 1e-290)
-        atol[:own] = self.atol
+        atol[:own] = np.where((sizes > 0) & (sizes < self.tiny), np.minimum(atol, self.atol), self.atol)[:own]
         with suppress(ComputeError):
             return solve(self.rtol, atol, True)
-        atol[own:] = max(self.atol, atol.max())  # A derivative that is only rounding noise has no size to go by.
+        # What is only rounding noise has no size to go by.
+        atol[:own], atol[own:] = self.atol, max(self.atol, atol.max())
         return solve(self.rtol, atol, True)

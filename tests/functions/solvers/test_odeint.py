@@ -25,6 +25,8 @@ def transpose(request, monkeypatch):
         ("odeint(lambda y, t: -y, a, [0])", "[a]", 0.7),
         ("odeint(lambda y, t: a*a, [0, 1], [0, 2])[1]", "2*a*a + [0, 1]", 0.7),
         ("odeint(lambda y, t: -1e-15*a*y, 1, [0, 1e15])[1]", "exp(-a)", 0.7),
+        ("odeint(lambda y, t: -a*y, [1e-20, 1], [0, 9])[1, 0]*1e20", "exp(-9*a)", 0.3),
+        ("odeint(lambda y, t: 1e-20*cos(a*t), 0, [0, 9])[1]", "1e-20*sin(9*a)/a", 0.7),
         ("odeint(lambda y, t: -y/a, 1, [0, 1e9])[1]", "exp(-1e9/a)", 1e9),
         ("odeint(lambda y, t: a - y, 1, [0, 3])[1]*1e-20", "(a + (1 - a)*exp(-3))*1e-20", 1),
         ("odeint(lambda y, t: [y[1], -a*a*y[0]], [1, 0], [0, 9])[1, 0]", "cos(9*a)", 2),
