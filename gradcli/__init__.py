@@ -14,6 +14,7 @@ if _typing.TYPE_CHECKING:
     from gradcli.api.control import iterate as iterate
     from gradcli.api.control import scan as scan
     from gradcli.api.control import vmap as vmap
+    from gradcli.api.control import while_loop as while_loop
     from gradcli.api.matrices import Hessian as Hessian
     from gradcli.api.matrices import Jacobian as Jacobian
     from gradcli.api.matrices import divergence as divergence
@@ -45,7 +46,7 @@ _HOMES = {
         "api.arrays": "NumericalWarning",
         "api.backward": "grad",
         "api.compiled": "compile",
-        "api.control": "vmap scan iterate",
+        "api.control": "vmap scan iterate while_loop",
         "api.matrices": "Jacobian Hessian jacobian hessian laplacian divergence",
         "api.optimizers": "SGD Adam",
         "api.rows": "embedding",

@@ -1,6 +1,6 @@
 """Library functions that take Python functions, which run once, on abstract tensors that stand for every case.
 
-`call_with_functions` serves any of them. `vmap`, `scan` and `iterate` add only that dicts, lists and None are trees.
+`call_with_functions` serves any of them. `vmap` and the loops add only that dicts, lists and None are trees.
 """
 
 from __future__ import annotations
@@ -116,6 +116,13 @@ def _mapped(f: Callable[..., Any], inputs: list[Tensor], in_axes: list[Any], out
     return call.latest.arranged(results)
 
 
+def _next_carry(name: str, returned: Any, first_treedef: Any, first: Sequence[Any]) -> list[Tensor]:
+    treedef, after = flatten(returned, whole_arrays=True)
+    if treedef != first_treedef or [x is None for x in after] != [x is None for x in first]:
+        raise UsageError(f"the step of {name} must return a carry that is arranged like the first one")
+    return [as_tensor(x, "the carry") for x in after if x is not None]
+
+
 def _loop(name: str, step: Callable[[Any, Any], Any], init: Any, xs: Any, length: Any, reverse: Any) -> tuple[Any, Any]:
     carry_treedef, carry = flatten(init, whole_arrays=True)
     rows_treedef, rows = flatten(xs, whole_arrays=True)
@@ -125,10 +132,7 @@ def _loop(name: str, step: Callable[[Any, Any], Any], init: Any, xs: Any, length
         result = step(rebuilt(carry_treedef, carry, before), rebuilt(rows_treedef, rows, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise UsageError("the step of a scan must give (carry, y)")
-        treedef, after = flatten(result[0], whole_arrays=True)
-        if treedef != carry_treedef or [x is None for x in after] != [x is None for x in carry]:
-            raise UsageError(f"the step of {name} must return a carry that is arranged like the first one")
-        return [as_tensor(x, "the carry") for x in after if x is not None], result[1]
+        return _next_carry(name, result[0], carry_treedef, carry), result[1]
 
     def traced(before: tuple[Node, ...], row: tuple[Node, ...]) -> Any:
         outputs = call.trace(run, before, row)
@@ -152,3 +156,20 @@ def iterate(f: Callable[..., Any], init: Any, n: Any) -> Any:
     """`f` applied `n` times, starting from `init`."""
     require_function(f, "iterate")
     return _loop("iterate", lambda carry, _: (f(carry), None), init, None, n, False)[0]
+
+
+def while_loop(cond: Callable[..., Any], body: Callable[..., Any], init: Any, max_steps: Any = 1_000_000) -> Any:
+    """`body` applied again and again, starting from `init`, until `cond` of the carry is false."""
+    require_function(cond, "while_loop")
+    require_function(body, "while_loop")
+    treedef, carry = flatten(init, whole_arrays=True)
+
+    def test(now: Sequence[Tensor]) -> Tensor:
+        return as_tensor(cond(rebuilt(treedef, carry, now)), "the condition")
+
+    def step(now: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(_next_carry("while_loop", body(rebuilt(treedef, carry, now)), treedef, carry))
+
+    start = tuple(as_tensor(x, "an argument of while_loop") for x in carry if x is not None)
+    last = call_with_functions("while_loop", FUNCTIONS["while_loop"], test, step, start, _as_int(max_steps))
+    return rebuilt(treedef, carry, last)

@@ -104,3 +104,11 @@ def test_in_python():
     r.backward()
     assert steps.item() == 5
     assert a.grad.item() == pytest.approx(8**-0.5)
+
+
+def test_a_python_carry_may_be_any_tree():
+    a = gradcli.tensor(2.0, requires_grad=True)
+    last = gradcli.while_loop(
+        lambda s: s["i"] < 3, lambda s: {"i": s["i"] + 1, "x": s["x"] * a}, {"i": 0, "x": np.ones(2)}
+    )
+    assert gradcli.grad(last["x"], a)[0].item() == 24
