@@ -12,13 +12,13 @@ from tests.support.kernel_trial import DTYPES, KERNELS, trial
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", help="parts of names")
+    parser.add_argument("kernels", nargs="*", help="by default, all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--width", type=int, default=2048, help="of a row")
     parser.add_argument("--dtype", action="append", choices=DTYPES)
     parser.add_argument("--all", action="store_true", help="list the right verdicts too")
     options = parser.parse_args()
-    names = [name for name in KERNELS if any(part in name for part in options.kernels or [""])]
+    names = options.kernels or list(KERNELS)
     for dtype in options.dtype or DTYPES:
         counts, slowest = Counter(), (0, "")
         for name in names:
