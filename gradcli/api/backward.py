@@ -11,10 +11,11 @@ from gradcli.api.arrays import require_flags, warn
 from gradcli.api.capture import as_recorded, by_serial, history, identity, join
 from gradcli.api.detached import conversions, warn_if_detached
 from gradcli.api.eager import AbstractTensor, Tensor, apply, as_tensor, call, call_on, known_data, make, zeros_like
+from gradcli.api.kinks import warn_of_kinks
 from gradcli.api.operation import Flags, overflow_trap, spec_of
 from gradcli.api.tape import Ancestry, Entry, Trace, current_mode, in_mode, refuse_in_trace
 from gradcli.backends.numpy_backend import all_finite
-from gradcli.derive.transforms import Differentiable, as_seed
+from gradcli.derive.transforms import as_seed
 from gradcli.dtypes import is_inexact
 from gradcli.errors import Code, Notice, UsageError
 from gradcli.fitting.updates import summed_rows
@@ -148,10 +149,6 @@ class BackwardPath:
         given = tuple([serial in totals and serial not in self.stops for serial in serials])
         return [totals[serial] for serial, flag in zip(serials, given) if flag], given
 
-    def meets_kink(self) -> bool:
-        """Whether some step, taken alone, is at a kink."""
-        return any(entry.op.meets_kink(needs, entry.arrays) for entry, needs in self.steps if entry.op.has_kinks)
-
     def free(self) -> None:
         ancestry = Ancestry(self.seen, self.cutoff)
         for entry, _ in self.steps:
@@ -237,22 +234,6 @@ def _compute_again(gradients: list[Tensor]) -> list[Notice]:
     return notices
 
 
-def _kinks_on(path: BackwardPath, outputs: Sequence[Tensor]) -> list[Notice]:
-    """Run the path as one graph, which alone can tell whether a kink reaches an output, and whether a tie lasts."""
-    entries = [entry for entry, _ in reversed(path.steps)]
-    on_path = set(entries)
-    variables = [x for x in path.targets if x._entry not in on_path]
-    op, others = join(entries, variables, outputs)
-
-    def build(params: list[Node], results: list[Node], _: list[Node]) -> list[Node]:
-        return Differentiable(results, params[: len(variables)]).vjp()
-
-    recorded = {x._serial: array for entry in entries for x, array in zip(entry.inputs, entry.arrays)}
-    arrays = [recorded.get(x._serial, x._data) for x in variables] + [x._data for x in others]
-    notices = op.derived(("kinks", len(variables)), [], build).run_checked(arrays, explain=True)[1]
-    return [notice for notice in notices if notice.code == Code.KINK]
-
-
 def _void_like(x: Node) -> Node:
     return STOP_GRADIENT(voids_like(x))
 
@@ -264,9 +245,7 @@ def _is_finite(gradient: Any) -> bool:
 def _gradients(path: BackwardPath, outputs: Sequence[Tensor], given: Sequence[Any], create_graph: bool) -> list[Any]:
     """A tensor for each target, or None where nothing arrived."""
     traced = current_mode().trace is not None
-    at_kink = not traced and path.meets_kink()
-    if at_kink:
-        warn(_kinks_on(path, outputs))
+    at_kink = not traced and warn_of_kinks(path.steps, outputs, path.targets)
     if not create_graph and not traced:
         seeds = [(y, _seed(y, cotangent)) for y, cotangent in zip(outputs, given)]
         try:

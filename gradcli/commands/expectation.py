@@ -60,7 +60,7 @@ class _Subject:
     """A result that one run of a graph gives, as a kernel in `dtype` would compute it."""
 
     def __init__(self, job: NumericJob, outcome: Outcome, name: str, dtype: np.dtype) -> None:
-        self.job, self.name, self.dtype = job, name, dtype
+        self.job, self.outcome, self.name, self.dtype = job, outcome, name, dtype
         self.result: Any = outcome.results[name]
         inaccurate = [each.cause.reached for each in outcome.warnings if each.code == Code.INACCURATE and each.cause]
         self.is_spoilt = dtype == dtypes.FLOAT and any(name in reached for reached in inaccurate)
@@ -78,7 +78,7 @@ class _Subject:
 
     def model(self) -> Model | None:
         """None if the graph cannot be run that way, as when it takes too much memory."""
-        with suppress(Error):
+        try:
             if (true := self._precise_result()) is not None:
                 # The formula's own rounding is no excuse once the true value is known, except around an exact zero.
                 start, zeros = self.rounding.reference(), true == 0
@@ -93,13 +93,16 @@ class _Subject:
             others = [rounding.reference(arrays) for arrays in self._other_inputs()]
             first = wide(self.result) if self.dtype == dtypes.FLOAT else exact
             return Model([first, *others], exact, rounding.draw, rounding.cost, is_derivative(self.name))
-        return None
+        except Error as error:
+            message = f"the rounding of {self.name} could not be measured, so its tolerance is coarse: {error.message}"
+            self.outcome.notes.append(Note("inconclusive", message))
+            return None
 
     def _precise_result(self) -> np.ndarray | None:
         job = self.job
         if job.request.is_precise:
             return wide(self.result) if self.dtype == dtypes.FLOAT else None
-        if self.is_spoilt:
+        if self.is_spoilt or (self.dtype == dtypes.FLOAT and job.request.no_screen):
             with suppress(Error):
                 precise = copy(job)
                 precise.request = job.request.replace(precise=True)

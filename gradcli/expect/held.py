@@ -34,7 +34,7 @@ def ways_to_hold(outputs: Sequence[Node], variables: Sequence[Node]) -> list[Hel
     nodes = ordered(outputs)
     moving = {node for node in dependents(nodes, variables) if node.is_inexact and node.op is not STOP_GRADIENT}
     users = {node: [user for user in dict.fromkeys(own) if user in moving] for node, own in users_of(nodes).items()}
-    program = _Program(moving, users, set(outputs))
+    program = _Program(moving, users)
     with keeping_origin():
         ways = [way for node in nodes if node in moving for way in program.ways(node)]
     return sorted(
@@ -45,7 +45,6 @@ def ways_to_hold(outputs: Sequence[Node], variables: Sequence[Node]) -> list[Hel
 class _Program(NamedTuple):
     moving: set[Node]
     users: dict[Node, list[Node]]
-    outputs: set[Node]
 
     def ways(self, node: Node) -> Iterator[Held]:
         if node.op in (SOFTMAX, LOG_SOFTMAX) and node.span:

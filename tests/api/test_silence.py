@@ -108,3 +108,9 @@ def test_conversions_that_cannot_have_mattered_are_silent():
 def test_kinks(f, expected, differentiate):
     x = variable([0.0, 2.0, 2.0])
     assert codes(lambda: differentiate(f(x), x)) == expected
+
+
+def test_a_loop_that_stays_at_a_kink_is_traced_less_often():
+    x = variable([0.0, 1.0, 2.0, 3.0, 4.0])
+    counts = [len(codes(lambda: gc.relu(x).sum().backward())) for _ in range(128)]
+    assert all(counts[:64]) and sum(counts[64:]) == 2

@@ -44,6 +44,7 @@ def test_central_differences_match(program, f, x, step):
         ("sin(x)**2 + cos(x)**2", ["x=0.3", "--expect", "grad_x=0", "--precise"], 0),
         ("(1 - cos(x))/x**2", ["x=1e-6", "--expect", "grad_x=-x/12"], 0),
         ("(1 - cos(x))/x**2", ["x=1e-6", "--expect", "grad_x=-88.90058250771835"], 3),
+        ("(1 - cos(x))/x**2", ["x=1e-6", "--expect", "grad_x=50", "--no-screen"], 3),
         ("tanh(x)", ["x=0,15", "--expect", "grad_x=1,0"], 3),
         ("tanh(x)", ["x=0,15", "--expect", "grad_x=1,0", "--dtype", "float32"], 0),
         ("sin(x**2)", ["x=1,2", "--expect", "grad_x=1.0806,-2.6146", "--dtype", "float32"], 0),
@@ -73,3 +74,9 @@ def test_a_fit_is_as_good_as_its_solver():
 def test_a_match_that_means_nothing_gets_a_note():
     outcome = run("grad", "(x + 300)**2 - 600*x", "x=rand(20)", "--dtype", "bfloat16", "--expect", "grad_x=3*x")
     assert not outcome.status and "inconclusive" in [note.code for note in outcome.notes]
+
+
+def test_a_coarse_tolerance_gets_a_note():
+    x = np.linspace(0, 1, 200_000).astype(np.float16)
+    outcome = run("grad", "sin(x)", "--only", "grad_x", "--expect", "grad_x=cos(x)", "--max-memory", "1500K", x=x)
+    assert not outcome.status and "could not be measured" in outcome.notes[-1].message
