@@ -13,7 +13,7 @@ from gradcli.functions.arguments import as_array, as_axes, as_axis, as_inexact, 
 from gradcli.functions.reduce import accumulated, along, kept, merged_last, sum_
 from gradcli.functions.registry import function
 from gradcli.graph.interpreter import Plan
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, Workspace
 from gradcli.graph.primitive import Kernel, Maybe, placeholder
 from gradcli.ops.arithmetic import conj, equal
 from gradcli.ops.elementwise import promoted
@@ -70,8 +70,9 @@ class Recurrence(AlongAxis):
         return _recurrence(node.args[0], node.args[1], node.params["axis"])
 
     def kernel(self, node: Node, run_tasks: Any = None) -> Kernel:
-        params = [placeholder(arg.shape, arg.dtype) for arg in node.args]
-        plan = Plan(params, [self.expand(node.with_args(params))])
+        with Workspace():  # An eager operation asks for its kernels outside any.
+            params = [placeholder(arg.shape, arg.dtype) for arg in node.args]
+            plan = Plan(params, [self.expand(node.with_args(params))])
         return lambda *arrays: plan(arrays)[0]
 
     def jvp(self, node: Node, tangents: Maybe) -> Node:
