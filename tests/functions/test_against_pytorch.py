@@ -74,6 +74,7 @@ def compare_sample(name, sample, translate, kept):
     tensors = {}
 
     def named(x):
+        x = x.double() if x.dtype == torch.float32 else x  # PyTorch would round the product of cov's weights.
         tensors[f"x{len(tensors)}"] = x.detach().clone().requires_grad_(x.is_floating_point() or x.is_complex())
         return Name(f"x{len(tensors) - 1}", x.shape)
 
