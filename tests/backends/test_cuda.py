@@ -113,7 +113,7 @@ def test_loops(gpu):
     check_all(gpu, [Case(program, inputs, 1) for program in LOOPS])
     cases = [Case(program, inputs) for program in LOOPS]
     for case, compiled in zip(cases, LOOPS.values()):
-        assert ("for (i8 step" in case.source()) == compiled, case.name
+        assert ("for (i8 taken" in case.source()) == compiled, case.name
 
 
 def matrices(dtype):

@@ -45,7 +45,7 @@ def compare(program, seconds):
     results, times = measure(runs, seconds, lambda results: results)
     gap, precision = difference(*results), np.finfo(jax.tree.leaves(results[0])[0].dtype).eps
     assert gap < precision**0.5, f"{program.name}: results differ by {gap}"
-    cells = [*(f"{1e3 * best:.3g}" for best in times), f"{times[1] / times[0]:.2f}×", *(f"{t:.2f}" for t in firsts)]
+    cells = [*(f"{1e3 * best:.2f}" for best in times), f"{times[1] / times[0]:.2f}×", *(f"{t:.2f}" for t in firsts)]
     print(f"| {program.name} | {' | '.join(cells)} | {gap:.0e} |", flush=True)
     return times[1] / times[0]
 
