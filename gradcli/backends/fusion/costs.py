@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from gradcli.backends.fusion.access import COMBINING
+from gradcli.backends.fusion.access import COMBINING, short_row
 from gradcli.backends.fusion.ir import BASIC
 from gradcli.graph.node import Node
 
@@ -34,7 +34,7 @@ def recomputation_costs(nodes: Sequence[Node], stored: Container[Node]) -> dict[
     work: dict[Node, int] = {}
     used = 0
     for node in nodes:
-        cost = cost_of(node.op.name)
+        cost = cost_of(node.op.name) * (short_row(node) or 1)
         work[node] = ((1 << cost) - 1) << used % _WORK_BITS
         used += cost
         for arg in node.args:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gradcli.backends.fusion import access
 from gradcli.backends.fusion.access import MOST_UNROLLED, RUNNING, SHORT_AXIS, VIEWS, Element, is_combining, target_of
 from gradcli.backends.fusion.costs import recomputation_costs, storing_pays
-from gradcli.backends.fusion.indices import Affine, Counter, Index, depth_of, of_atom
+from gradcli.backends.fusion.indices import Affine, Counter, Index, Lookup, depth_of, of_atom
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.walk import ordered
 from gradcli.ops.shapes import RESHAPE, SLICE
@@ -23,6 +23,7 @@ from gradcli.ops.shapes import RESHAPE, SLICE
 LONGEST_ROW = 1 << 14  # A row this long still stays in cache between passes.
 _LARGEST_GROUP = 2000  # A kernel has code for about this many elements at most, since compile time grows faster.
 _CANDIDATES = 8
+_WORTH_GATHERING = 12  # A large array that costs more than this is stored before it is gathered from.
 
 
 class Sweep(NamedTuple):
@@ -151,6 +152,11 @@ class Grouping:
             return True
         counts = [prod((step.loops or ())[: depth_of(index)]) for step, indices in wanted.items() for index in indices]
         oversize = node.size > 4 * self.largest
+        # Read through a gather, its operands would be gathered too: lane by lane, and each from far away.
+        atoms = (atom for indices in wanted.values() for index in indices for part in index for atom, _ in part.terms)
+        is_costly = self.costs[node] > _WORTH_GATHERING and sum(counts) >= node.size >= LONGEST_ROW and not oversize
+        if is_costly and any(isinstance(atom, Lookup) for atom in atoms):
+            return True
         return sum(counts) > node.size and storing_pays(node.size, self.costs[node], sum(counts), len(counts), oversize)
 
     def _new_step(self, node: Node, loops: Shape | None = None) -> Step:

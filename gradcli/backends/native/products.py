@@ -231,6 +231,9 @@ class _Block(NamedTuple):
                 vectors = [self._copied(k, column_in_copy, place).load(dtype, lanes) for place in range(len(counts))]
             else:
                 vectors = self._read(k, column, counts)
+            if plan.rows.size > 4 * len(rows) and step == plan.inner.a:  # Meanwhile, the next tile's terms are fetched.
+                ahead = k * step + 2 * len(rows) if plan.rows.a == 1 else plan.rows.a + k * len(rows)
+                sources[-1].element(dtype, ahead).prefetch()
             for source, line in zip(sources, totals):
                 factor = source.element(dtype, k * step).load(dtype).splat(lanes)
                 for vector, total in zip(vectors, line):
