@@ -17,7 +17,7 @@ from gradcli.ops.arithmetic import discard, equal, maximum, where
 from gradcli.ops.constants import iota
 from gradcli.ops.indexing import GATHER, axis_positions
 from gradcli.ops.reductions import ANY
-from gradcli.ops.shapes import align_batch, all_batched, move_axis, reshape, voids_like
+from gradcli.ops.shapes import align_batch, all_batched, full_mask, move_axis, reshape, voids_like
 
 
 class LastWriter(Primitive):
@@ -69,6 +69,12 @@ class Put(Primitive):
         writer = reshape(LAST_WRITER(rows := _rows_named(node), size=prod(lead)), lead)
         written = GATHER(reshape(values, (rows.size, *rest)), maximum(writer, 0))
         return where(reshape(writer, lead + (1,) * len(rest)) >= 0, written, x)
+
+    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
+        return node, node.with_args([*map(full_mask, masks[:2], node.args), *node.args[2:]]) if any(masks) else None
+
+    def influence(self, node: Node, marks: Sequence[np.ndarray], values: Sequence[Any]) -> Any:
+        return np.maximum(self.kernel(node)(*marks[:2], *values[2:]), max(mark.max(initial=0) for mark in marks[2:]))
 
     def axis_after(self, node: Node, place: int, axis: int) -> int:
         from_end = node.args[place].ndim - axis

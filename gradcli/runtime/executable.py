@@ -15,6 +15,7 @@ from gradcli.derive.masks import masked
 from gradcli.errors import Notice
 from gradcli.graph.interpreter import Plan, guards_hold
 from gradcli.graph.node import Node, workspace
+from gradcli.ops.overwriting import PUT
 from gradcli.simplify.rewriter import expand_composites
 
 
@@ -56,7 +57,7 @@ class Executable:
         return self.guard_plan is None or guards_hold(self.guards, self.guard_plan, arrays)
 
     def _masked_outputs(self) -> tuple[list[Node], list[Node]]:
-        plain = expand_composites(list(self.outputs.values()))
+        plain = expand_composites(list(self.outputs.values()), but=[PUT])  # It has masks of its own, to stay in place.
         return plain, masked(plain)[0]
 
     def __call__(self, arrays: Sequence[Any], explain: bool = True) -> tuple[list[Any], list[Notice]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from gradcli.graph.higher_order import HigherOrder
@@ -57,8 +57,8 @@ def _throughout(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
     return rebuild(outputs, settle)
 
 
-def expand_composites(outputs: Sequence[Node]) -> list[Node]:
-    return _throughout(outputs, lambda node: node.op.expand(node) if node.op.composite else None)
+def expand_composites(outputs: Sequence[Node], but: Container[Primitive] = ()) -> list[Node]:
+    return _throughout(outputs, lambda node: node.op.expand(node) if node.op.composite and node.op not in but else None)
 
 
 def apply_rules(outputs: Sequence[Node], rounding: bool) -> list[Node]:

@@ -28,7 +28,7 @@ def assert_same(got, wanted, tolerance):
 
 def on_both(*words, tolerance=1e-11, **arrays):
     """The native outcome, which must be that of numpy, warnings included."""
-    native, plain = (run(*words, "--backend", backend, **arrays) for backend in ("native", "numpy"))
+    native, plain = (run(*words, "--no-screen", "--backend", backend, **arrays) for backend in ("native", "numpy"))
     assert native.backend == "native"
     assert_same(native.results.values(), plain.results.values(), tolerance)
     assert codes(native) == codes(plain)

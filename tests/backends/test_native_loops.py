@@ -67,6 +67,14 @@ def test_a_long_table_keeps_no_history():
     np.testing.assert_allclose(gradient[[0, -3, -2, -1]], [2, 1.75, 1.5, 1])
 
 
+def test_a_discarded_nan_in_a_long_table():
+    step = "lambda u, i: (u.at[i].set(where(u[i] > 0, sqrt(u[i]), 0) + u[i - 1]/2), i)"
+    program = f"grad(sum(scan({step}, x, arange(1, len(x)))[0]), x)"
+    x = np.tile([4.0, -1.0], 50_000)
+    np.testing.assert_allclose(values_on("native", program, {"x": x})[[0, 1, 2, -2, -1]], [2, 0, 0.5, 0.375, 0])
+    np.testing.assert_allclose(values_on("numpy", program, {"x": x[:100]})[[0, 1, 2, -2, -1]], [2, 0, 0.5, 0.375, 0])
+
+
 def test_a_table_filled_by_nested_loops():
     cell = "lambda D, j: (D.at[i, j].set(C[i, j] + logaddexp(D[i - 1, j], D[i, j - 1])/3), j)"
     program = f"scan(lambda D, i: (scan({cell}, D, arange(1, 30))[0], i), 0*C, arange(1, 20))[0][-1, -1]"

@@ -13,8 +13,9 @@ from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, Primitive, Type
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute, users_of
-from gradcli.ops.arithmetic import add, neg, sub
-from gradcli.ops.constants import iota
+from gradcli.ops.arithmetic import add, less, logical_or, neg, sub
+from gradcli.ops.constants import iota, uniform_value
+from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import GATHER, SCATTER
 from gradcli.ops.overwriting import PUT, writes_one_row
 from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, reshape, sliced, transpose
@@ -22,6 +23,7 @@ from gradcli.ops.shapes import EMBED, RESHAPE, TRANSPOSE, reshape, sliced, trans
 SMALL_ARRAY = 16  # An array of this few elements is as quickly written afresh.
 _SHARE = 4  # A part of an array is small if it has at most one element in this many.
 LOOPS: dict[Primitive, HigherOrder] = {op: op for op in (SCAN, while_loop.WHILE)}
+_JOINING = (add, sub, logical_or)
 T = TypeVar("T")
 Change = tuple[Node, Node]  # values, and their places in the flattened array
 
@@ -31,7 +33,7 @@ class Changing(Primitive):
         return x.shape, x.dtype
 
 
-UPDATE = Changing("update")  # update(x, values, places, how): the values assigned in order, or added if `how` is "add"
+UPDATE = Changing("update")  # update(x, values, places, how): the values assigned in order, or combined by `how`
 AFTER = Changing("after")  # after(x, *reads): x itself, once these have been read from it
 
 
@@ -46,10 +48,15 @@ def _places(x: Node) -> Node:
 
 def _changes(term: Node, places: Node, negated: bool) -> list[Change] | None:
     """An array that is zero but for a few elements, as those. None if it is not of that form."""
-    if term.op in (add, sub) and term.args[0].shape == term.args[1].shape:
+    if term.op in _JOINING and (term.op is not logical_or or term.is_bool) and term.args[0].shape == term.args[1].shape:
         first = _changes(term.args[0], places, negated)
         second = first and _changes(term.args[1], places, negated != (term.op is sub))
         return first + second if first and second else None
+    if term.op is less and uniform_value(term.args[0]) == 0 and (hits := term.args[1]).op is SCATTER:
+        is_mask = hits.args[0].op is CAST and hits.args[0].args[0].is_bool  # This is the mask of a scatter.
+        if not is_mask and uniform_value(hits.args[0]) != 1:
+            return None
+        return [(hits.args[0] > 0, GATHER(places, *hits.args[1:]))] if hits.args[0].size else None
     if term.op is neg:
         return _changes(term.args[0], places, not negated)
     if term.op is RESHAPE:
@@ -75,17 +82,17 @@ def _as_update(node: Node) -> Node:
         if x.size <= SMALL_ARRAY and writes_one_row(node):
             return PUT.expand(node)
         return UPDATE(x, values, GATHER(_places(x), *indices), how=None)
-    if node.op not in (add, sub) or node.size <= SMALL_ARRAY or node.args[0].shape != node.args[1].shape:
+    if node.op not in _JOINING or node.size <= SMALL_ARRAY or node.args[0].shape != node.args[1].shape:
         return node
-    for x, term in [node.args, node.args[::-1]][: 1 + (node.op is add)]:
+    for x, term in [node.args, node.args[::-1]][: 1 + (node.op is not sub)]:
         changes = _unshaped(x).op in (LEAF, ITEM, UPDATE) and _changes(term, _places(x), node.op is sub)
         if not changes or _SHARE * sum(values.size for values, _ in changes) > x.size:
             continue
-        if real_dtype(node.dtype) in (SINGLE, FLOAT):
+        if node.is_bool or real_dtype(node.dtype) in (SINGLE, FLOAT):
             for values, places in changes:
-                x = UPDATE(x, values, places, how="add")
+                x = UPDATE(x, values, places, how="or" if node.is_bool else "add")
             return x
-        if node.is_integer and all(values.size == 1 for values, _ in changes):
+        if node.is_integer and node.op is not logical_or and all(values.size == 1 for values, _ in changes):
             for values, places in changes:  # An addition of its own reports wrapping around.
                 x = UPDATE(x, GATHER(reshape(x, (x.size,)), places) + values, places, how=None)
             return x
