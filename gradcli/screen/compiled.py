@@ -19,6 +19,7 @@ from gradcli.ops.elementwise import cast
 from gradcli.screen.noise import Noise, Run, pattern
 from gradcli.screen.shadow import ROUNDED
 
+_LONGEST_PATTERN = 1 << 16
 _LIMITS = dtypes.finfo(dtypes.FLOAT)
 _HALF_GONE = float(_LIMITS.tiny) / 2**26  # A number this small has half of its digits.
 
@@ -47,8 +48,8 @@ def compiled(
 
 
 def _disturbed(mark: Node, noise: Noise) -> Node:
-    # A kernel may never hold the whole array, so the pattern runs along its longest axis alone.
-    (x,), longest = mark.args, max(mark.shape, default=1)
+    # A kernel may never hold the whole array, so the pattern runs along one axis alone, if that is not too long.
+    (x,), longest = mark.args, max((n for n in mark.shape if n <= _LONGEST_PATTERN), default=1)
     shape = (longest, *(1,) * (mark.ndim - mark.shape.index(longest) - 1)) if longest > 1 else ()
     y = x * cast(constant(1 + noise.gain * _LIMITS.eps * pattern(shape, mark.params["key"], noise.draw)), x.dtype)
     if x.is_complex or not mark.params["is_result"] or isinstance(x.op, Additive):

@@ -23,6 +23,7 @@ from gradcli.screen.noise import Floats, Noise
 from gradcli.screen.shadow import Shadow, plain
 
 Point = Mapping[Node, Any]  # float64 values for the inputs, and for the constants that can move
+_SECONDS_TO_BIND = 1e-5  # a node to its kernel
 _WORTH_CUTTING = 64  # elements of an input
 
 
@@ -31,11 +32,12 @@ class Graph:
 
     def __init__(self, shadow: Shadow, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         self.shadow, self.inputs, self.outputs = shadow, inputs, shadow.marked(outputs)
+        self.binding_seconds = len(ordered(self.outputs)) * _SECONDS_TO_BIND
         self.is_compiled, self.bytes = shadow.is_compiled(self.outputs), shadow.bytes_to_run(self.outputs)
 
     def seconds(self, arithmetic: Floats) -> float:
         lifting = sum(x.size for x in self.inputs if x.is_inexact) * arithmetic.rates.element / 3
-        return lifting + arithmetic.seconds(self.outputs)
+        return self.binding_seconds + lifting + arithmetic.seconds(self.outputs)
 
     def __call__(self, arithmetic: Floats, point: Point, noise: Noise | None = None) -> Sequence[Any]:
         arrays = [arithmetic.lifted(point[x]) for x in self.inputs]

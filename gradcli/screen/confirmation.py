@@ -12,7 +12,7 @@ Any other entry stays open, for the next arithmetic. What is open when those are
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,6 +30,7 @@ from gradcli.screen.shadow import Shadow
 from gradcli.screen.trial import BEYOND_DOUBT, Trial, is_zero_everywhere, sizes_of
 
 _SECONDS = 3.0  # for all the suspects of one result
+_SECONDS_FOR_ALL = 6.0  # After these, no further result is heard.
 _BRIEF = 0.1  # seconds that may be spent on what is probably known already
 _RUNS = 6  # An arithmetic is tried if this many runs of it can be afforded.
 _FIRST_DIGITS, _MOST_DIGITS = 40, 1400
@@ -37,7 +38,20 @@ _DRAWS = 3
 _FAR_PAST = 100  # times any excuse
 
 
-class Case:
+def verdicts(
+    shadow: Shadow, arrays: Sequence[Any], shortlists: Mapping[str, Sequence[Index]], results: Mapping[str, Any]
+) -> dict[str, Verdict]:
+    """One for each result. The last are heard first, as a higher derivative loses more."""
+    found, seconds_left = dict.fromkeys(shortlists, Verdict(is_undecided=True)), _SECONDS_FOR_ALL
+    for name in reversed(list(shortlists)):
+        if seconds_left > 0:
+            case = _Case(shadow, arrays, name, shortlists[name], np.asarray(results[name]))
+            found[name] = case.verdict()
+            seconds_left -= _SECONDS - case.seconds_left
+    return found
+
+
+class _Case:
     """The suspects of one result, worst first. Use it inside one workspace."""
 
     def __init__(
@@ -61,6 +75,7 @@ class Case:
                 break
         if self.finding or not self.open:
             return Verdict(self.finding)
+        self.seconds_left -= min(self._cost(list(self.open), Floats()), _SECONDS / 4)
         return estimated(self.name, list(self.open), self._cone, self.result)
 
     def _arithmetics(self) -> Iterator[Floats]:
@@ -124,6 +139,8 @@ class Case:
             if (is_open & (is_settled | is_new)).any():
                 spreads = np.fmax(spreads, trial.by_random_move(draw) - doubts)
                 is_open &= ~(errors + margins <= EXPLAINS * spreads)
+        if not arithmetic.is_final:  # What a move changes wholly may be a last bit that the noise happened to spare.
+            is_settled &= spreads < sizes / 2
         self.seconds_left -= trial.seconds
         for place, index in enumerate(indices):
             self.open[index].append(doubts[place])

@@ -96,15 +96,12 @@ class _Screen:
         coverage = ALL if part is self.whole else SAMPLE
         if not (suspects := part.suspects(seen, wide)):
             return [], coverage
-        from gradcli.screen import findings
-        from gradcli.screen.confirmation import Case
+        from gradcli.screen import confirmation, findings
         from gradcli.screen.shortlist import shortlists
 
         settled = {name for w in warnings if w.code in _BEYOND_JUDGING and w.cause for name in w.cause.reached}
         with Workspace(), np.errstate(all="ignore"):
-            verdicts = {
-                name: Case(shadow, wide, name, indices, np.asarray(results[name])).verdict()
-                for name, indices in shortlists([own for own in suspects if own.name not in settled], part, wide)
-            }
+            lists = dict(shortlists([own for own in suspects if own.name not in settled], part, wide))
+            verdicts = confirmation.verdicts(shadow, wide, lists, results)
             found, notes = findings.notices(verdicts, self.packed), findings.notes(verdicts)
         return found, Coverage("sample", notes) if notes else coverage

@@ -25,6 +25,8 @@ _LOUDER = 2.0**12  # The kernels take a sum within some hundred eps of 0 for 0, 
 class Multiple(Floats):
     """With `spares_exact`, a result with few digits is taken to be exact, so that noise breaks no tie."""
 
+    is_final = True
+
     def __init__(self, digits: int, spares_exact: bool = False) -> None:
         super().__init__()
         self.digits, self.spares_exact, self.kernels = digits, spares_exact, Kernels(decimals=False)

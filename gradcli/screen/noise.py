@@ -47,7 +47,10 @@ def _start(key: int, draw: int) -> int:
 
 def pattern(shape: Shape, key: int, draw: int) -> np.ndarray:
     """A fixed stand-in for random numbers, so that a job always gets the same verdict."""
-    return np.resize(np.roll(_table(), -_start(key, draw)), shape)
+    start, size = _start(key, draw), prod(shape)
+    if start + size <= PERIOD:
+        return _table()[start : start + size].reshape(shape)
+    return np.resize(np.roll(_table(), -start), shape)
 
 
 class Floats:
@@ -57,6 +60,7 @@ class Floats:
     """
 
     rates = FLOAT64
+    is_final = False  # No other arithmetic has more digits.
 
     def __init__(self, dtype: np.dtype = dtypes.FLOAT) -> None:
         self.limits = dtypes.finfo(dtype)

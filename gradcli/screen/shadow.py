@@ -31,6 +31,7 @@ from gradcli.simplify.rewriter import expand_composites
 
 _LARGEST_COUNT = 1 << 24
 _SECONDS_TO_COMPILE = 0.25
+_BYTES_AT_MOST = 32  # for an element and its disturbed copy
 
 
 class Rounded(Primitive):
@@ -84,9 +85,12 @@ class Shadow:
 
     def bytes_to_run(self, marked: Sequence[Node]) -> int:
         """On NumPy, where a disturbed copy and its pattern stand beside the largest array."""
+        given = sum(x.nbytes for x in self.inputs)
+        if given + (every_array := int(self.seconds / FLOAT64.element) * _BYTES_AT_MOST) < limits.memory_budget() // 4:
+            return given + every_array
         nodes = [node for node in ordered(marked) if node.args]
         largest = max((node.nbytes for node in nodes if node.op is ROUNDED), default=0)
-        return sum(x.nbytes for x in self.inputs) + peak_bytes(nodes, marked) + 2 * largest
+        return given + peak_bytes(nodes, marked) + 2 * largest
 
     def marked(self, outputs: Sequence[Node]) -> list[Node]:
         """These nodes, ready to run. They can no longer be differentiated."""
