@@ -9,6 +9,7 @@ import numpy as np
 
 from gradcli.errors import Code, Note, Notice
 from gradcli.fitting.covariance import covariance_of, degrees_of_freedom
+from gradcli.fitting.doubts import drift, explained, moved_by
 from gradcli.fitting.landscape import Landscape, Sample, SumOfSquares
 from gradcli.fitting.newton_steps import newton_steps
 from gradcli.fitting.objective import Search
@@ -22,7 +23,6 @@ from gradcli.results import Fit
 _MOST_FALSE_STOPS = 16
 _MOST_STALLS = 20
 _JUDGED_WHOLE = 1000  # An end point is judged only a few times, so it can afford a larger Hessian than a step can.
-_RETRY = "start nearer to the answer, or hold the variable with --bounds"
 
 
 class Converging(Search):
@@ -168,7 +168,7 @@ class Converging(Search):
             return Verdict(Kind.ENDLESS, at.x * has_grown)
         valleys = [stop.move for stop in false_stops if stop.kind is Kind.VALLEY]
         is_singular = model.curvatures.min(initial=1) < land.eps**0.75 and abs(at.value) > model.noise
-        if valleys and is_singular and (self._moved(valleys[-1]) & has_grown).any():
+        if valleys and is_singular and (moved_by(land, at.x, valleys[-1]) & has_grown).any():
             weakest = model.directions[0]
             return Verdict(Kind.ENDLESS, weakest * np.sign(weakest @ (at.x * has_grown / model.sizes**2)))
         return None
@@ -184,41 +184,17 @@ class Converging(Search):
 
     def _run_out(self, model: Quadratic) -> None:
         move = self.here.x - self.trail[0][1]
-        drift = f", and the value still falls as {self._drift(move)}" if model.length(move) > 0 else ""
-        self._fail(f" in {self.steps:,} step{'s' * (self.steps != 1)}{drift}")
+        going = (
+            f", and the value still falls as {drift(self.land, self.here.x, move)}" if model.length(move) > 0 else ""
+        )
+        self._fail(f" in {self.steps:,} step{'s' * (self.steps != 1)}{going}")
 
     def _fail(self, how: str) -> None:
         self.failure = f"{self.settings.method} did not converge{how}; the best point found is given"
 
-    def _moved(self, move: np.ndarray) -> np.ndarray:
-        """Which variables a move changes much, for their size."""
-        shares = np.abs(move) / self.land.sizes(self.here.x)
-        return shares >= shares.max() / 20
-
-    def _drift(self, move: np.ndarray) -> str:
-        """A move in words, such as "a and b increase, and c decreases"."""
-        moved, parts = self._moved(move), []
-        for chosen, verb in ((moved & (move > 0), "increase"), (moved & (move < 0), "decrease")):
-            if chosen.any():
-                parts.append(f"{self.land.packing.listed(chosen)} {verb}{'s' * int(chosen.sum() == 1)}")
-        return ", and ".join(parts)
-
     def _doubt(self, verdict: Verdict, is_stationary: bool) -> None:
         """The point is not a minimum, or may not be. If it does not even look like one, that is a failure."""
-        if verdict.kind is Kind.PLATEAU:
-            self.adrift = verdict.move != 0
-            names = self.land.packing.listed(self.adrift)
-            cause = f"this is a plateau, where underflow hides the effect of {names} on the value"
-            hint = "start nearer to the answer"
-        elif verdict.kind in (Kind.ENDLESS, Kind.UNBOUNDED):
-            self.adrift = self._moved(verdict.move)
-            cause = f"the value keeps falling as {self._drift(verdict.move)}, so there may be no minimum"
-            hint = f"if the model is right, {_RETRY}; for classes that separate perfectly, add a penalty"
-        elif verdict.kind is Kind.EDGE:
-            cause = f"the value is still falling where it turns to NaN, as {self._drift(verdict.move)}"
-            hint = "keep the variables in the domain with --bounds; for log(sigmoid(z)), write -softplus(-z)"
-        else:
-            cause, hint = f"the value is still falling, as {self._drift(verdict.move)}", "go on from here, or " + _RETRY
+        cause, hint, self.adrift = explained(self.land, self.here.x, verdict)
         if is_stationary and verdict.kind is not Kind.UNBOUNDED:
             self.warnings.append(Notice(Code.UNCONVERGED, f"no minimum was verified: {cause}", hint=hint))
         else:

@@ -85,11 +85,19 @@ def _curved_part(land: Landscape, at: Sample, face: Face) -> tuple[Quadratic, np
     """The curvature where it describes the minimum, and the variables that take part in a direction where not."""
     noise = land.noise(at.x, at.value)
     model = Quadratic(land, at, 0.0, face, whole=True)
-    visible = 10 * VISIBLE * max(noise, model.promise if model.length(model.step()) < 1e-2 else 0)
-    visible = min(visible, max(abs(at.value), visible / VISIBLE)) if land.eps > 1e-10 else visible
+    least = 10 * VISIBLE * max(noise, model.promise if model.length(model.step()) < 1e-2 else 0)
+    if land.eps > 1e-10:  # In a narrow float, so large a rise may lie beyond where the value is quadratic.
+        least = min(least, max(abs(at.value), least / VISIBLE))
 
     def misleads(direction: np.ndarray, curvature: float) -> bool:
-        """As it does for x**4 near 0, where it is positive, but tiny; and at a kink, where it ignores the kink."""
+        """As it does for x**4 near 0, where it is positive, but tiny; and at a kink, where it ignores the kink.
+
+        A value near 0 may hide the rounding of terms near 1, as cosh(x) - 1 does, so a larger rise is tried too.
+        """
+        heights = sorted({least, max(least, 10 * VISIBLE * land.eps)})
+        return all(misses(direction, curvature, height) for height in heights)
+
+    def misses(direction: np.ndarray, curvature: float, visible: float) -> bool:
         move, rises = direction * (2 * visible / curvature) ** 0.5, []
         for side in (1, -1):
             x = land.place(at.x + side * move, face)

@@ -61,6 +61,10 @@ def test_a_curvature_that_does_not_describe_the_minimum_gives_an_infinite_error(
     assert (outcome.status, codes(outcome)) == (0, ["degenerate"])
 
 
+def test_rounding_near_zero_is_not_taken_for_flatness():
+    assert minimize("cosh(x) - 1", "x=1 --errors").results["stderr_x"] == pytest.approx(1)
+
+
 def test_a_flat_direction_spares_the_variables_outside_it():
     outcome = minimize("(x[0]*x[1] - 2)**2 + (x[2] - x[0]*x[1])**2 + 5", "x=1,3,0 --errors")
     assert_allclose(outcome.results["stderr_x"], [np.inf, np.inf, 1])
