@@ -361,18 +361,22 @@ class Integrator:
         A derivative may have any units, so rough runs find its size first. The first `own` elements are the user's.
         """
         atol = np.full(run.peaks.size, self.atol)
-        for _ in range(4):
+
+        def rough_sizes() -> Any:
             run.peaks = np.zeros(run.peaks.size)
             solve(max(_ROUGH, self.rtol), atol, False)
-            sizes = run.sweep.block_sizes(run.peaks)
-            too_small = (sizes > 0) & (sizes < atol / _ROUGH)
-            if not too_small.any():
-                break
-            atol = np.where(too_small, _ROUGH**2 * sizes, atol)
-        ratio = min(self.atol / (first.peaks[: first.sweep.ends[1]].max() or 1), self.rtol)
-        atol = np.maximum(ratio * np.where(sizes > 0, sizes, sizes.max() or 1), 1e-290)
-        atol[:own] = np.where((sizes > 0) & (sizes < self.tiny), np.minimum(atol, self.atol), self.atol)[:own]
+            return run.sweep.block_sizes(run.peaks)
+
+        sizes = rough_sizes()
         with suppress(ComputeError):
+            for _ in range(3):
+                if not (too_small := (sizes > 0) & (sizes < atol / _ROUGH)).any():
+                    break
+                atol = np.where(too_small, _ROUGH**2 * sizes, atol)
+                sizes = rough_sizes()
+            ratio = min(self.atol / (first.peaks[: first.sweep.ends[1]].max() or 1), self.rtol)
+            atol = np.maximum(ratio * np.where(sizes > 0, sizes, sizes.max() or 1), 1e-290)
+            atol[:own] = np.where((sizes > 0) & (sizes < self.tiny), np.minimum(atol, self.atol), self.atol)[:own]
             return solve(self.rtol, atol, True)
         # What is only rounding noise has no size to go by.
         atol[:own], atol[own:] = self.atol, max(self.atol, atol.max())

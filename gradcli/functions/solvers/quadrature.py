@@ -19,6 +19,7 @@ from gradcli import limits
 from gradcli.derive.batching import batch
 from gradcli.dtypes import FLOAT
 from gradcli.errors import ComputeError
+from gradcli.functions.solvers.rounding import MARGIN, RoundingError
 from gradcli.functions.solvers.solver import EPS, Runnable, element, must_be_finite
 from gradcli.functions.solvers.switches import differ, is_jump, joined, switches
 from gradcli.graph.higher_order import Body
@@ -30,7 +31,7 @@ from gradcli.ops.markers import SEED
 _AIM, _PROMISE = 1e-12, 1e-10  # relative errors, of the integral or of a hundredth of the integral of its magnitude
 _ELEMENTS_IN_A_CALL = 1 << 17
 _OCTAVES, _OCTAVES_TO_INFINITY = 3, 14  # how near to an end the first panels are graded
-_FEW_SWITCHES, _FEW_ELEMENTS = 4, 100
+_FEW_SWITCHES, _FEW_ELEMENTS, _MANY_PANELS = 4, 100, 100
 
 
 @cache
@@ -79,6 +80,7 @@ class Quadrature:
                 tuple(batch(outputs, dict(zip(varying, [stacked[0], SEED(stacked[1])])), count)),
             )
 
+        self.rounding = RoundingError(body, -2)
         sizes = {min(count, self.most_points) for count in (1, 16, 64, 256, 1024)}
         self.bodies = {count: Runnable(partial(on_points, count)) for count in sorted(sizes)}
 
@@ -106,6 +108,7 @@ class _Integral:
         self.negligible: Any = None  # Up to this distance from each end, each element adds nothing.
         self.undefined: Any = None  # For each element, a place (side, d) where it is not finite though it matters.
         self.jumped = False
+        self.is_noise = np.zeros(quadrature.columns, bool)
         self.cuts: list[tuple[int, float]] = []
 
     def points(self, side: Any, d: Any) -> tuple[Any, Any]:
@@ -184,10 +187,20 @@ class _Integral:
         self.cuts += zip(side[inner].tolist(), after[inner].tolist())
         return panel[inner], before[inner], after[inner]
 
+    def find_noise(self, panels: _Panels, columns: Any) -> None:
+        """A derivative that is 0 by cancellation leaves only rounding error, which no panel is fine enough for."""
+        random = np.random.default_rng(0)
+        self.is_noise[columns] = True
+        for panel in {*panels.mass[:, columns].argmax(0), *random.integers(panels.side.size, size=16)}:
+            side, d = panels.side[panel], np.array([(panels.low[panel] + panels.high[panel]) / 2])
+            args = *self.constants, *self.points(side, d[0]), np.zeros(self.middle.shape)
+            noise = np.max([self.quadrature.rounding(random, *args).ravel() for _ in range(4)], 0)
+            self.is_noise[columns] &= abs(self.sampled(side, d)[0][0, columns]) <= MARGIN * noise[columns]
+
     def refined(self, edges: Sequence[Any]) -> _Panels:
         """The panels that come of these edges on each side, once they are fine enough or can do no better."""
         new = [(side, low, high) for side, own in enumerate(edges) for low, high in zip(own, own[1:])]
-        kept, last_error = None, np.inf
+        kept, last_error, is_tested = None, np.inf, False
         while True:
             fresh, switched = self.measured(*map(np.array, zip(*new)))
             panels = _Panels(*map(np.concatenate, zip(fresh, kept))) if kept else fresh
@@ -203,6 +216,10 @@ class _Integral:
             # An element is done if it is accurate, or nearly so and no longer gains, or held up by its finest panels.
             going = (error > _AIM * size) & ~((error < _PROMISE * size) & (error > 0.9 * last_error))
             going &= np.isnan(self.undefined[1]) & (panels.error[is_finest].sum(0) < error / 2)
+            if panels.side.size > _MANY_PANELS and self.quadrature.node.derived and not is_tested:
+                is_tested = True
+                self.find_noise(panels, np.flatnonzero(going[: self.quadrature.size])[:_FEW_ELEMENTS])
+            going &= ~self.is_noise
             worst = np.maximum(_AIM * size / panels.side.size, 1e-3 * panels.error.max(0))
             for panel in np.flatnonzero((panels.error[:, going] > worst[going]).any(1) & ~is_finest):
                 low, high = panels.low[panel], panels.high[panel]
@@ -229,7 +246,7 @@ class _Integral:
             panels = self.refined([grid[(grid == 0) | (grid > finest)] for finest in self.finest])
         totals, size = panels.value.sum(0), _size(panels)
         is_defined = np.isnan(self.undefined[1])
-        for column in np.flatnonzero(~(is_defined & (panels.error.sum(0) <= _PROMISE * size))[:count]):
+        for column in np.flatnonzero(~(is_defined & (panels.error.sum(0) <= _PROMISE * size) | self.is_noise)[:count]):
             totals[column] = self.rescued(_Panels(*panels[:3], *(field[:, column] for field in panels[3:])), column)
         return totals[:count]
 

@@ -6,55 +6,24 @@ leaves. Whatever a method returns is a root only if the residual is within the r
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from gradcli import limits
-from gradcli.derive.forward import Tangents
-from gradcli.dtypes import eps
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.linalg.systems import solve_or_nan
-from gradcli.functions.solvers.solver import EPS, Runnable, Solver, block_jacobians, element
+from gradcli.functions.solvers.rounding import MARGIN, RoundingError
+from gradcli.functions.solvers.solver import EPS, Runnable, block_jacobians, element
 from gradcli.graph.higher_order import Body
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import ITEM, placeholder
-from gradcli.ops.shapes import filled
 
 _NEWTON_STEPS, _HALVINGS = 200, 30
-_MARGIN = 32  # A residual may be this many times the estimate of its rounding error.
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 8
 _NEARBY = 0.01  # At this relative distance from a root, the function is neither 0 nor much smaller.
 _OUTWARD = 0.01 * 1.5 ** np.arange(60)  # the relative distances at which a change of sign is looked for
-
-
-class _Rounding(Tangents):
-    """The tangent that comes of moving each rounded value by its own error, times a weight that is drawn later."""
-
-    def __init__(self, seeds: Mapping[Node, Node]) -> None:
-        super().__init__(seeds)
-        self.weights: list[Node] = []
-
-    def tangent(self, node: Node) -> Any:
-        tangent = super().tangent(node)
-        if not (tangent and node.is_inexact and (node.op.rounds or node.op is ITEM) and node.args):
-            return tangent
-        error = eps(node.dtype)
-        if node.op is ITEM:  # A loop or a solver has rounded many times.
-            whole = node.args[0]
-            error = whole.op.accuracy(whole) if isinstance(whole.op, Solver) else 16 * error
-        self.weights.append(placeholder(node.shape, node.dtype))
-        return tangent + self.weights[-1] * error * node
-
-
-def _rounding_error(body: Body) -> Body:
-    """[constants | x | a move of x, weights] -> [the change in the residual]"""
-    x = body.params[-1]
-    rounding = _Rounding({x: (move := placeholder(x.shape, x.dtype))})
-    change = rounding.of(body.outputs)[0] or filled(0, x.shape, x.dtype)
-    return Body((*body.params, move, *rounding.weights), (change,))
 
 
 def _divided(matrices: Any, vectors: Any) -> Any:
@@ -74,7 +43,7 @@ class RootFinder:
         limits.require_memory(4 * x.nbytes * x.shape[-1], "the Jacobian of root's equations")
         self.residual = Runnable(lambda: body)
         self.jacobian = Runnable(lambda: Body(body.params, (block_jacobians(body.outputs[0], x),)))
-        self.rounding = Runnable(lambda: _rounding_error(body))
+        self.rounding = RoundingError(body, -1)
 
     def __call__(self, *arrays: Any) -> list[Any]:
         constants, starts = arrays[: self.count], arrays[self.count :]
@@ -226,31 +195,26 @@ class _Search:
 
     def verified(self, x: Any) -> Any:
         """Which rows are roots. It also sets `noise` and `is_flat`."""
-        residual, rounding = abs(self.tried(x)), self.finder.rounding
+        residual, random = abs(self.tried(x)), np.random.default_rng(0)
         if not np.isfinite(residual).any():
             return np.zeros_like(self.is_flat)
-        draw = np.random.default_rng(0).standard_normal
         self.noise = np.zeros(x.shape)
         for count in range(1, _MOST_DRAWS + 1):
-            weights = [
-                draw(weight.shape).astype(weight.dtype) for weight in rounding.body.params[len(self.constants) + 2 :]
-            ]
-            change = rounding(
-                *self.constants, x, EPS * draw(x.shape) * (abs(x) + self.unit * (count > _FEWEST_DRAWS)), *weights
-            )[0]
-            self.noise = np.maximum(self.noise, np.nan_to_num(abs(change), posinf=0))
-            found = (residual <= _MARGIN * self.noise).all(-1, keepdims=True)
+            # A root at 0 is only ever approached, so the later draws allow for that.
+            move = EPS * random.standard_normal(x.shape) * (abs(x) + self.unit * (count > _FEWEST_DRAWS))
+            self.noise = np.maximum(self.noise, self.finder.rounding(random, *self.constants, x, move))
+            found = (residual <= MARGIN * self.noise).all(-1, keepdims=True)
             if count >= _FEWEST_DRAWS and found.all():
                 break
         if not self.is_scalar:  # An unknown at 0 is left with the rounding of the others.
             step = _divided(self.slope(x), self.tried(x))
-            return found | (abs(step) <= _MARGIN * EPS * (abs(x) + np.minimum(_size(x), self.unit))).all(
+            return found | (abs(step) <= MARGIN * EPS * (abs(x) + np.minimum(_size(x), self.unit))).all(
                 -1, keepdims=True
             )
         reach = _NEARBY * np.maximum(abs(x), self.unit)
         below, above = abs(self.tried(x - reach)), abs(self.tried(x + reach))
         found &= ~((residual > 100 * np.fmax(below, above)) & (np.fmax(below, above) > 0))  # That is a pole.
-        self.is_flat = found & (np.fmin(below, above) <= _MARGIN * self.noise)
+        self.is_flat = found & (np.fmin(below, above) <= MARGIN * self.noise)
         return found
 
     def is_multiple(self, x: Any) -> Any:
@@ -271,7 +235,7 @@ class _Search:
             half = random.permutation(x.size).reshape(x.shape) < x.size // 2
             for moved in (half, ~half):
                 after = self.tried(np.where(moved, x + 1e-3 * np.maximum(abs(x), self.unit), x))
-                if (~moved & (abs(after - before) > _MARGIN * self.noise)).any():
+                if (~moved & (abs(after - before) > MARGIN * self.noise)).any():
                     hint = "solve a system with root(f, x0)"
                     raise UsageError("with a bracket, each element of the function must read only its own x", hint=hint)
 

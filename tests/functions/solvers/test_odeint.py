@@ -109,6 +109,11 @@ def test_a_moving_jump_is_warned_from_the_order_that_it_spoils(rate, first_warne
         assert codes(outcome) == ["kink"] * (order == first_warned)
 
 
+def test_a_derivative_that_is_only_rounding_noise():
+    found = results("grad", "odeint(lambda y, t: sin(a*t)**2 + cos(a*t)**2 - y, 0, [0, 2])", "a=3")
+    assert abs(found["grad_a"]) < 1e-14
+
+
 def test_a_nan_stays_in_its_own_case():
     outcome = run("eval", "vmap(lambda k: odeint(lambda y, t: -k*y, 1, [0, 1]))(k)", k=np.array([1, np.nan]))
     assert_allclose(outcome.results["value"], [[1, np.exp(-1)], [1, np.nan]], 1e-9)

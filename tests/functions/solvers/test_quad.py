@@ -41,6 +41,8 @@ from tests.support.helpers import codes, results, run
         ("quad(lambda t: a*((t > 0.3) & (t < 0.30001)), 0, 1)", "(0.30001 - 0.3)*a", 2),
         ("quad(lambda t: a*(t % 24 < 0.01), 0, 2390)", "a", 2),
         ("quad(lambda t: floor(t)*exp(-a*t), 0, inf)", "1/a/expm1(a)", 2),
+        ("quad(lambda t: [a*exp(t)/a, a*t], 0, 1)", "[e - 1, a/2]", 3),
+        ("quad(lambda t: sin(a*t)**2 + cos(a*t)**2, 0, 1.3)", "1.3 + 0*a", 3),
         ("quad(floor, 0, a)", "3*a - 6", 3.5),
         ("quad(lambda t: a*interp(t, [0, 0.3, 0.3001, 0.3002, 1], [0, 0, 1, 0, 0]), 0, 1)", "1e-4*a", 2),
         ("quad(lambda t: where(t > 0, sqrt(a*t), 0), -1, 1)", "2/3*sqrt(a)", 2),
