@@ -100,7 +100,7 @@ FIELDS = [
     ),
 ]
 
-# The programs below were written before the compiler was tuned on those above, and first timed afterwards.
+# The programs below were held out: written before the compiler was tuned on those above, and first timed afterwards.
 
 ELO = """
 lead(r, g) = r[g[0]] - r[g[1]] + home
@@ -234,7 +234,7 @@ def attention(Q, K, V, x, y):
     return ((x + mixed - y) ** 2).mean()
 
 
-UNTUNED = [
+HELD_OUT = [
     Program("elo-ratings", ELO, elo_inputs, gradient(elo, "start", "k", "home")),
     Program("epidemic", EPIDEMIC, epidemic_inputs, gradient(epidemic, "rates", "contact", "recovery")),
     Program("optical-coating", COATING, coating_inputs, gradient(coating, "depth", "index")),

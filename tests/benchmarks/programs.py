@@ -17,11 +17,11 @@ import jax
 import numpy as np
 
 import gradcli
-from tests.benchmarks.fields import FIELDS, UNTUNED
+from tests.benchmarks.fields import FIELDS, HELD_OUT
 from tests.benchmarks.gradbench import EVALS
 from tests.benchmarks.workloads import measure
 
-GROUPS = {"GradBench's evals": EVALS, "Programs from users' fields": FIELDS, "Programs not tuned for": UNTUNED}
+GROUPS = {"GradBench's evals": EVALS, "Programs from users' fields": FIELDS, "Held-out programs": HELD_OUT}
 
 
 def first_call(run):

@@ -201,6 +201,8 @@ def measure(runs, seconds, fetch, rounds=4):
     results, best = [fetch(run()) for run in runs], [math.inf] * len(runs)
     for _ in range(rounds):
         for place, run in enumerate(runs):
+            if seconds < best[place] < math.inf:  # One timing of so slow a run is enough.
+                continue
             time.sleep(0.2)  # the last library's threads stop spinning
             deadline = time.perf_counter() + seconds / rounds
             while (start := time.perf_counter()) < deadline:
