@@ -233,6 +233,8 @@ class _Block(NamedTuple):
                 vectors = self._read(k, column, counts)
             if plan.rows.size > 4 * len(rows) and step == plan.inner.a:  # Meanwhile, the next tile's terms are fetched.
                 ahead = k * step + 2 * len(rows) if plan.rows.a == 1 else plan.rows.a + k * len(rows)
+                if plan.rows.a > 2 * plan.depth:  # Its rows lie apart, so they take turns.
+                    ahead = ((k & 7) + 1) * plan.rows.a + (k & ~7) * step
                 sources[-1].element(dtype, ahead).prefetch()
             for source, line in zip(sources, totals):
                 factor = source.element(dtype, k * step).load(dtype).splat(lanes)
