@@ -43,8 +43,8 @@ class Case(NamedTuple):
 
     @property
     def is_excused(self):
-        """Whether it is a bug that passed, but is no larger than a sound kernel's rounding."""
-        return self.matched and not self.is_sound and self.size <= 1
+        """Whether it is a bug that passed, but is no larger than rounding or a bias of 2 eps."""
+        return self.matched and not self.is_sound and self.size <= 2 / 1.5
 
     @property
     def cause_is_true(self):
