@@ -20,7 +20,7 @@ FUNCTIONS = frozenset(
 _OPERATORS = ("add", "sub", "mul", "div", "neg", "less", "less_equal", "equal", "isnan")
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330)
 _DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # The second is what the first was rounded by.
-_HIGHEST_SINC = 12  # The series of a higher derivative cancels.
+HIGHEST_SINC = 12  # The series of a higher derivative cancels.
 
 Rule = Callable[..., Scalar]
 
@@ -63,8 +63,6 @@ def _positions(p: Program, x: Scalar, size: int, negative: bool) -> Scalar:
 
 def _sinc(p: Program, x: Scalar, order: int) -> Scalar:
     """Away from 0 by differentiating u*f(u) = sin(u), and near 0 by the series."""
-    if order > _HIGHEST_SINC:
-        raise NotImplementedError(f"the derivative of order {order} of sinc")
     u = pi * x
     far = p.apply("sin", u) / u
     if not order:

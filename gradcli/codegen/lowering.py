@@ -20,9 +20,11 @@ from gradcli.codegen.arrays import Array, Mutable, evaluated, kind_for, listed, 
 from gradcli.codegen.program import Index, Program, Scalar, flattened, is_known
 from gradcli.errors import UsageError
 from gradcli.functions.linalg.determinants import DET, SLOGDET
+from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
 from gradcli.functions.running import CUMPROD, PROD
+from gradcli.functions.sinc import SINC
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, LEAF, Primitive
@@ -88,26 +90,23 @@ def lowered(p: Program, outputs: Sequence[Node], given: Mapping[Node, Array], mo
     once, varying = _read_once(nodes, outputs), dependents(nodes, [node for node in nodes if node.op is LEAF])
     for node in nodes:
         if node not in arrays:
-            try:
-                arrays[node] = _array(p, node, arrays, node in once, node in varying, most_unrolled)
-            except NotImplementedError as what:
-                raise Unsupported(node, str(what)) from None
+            arrays[node] = _array(p, node, arrays, node in once, node in varying, most_unrolled)
     return arrays
 
 
 def _array(p: Program, node: Node, arrays: Mapping[Node, Any], once: bool, varies: bool, most_unrolled: int) -> Any:
     op, args = node.op, [arrays[arg] for arg in node.args]
     if any(x.is_complex for x in (node, *node.args)):
-        raise NotImplementedError("complex numbers")
+        raise Unsupported(node, "complex numbers")
     if node.parts is None and not node.size:
         return Array(node.shape, lambda index: 0)
     if op in loops.RULES:
         return loops.RULES[op](p, node, args, most_unrolled, lowered)
     rule = _elementwise if op.elementwise and _scalar_rule(node) else RULES.get(op)
-    if not varies and node.parts is None and (not rule or op in (ARGSORT, LAST_WRITER)):
+    if not varies and node.parts is None and (not rule or op in (ARGSORT, LAST_WRITER) or isinstance(op, OnMatrices)):
         rule, args = _constant, []
     if not rule:
-        raise NotImplementedError(op.name)
+        raise Unsupported(node, op.name)
     longest = max(size for x in (node, *node.args) for size in (1, *x.shape))
     unrolled = _work(node) <= most_unrolled and (longest <= LONGEST_UNROLLED_AXIS or op is CONCATENATE)
     result = rule(p, node, unrolled, *args)
@@ -134,11 +133,13 @@ def _constant(p: Program, node: Node, unrolled: bool) -> Array:
 
 def _scalar_rule(node: Node) -> Callable[..., Scalar] | None:
     source = node.args[0]
+    if node.op is SINC and node.params["order"] > elementwise.HIGHEST_SINC:
+        raise Unsupported(node, f"the derivative of order {node.params['order']} of sinc")
     if node.op is not CAST:
         return (elementwise.ON_BOOLEANS if source.is_bool else elementwise.RULES).get(node.op.name)
     # Everything is held in double precision. A rule's own narrow floats only count things, but a user's round.
     if not (node.is_bool or node.derived or node.dtype.itemsize == 8 or dtypes.holds(node.dtype, source.dtype)):
-        raise NotImplementedError(f"a conversion to {node.dtype}")
+        raise Unsupported(node, f"a conversion to {node.dtype}")
     if node.is_integer and source.is_inexact:
         return lambda p, x, **params: p.apply("trunc", x)
     return lambda p, x, **params: x if node.is_integer and source.is_integer else p.convert(x, kind_for(node.dtype))
@@ -311,7 +312,7 @@ def _argsort(p: Program, node: Node, unrolled: bool, x: Array) -> Array:
     """Each position goes to the rank of its element, which is the count of those that come before it."""
     result, axis = Mutable(p, node.shape, "f", False, 0.0), node.params["axis"]
     if x.shape[axis] > _LONGEST_SORT:
-        raise NotImplementedError(f"a sort of more than {_LONGEST_SORT:,} elements")
+        raise Unsupported(node, f"a sort of more than {_LONGEST_SORT:,} elements")
     for index in p.each(x.shape):
         rank = p.variable(0, "i")
         for k in p.span(0, x.shape[axis]):
