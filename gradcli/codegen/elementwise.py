@@ -108,17 +108,21 @@ def _log_ndtr_derivative(p: Program, x: Scalar, order: int) -> Scalar:
     return p.where(x < -2, cumulants[order] - {1: x, 2: 1}.get(order, 0), slopes[-1])
 
 
-def _erfinv(p: Program, x: Scalar) -> Scalar:
-    """Halley's method, from Winitzki's approximation."""
+def _erfinv(p: Program, x: Scalar, rest: Scalar) -> Scalar:
+    """By Halley's method, from Winitzki's approximation. `rest` is 1 - abs(x), with all its digits."""
     size = abs(x)
-    drop = -(p.apply("log1p", -size) + p.apply("log1p", size))
+    drop = -p.where(size < 0.5, p.apply("log1p", -size * size), p.apply("log", rest * (1 + size)))
     shift = 2 / (pi * 0.147) - drop / 2
-    y = p.apply("sqrt", abs(drop) / 0.147 / (p.apply("sqrt", shift * shift + drop / 0.147) + shift))
-    for _ in range(3):
-        excess = p.where(size < 0.5, p.apply("erf", y) - size, (1 - size) - p.apply("erfc", y))
+    y = p.apply("sqrt", drop / 0.147 / (p.apply("sqrt", shift * shift + drop / 0.147) + shift))
+    for _ in range(4):
+        excess = p.where(size < 0.5, p.apply("erf", y) - size, rest - p.apply("erfc", y))
         y = y - excess / (2 / sqrt(pi) * p.apply("exp", -y * y) + y * excess)
-    y = p.where(p.apply("equal", size, 1), inf, y)
+    y = p.where(p.apply("equal", rest, 0), inf, y)
     return p.where(x < 0, -y, y)
+
+
+def _erfcinv(p: Program, x: Scalar) -> Scalar:
+    return _erfinv(p, 1 - x, p.where(x < 1, x, 2 - x))
 
 
 def _reflected(p: Program, x: Scalar, n: int, on_right: Callable[[Scalar], Scalar]) -> Scalar:
@@ -181,7 +185,9 @@ RULES: dict[str, Rule] = {
     "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
     "log_ndtr_derivative": _log_ndtr_derivative,
-    "erfinv": _erfinv,
+    "erfinv": lambda p, x: _erfinv(p, x, 1 - abs(x)),
+    "erfcinv": _erfcinv,
+    "ndtri": lambda p, x: -sqrt(2) * _erfcinv(p, 2 * x),
     "digamma": _digamma,
     "polygamma": _polygamma,
 }

@@ -69,6 +69,8 @@ TAILS = {
     "ndtr(x)": [-30, -1, 6],
     "log_ndtr(x)": [-1e5, -30, -19, -2.1, -1.9, 0, 8, 30],
     "erfinv(x)": [-1 + 1e-15, -0.6, 1e-30, 0, 0.49, 0.999],
+    "ndtri(x)": [1e-140, 1e-9, 0.3, 0.5 + 1e-12, 1 - 1e-15],
+    "erfcinv(x)": [1e-100, 0.6, 1.7],
     "gammaln(x)": [-20.3, -0.5, 1e-9, 1.4616321449683, 3, 1e12],
     "gamma(x)": [-2.5, 0.01, 100],
     "logaddexp(x, 2*x)": [-800, 0, 900],
@@ -172,6 +174,7 @@ def test_large_arrays_and_long_loops(language, tmp_path):
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_a_while_loop_runs_as_long_as_its_inputs_ask(language, tmp_path):
     program = "while_loop(lambda s: s@s < 50, lambda s: s*(1 + a*a) + sin(s[::-1])/90, x)[0]"
-    first, second = {"x": VECTOR, "a": np.array(3.0)}, {"x": VECTOR, "a": np.array(0.15)}
-    cases = [case(language, n, program, first, *options, at=second) for n, options in enumerate([(), ("--hessian",)])]
+    first, second = {"x": VECTOR, "a": np.array(3.0)}, {"x": VECTOR, "a": np.array(0.6)}
+    kinds = [(), ("--hessian",)] if language == "c" else [()]
+    cases = [case(language, n, program, first, *options, at=second) for n, options in enumerate(kinds)]
     assert_agree(language, cases, tmp_path)

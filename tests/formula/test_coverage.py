@@ -7,8 +7,8 @@ from gradcli.graph.node import PRIMITIVES
 from gradcli.ops.markers import Marker
 
 load_all()
-# These are gone before a graph is translated, or only a back end makes them.
-NEVER_MET = {"balance", "pack", "require", "cofactors", "copy", "blocked", "fused"}
+# These are gone before a graph is translated, or only a back end or the screen makes them.
+NEVER_MET = {"balance", "pack", "require", "cofactors", "copy", "blocked", "fused", "rounded"}
 # A formula that needs one of these is refused, with the operation's name.
 REFUSED = {"while_loop", "root", "odeint", "quad", "live_contract"}
 REFUSED |= {"gammainc_by_shape", "betainc_by_shape", "stdtr_by_shape", "eig"}

@@ -80,7 +80,7 @@ def _in_julia(cases, folder):
     lines = [each.source for each in cases]
     for each in cases:
         lines.append(f'for y in {each.name}({", ".join(map(spelled, each.arguments))}) println(join(y, " ")) end')
-    return _through_script(cases, folder, ["julia", "--startup-file=no", "--compile=min", "-O0"], "main.jl", lines)
+    return _through_script(cases, folder, ["julia", "--startup-file=no", "-O0"], "main.jl", lines)
 
 
 def _in_octave(cases, folder):

@@ -18,10 +18,11 @@ _ALIKE = """abs sqrt exp exp2 expm1 log log2 log10 log1p logaddexp hypot sin cos
     cosh tanh arcsinh arccosh arctanh floor ceil trunc round sinc sigmoid relu erf erfc erfinv digamma logit xlogy isnan
     isinf maximum minimum real imag angle where sum mean any all argmax argmin ravel stack concatenate outer diag trace
     tril triu einsum"""
+_SPECIAL = "log_ndtr ndtri erfcx gammaln xlog1py i0 i1 i0e i1e"
 # How each function is called. {0} and {1} are its first arguments, {all} is all of them, and {dim} its axis or -1.
 _CALLS = {
     **{name: f"torch.{name}({{all}})" for name in _ALIKE.split()},
-    **{name: f"torch.special.{name}({{all}})" for name in ("log_ndtr", "gammaln", "xlog1py", "i0", "i1")},
+    **{name: f"torch.special.{name}({{all}})" for name in _SPECIAL.split()},
     **{name: f"torch.linalg.{name}({{all}})" for name in "inv pinv solve det slogdet cholesky qr eigh svd".split()},  # noqa: SIM905
     **{name: f"torch.fft.{name}({{all}})" for name in ("fft", "ifft")},
     **{name: f"torch.{name}({{0}}, **like)" for name in ("zeros", "ones", "eye")},
