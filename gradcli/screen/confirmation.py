@@ -75,7 +75,7 @@ class _Case:
                 break
         if self.finding or not self.open:
             return Verdict(self.finding)
-        self.seconds_left -= min(self._cost(list(self.open), Floats()), _SECONDS / 4)
+        self.seconds_left -= self._cost(list(self.open), Floats())
         return estimated(self.name, list(self.open), self._cone, self.result)
 
     def _arithmetics(self) -> Iterator[Floats]:
