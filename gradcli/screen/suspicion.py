@@ -62,7 +62,9 @@ class Part:
             with suppress(Error):
                 runs.append(self.run(-self.gain, arrays))
         doubts = self._doubts(seen, runs, 1, {})
-        if doubts and self.shadow.seconds > SECONDS_FOR_LARGE and self.gain == GAIN and not self.shadow.is_widened:
+        if not doubts:
+            return []
+        if self.shadow.seconds > SECONDS_FOR_LARGE and self.gain == GAIN and not self.shadow.is_widened:
             # Among many entries some are near 0 by chance. A mild doubt is dropped if quieter noise does not raise it.
             grave = self._doubts(seen, runs, GAIN / _MILD_GAIN, {})
             doubts = self._doubts(seen, [self.run(_MILD_GAIN, arrays)], 1, grave)
@@ -105,10 +107,8 @@ def _unsteady(result: Any, disturbed: Any, tolerance: float, tiny: float) -> Any
     """Which entries moved too far, or None if there is none. What is not finite has its own warning."""
     if not result.ndim:
         result, disturbed = result.item(), disturbed.item()
-        with suppress(OverflowError):  # The size of a complex number may not fit in a float.
-            if abs(disturbed - result) <= tolerance * (abs(result) + tiny) or result - result != 0:
-                return None
-        return np.True_
+        is_steady = abs(disturbed / 4 - result / 4) <= tolerance * (abs(result / 4) + tiny / 4)  # No size overflows.
+        return None if is_steady or result - result != 0 else np.True_
     with np.errstate(all="ignore"):
         result = result.astype(disturbed.dtype, copy=False)
         steady = abs(disturbed - result) <= tolerance * (abs(result) + tiny)
