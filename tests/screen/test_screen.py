@@ -10,6 +10,7 @@ import gradcli
 from gradcli.errors import Code
 from gradcli.screen import extended
 from tests.support.cancelling import random_job, verdicts
+from tests.support.cuda_standin import standing_in
 from tests.support.helpers import codes, run
 
 
@@ -102,6 +103,13 @@ def test_a_long_loop_is_screened_on_its_back_end():
     line = "eval 'iterate(lambda s: s+x, 0*x, 1000000)' x=0.1 --backend native"
     assert inaccurate(screened(line, "--dtype", "float32"))
     assert not screened(line).warnings
+
+
+def test_a_job_on_the_gpu_is_screened(tmp_path_factory):
+    with standing_in(tmp_path_factory):
+        outcome = screened("eval exp(x)-1 x=1,1e-12 --backend cuda")
+    assert (outcome.backend, outcome.screened) == ("cuda", "all")
+    assert inaccurate(outcome)[0].message.startswith("value[1] has only 4 correct digits")
 
 
 def test_a_large_job_is_sampled_where_its_inputs_are_extreme():
