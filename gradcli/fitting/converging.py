@@ -137,7 +137,9 @@ class Converging(Search):
                     self.visit(land.sample(x))
             else:
                 has_stopped = self.descend(attempt)
-        if not self.runs_away and (has_stopped or size <= DENSE_SIZE):
+        # With many variables, a Newton step costs dozens of gradients, and is kept for a solver that has stalled.
+        is_worth_it = size <= DENSE_SIZE or (has_stopped and not Slopes(land, self.here, self.first.value).vanish())
+        if is_worth_it and not self.runs_away:
             has_stopped |= self.take_newton_steps(50 if size <= 50 else 10 if size <= DENSE_SIZE else 3)
         return has_stopped
 

@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
 def scattered(size: int, number: int) -> np.ndarray:
     """The `number`th of a fixed series of vectors whose entries, of size 1/2 to 1, follow no pattern."""
-    wave = np.sin((np.arange(size) + 0.37 * number + 1.0) ** 2 * (number + 1.7))
+    wave = np.random.default_rng(number).uniform(-1, 1, size)
     return (wave + np.copysign(1, wave)) / 2
 
 

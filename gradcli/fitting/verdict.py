@@ -20,6 +20,7 @@ from gradcli.fitting.quadratic import DENSE_SIZE, Quadratic
 _FIRM = 1e-3  # A direction is firm if the value rises visibly before any variable has changed by this fraction.
 _MOST_AXES, _MOST_DIRECTIONS, _MIXTURES = 12, 6, 3
 RUNAWAY = 30  # A variable that has grown this many times over may be on its way to infinity.
+_NARROW = 1e-2  # A valley curves this much less along its floor than along the variables themselves.
 _VALLEY_SIZE, _STRIDES = 100, 8
 
 
@@ -78,7 +79,9 @@ def judge(model: Quadratic, trail: Sequence[np.ndarray], slight_fall: float) -> 
         return Verdict(Kind.EDGE, model.step())
     if level.any() and (hidden := _hidden_by_underflow(land, at, level)).any():
         return Verdict(Kind.PLATEAU, hidden * model.sizes)
-    return _along_valley(model, trail, weak) or Verdict(Kind.MINIMUM, np.zeros_like(at.x))
+    return _along_valley(model, trail, weak & (model.curvatures < _NARROW)) or Verdict(
+        Kind.MINIMUM, np.zeros_like(at.x)
+    )
 
 
 def _lines(

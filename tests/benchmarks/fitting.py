@@ -37,7 +37,6 @@ def residuals(k):
     return ((solution - data["y"]) / [1, 1e-4, 1]).ravel()
 print(json.dumps({"k": least_squares(residuals, data["k"], x_scale="jac").x.tolist()}))
 """
-rng = np.random.default_rng(0)
 
 
 def disagreement(name, *commands):
@@ -46,6 +45,7 @@ def disagreement(name, *commands):
 
 
 def logistic(peer):
+    rng = np.random.default_rng(0)
     means, spreads = np.array([(50, 12), (4e4, 1.5e4), (26, 4), (130, 18), (0.9, 0.2), (2.5e5, 6e4), (0.4, 0.1),
                                (7e3, 3e3), (2005, 8)]).T  # fmt: skip
     standard = rng.normal(size=(20_000, 9)) + 0.5 * rng.normal(size=(20_000, 1))
@@ -65,7 +65,7 @@ def robertson(peer):
     def rates(c, s):
         return [-0.04 * c[0] + 1e4 * c[1] * c[2], 0.04 * c[0] - 1e4 * c[1] * c[2] - 3e7 * c[1] ** 2, 3e7 * c[1] ** 2]
 
-    t = np.r_[0, np.logspace(-4, 4, 40)]
+    t, rng = np.r_[0, np.logspace(-4, 4, 40)], np.random.default_rng(0)
     y = odeint(rates, [1, 0, 0], t, rtol=1e-10, atol=1e-14) * (1 + 0.01 * rng.normal(size=(41, 3)))
     np.savez("robertson.npz", t=t, y=y, k=[0.02, 1e7, 2e4])
     ours = [GRADCLI, "minimize", ROBERTSON, "robertson.npz", "--wrt", "k", "--method", "lsq", "--strict", "--json"]
