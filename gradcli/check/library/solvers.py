@@ -36,17 +36,24 @@ def _frozen(x: Array) -> Array:
     return Leaf(values_of(x), x.kind)
 
 
+def _attainable(accuracy: float) -> float:
+    """This relative accuracy, or what is left of it in a run that perturbs every step."""
+    return max(accuracy, 1000 * float(active().noise))
+
+
 def _largest(x: Array) -> float:
     return float(abs(floats_of(x)).max(initial=0))
 
 
-def _corrector(f: Callable[[Array], Array], x: Array, elementwise: bool) -> tuple[Array, Callable[[Array], Array]]:
+def _corrector(
+    f: Callable[[Array], Array], x: Array, elementwise: bool, held: Callable[[Array], Array] = lambda slope: slope
+) -> tuple[Array, Callable[[Array], Array]]:
     """f at x, and the function that turns a residual into Newton's step there."""
     y = f(x := Identity(x))
     if elementwise:
-        slope = ForwardMode([(x, ones_like(x))]).derivative(y)
+        slope = held(ForwardMode([(x, ones_like(x))]).derivative(y))
         return y, lambda residual: residual / slope
-    inverse = inv(reshaped(jacobian(y, x), (x.size, x.size)))
+    inverse = held(inv(reshaped(jacobian(y, x), (x.size, x.size))))
     return y, lambda residual: reshaped(inverse @ flat(residual), x.shape)
 
 
@@ -54,12 +61,12 @@ def _is_elementwise(f: Callable[[Array], Array], x: Array) -> bool:
     random = np.random.default_rng(0)
     y, weights = f(x := Identity(x + Leaf(random.uniform(1e-3, 2e-3, x.shape)))), Leaf(random.uniform(1, 2, x.shape))
     plain, weighted = (ForwardMode([(x, direction)]).derivative(y) for direction in (ones_like(x), weights))
-    return bool(np.allclose(floats_of(plain * weights), floats_of(weighted), 1e-14, 0))
+    return bool(np.allclose(floats_of(plain * weights), floats_of(weighted), _attainable(1e-14), 0))
 
 
 def _newton(f: Callable[[Array], Array], x: Array, elementwise: bool) -> Array:
     """Damped steps of bounded length, until they are lost in the working precision."""
-    radius, small = np.maximum(abs(floats_of(x)), 1), 10.0 ** -min(0.6 * active().digits, 200)
+    radius, small = np.maximum(abs(floats_of(x)), 1), _attainable(10.0 ** -min(0.6 * active().digits, 200))
 
     def length(step: Array) -> Any:
         lengths = abs(floats_of(step)) / radius
@@ -70,7 +77,7 @@ def _newton(f: Callable[[Array], Array], x: Array, elementwise: bool) -> Array:
         before = length(step := correct(y))
         if not np.isfinite(before).all():
             break
-        settled = abs(floats_of(step)) <= small * (abs(floats_of(x)) + small)
+        settled = abs(floats_of(step)) <= small * (abs(floats_of(x)) + (small if elementwise else _largest(x)))
         if settled.all():
             return _frozen(x - step)
         share = 1 / np.maximum(before, 1)
@@ -114,7 +121,9 @@ def root(f: Any, x0: Any = None, bracket: Any = None) -> Array:
     for _ in range(_EXACT_STEPS):
         y, correct = _corrector(residual, x, elementwise)
         x = x - correct(y)
-    return x
+    # Newton's step is blind to a scaling of f, rounding errors and all. One with a fixed slope lets those be seen.
+    y, correct = _corrector(residual, x, elementwise, _frozen)
+    return x - correct(y)
 
 
 def _number(x: Any) -> Array:
@@ -162,7 +171,7 @@ def quad(f: Any, a: Any, b: Any) -> Array:
         is_open = np.isinf([floats_of(array_of(end)) for end in (a, b)]).any()
         if max(map(abs, reach)) > 6 or not np.isfinite(total).all() or (is_open and not np.any(mass)):
             break
-        if level >= _COARSEST and np.all(abs(total - last) <= _SETTLED * step * mass):
+        if level >= _COARSEST and np.all(abs(total - last) <= _attainable(_SETTLED) * step * mass):
             return combined([(1, terms[x]) for x in kept]) * step
         last = total
     raise Unsupported("an integral with a kink, a narrow peak or a strong singularity (splitting the range may help)")
@@ -210,7 +219,9 @@ def odeint(f: Any, y0: Any, t: Any, rtol: Any = 1e-10, atol: Any = 1e-12) -> Arr
                 raise Unsupported("a rate equation that jumps, or is singular")
             after, error = _extrapolated(rate, y, begin + (end - begin) * done, (end - begin) * share)
             scale = np.maximum(abs(floats_of(y)), abs(floats_of(after))) + min(static(atol), 1e-6 * _largest(after))
-            excess = np.nan_to_num(abs(floats_of(error)) / (10 * _SETTLED * scale + 1e-300), nan=1e30).max()
+            excess = np.nan_to_num(
+                abs(floats_of(error)) / (_attainable(10 * _SETTLED) * scale + 1e-300), nan=1e30
+            ).max()
             if excess <= 1:
                 y, done = after, done + share
             if excess > 1 or done < 1:
