@@ -79,6 +79,7 @@ class Evaluation:
         self.memo: dict[Any, Any] = {}  # constants and function applications
         self.stops_gradients = False
         self.used_perturbation = False  # Whether some derivative came from perturbation theory, not SymPy.
+        self.truncates = False  # Whether a solver's method left an error that more digits do not shrink.
         self.out_of_range = False  # whether a number left even the range of decimals
         self.flips = 0  # a bit for each free sign: whether it is the opposite of LAPACK's
         self.signs_chosen = 0

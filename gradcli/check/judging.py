@@ -126,14 +126,17 @@ class CheckedResult:
         if excused:
             self.states[place] = SENSITIVE
 
-    def allow_noise(self, places: Sequence[int], runs: Sequence[Sequence[Any]]) -> None:
-        """Excuse what rounding in the formula leaves of an exact zero, and of a tail below float64."""
+    def allow_noise(self, places: Sequence[int], runs: Sequence[Sequence[Any]], truncates: bool = False) -> None:
+        """Excuse what rounding in the formula leaves of an exact zero, and of a tail below float64.
+
+        Where the check's own method `truncates`, a zero shows only as a value that is itself within that rounding.
+        """
         changes = [[abs(x - self.true[place]) for place, x in zip(places, run)] for run in runs]
         reach = _NOISE_MARGIN * max((gap for run in changes for gap in run if gap.is_finite()), default=ZERO)
         for place in places:
             if self.error(place) <= reach:
                 self.cancels = True
-                if place in self.zeros:
+                if place in self.zeros or (truncates and abs(self.true[place]) <= reach / _NOISE_MARGIN):
                     self.states[place] = NOISE
                 elif self.is_in_tail(place):
                     self.states[place] = RIGHT

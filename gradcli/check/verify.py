@@ -72,6 +72,7 @@ class _Checker:
         self.free_signs, self.used_perturbation, self.out_of_range = 0, False, False
         seeds = [abs(seed.array).max(initial=0) for seed in (*problem.cotangents, *problem.tangents.values())]
         self.seed = max([1.0, *[float(size) for size in seeds if np.isfinite(size)]])
+        self.truncates = False
         self.is_small = True  # whether the job can be run many times over
 
     def compare_samples(self, results: dict[str, Numeric]) -> dict[str, str | None]:
@@ -108,6 +109,7 @@ class _Checker:
                 self.checks.append(CheckedResult(name, result, selections, true, self._accuracy(result), self.seed))
                 self.out_of_range |= evaluation.out_of_range
         self.used_perturbation |= evaluation.used_perturbation
+        self.truncates |= evaluation.truncates
         self.free_signs = max(self.free_signs, evaluation.signs_chosen)
         _release(reference)
         return left
@@ -175,11 +177,13 @@ class _Checker:
     def _try_noise(self, checks: list[CheckedResult], digits: int) -> None:
         places = _doubted(checks, lambda checked, place: checked.error(place).is_finite())
         needed = any(place in checked.zeros or checked.is_in_tail(place) for checked, place in _each_entry(places))
-        if needed or self.is_small:  # Otherwise the runs could only explain a failure, and not excuse it.
+        if (
+            needed or self.is_small or self.truncates
+        ):  # Otherwise the runs could only explain a failure, and not excuse it.
             noisy = (Evaluation(self.budget, digits, Decimal(self.eps), seed) for seed in range(2))
             runs = [self._recomputed(places, evaluation) for evaluation in noisy]
             for checked, chosen in places.items():
-                checked.allow_noise(chosen, [run[checked] for run in runs])
+                checked.allow_noise(chosen, [run[checked] for run in runs], self.truncates)
 
     def _try_signs(self, checks: list[CheckedResult], fresh: Callable[[], Evaluation]) -> None:
         """Eigenvectors, singular vectors and QR may have other signs than LAPACK gave the check."""

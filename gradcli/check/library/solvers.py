@@ -72,11 +72,17 @@ def _newton(f: Callable[[Array], Array], x: Array, elementwise: bool) -> Array:
         lengths = abs(floats_of(step)) / radius
         return lengths if elementwise else lengths.max()
 
+    nudges = 0
     for _ in range(_NEWTON_STEPS):
         y, correct = _corrector(f, x, elementwise)
         before = length(step := correct(y))
-        if not np.isfinite(before).all():
-            break
+        if not np.isfinite(before).all():  # The slope may be 0 at this very point.
+            if (nudges := nudges + 1) > 3:
+                break
+            x = _frozen(
+                x + Leaf(np.where(np.isfinite(before), 0, radius * np.random.default_rng(0).uniform(0, 0.01, x.shape)))
+            )
+            continue
         settled = abs(floats_of(step)) <= small * (abs(floats_of(x)) + (small if elementwise else _largest(x)))
         if settled.all():
             return _frozen(x - step)
@@ -121,9 +127,11 @@ def root(f: Any, x0: Any = None, bracket: Any = None) -> Array:
     for _ in range(_EXACT_STEPS):
         y, correct = _corrector(residual, x, elementwise)
         x = x - correct(y)
-    # Newton's step is blind to a scaling of f, rounding errors and all. One with a fixed slope lets those be seen.
-    y, correct = _corrector(residual, x, elementwise, _frozen)
-    return x - correct(y)
+    # Newton's step is blind to a scaling of f, rounding errors and all. Steps with a fixed slope let those be seen.
+    correct = _corrector(residual, x, elementwise, _frozen)[1]
+    for _ in range(3):
+        x = x - correct(residual(x))
+    return x
 
 
 def _number(x: Any) -> Array:
@@ -151,7 +159,7 @@ def _substitution(a: Array, b: Array) -> Callable[[float], tuple[Array, Array]]:
 def quad(f: Any, a: Any, b: Any) -> Array:
     """Takahasi and Mori's tanh-sinh rule, as in mpmath, with its step halved until two sums agree."""
     at, terms, sizes = _substitution(at_least("f", a), at_least("f", b)), dict[float, Array](), dict[float, Any]()
-    reach = -6.0, 6.0
+    reach, active().truncates = (-6.0, 6.0), True
     last: Any = None
     for level in range(2, _FINEST + 1):
         step = 2.0**-level
@@ -202,6 +210,7 @@ def _extrapolated(rate: Callable[[Array, Array], Array], y: Array, t: Array, spa
 @defines()
 def odeint(f: Any, y0: Any, t: Any, rtol: Any = 1e-10, atol: Any = 1e-12) -> Array:
     evaluation, start, times = active(), at_least("f", y0), rows_of(at_least("f", t))
+    evaluation.truncates = True
     evaluation.eps = max(evaluation.eps, (100 * static(rtol)) ** 2)  # The square root of eps is the tolerance.
 
     def rate(y: Array, now: Array) -> Array:
