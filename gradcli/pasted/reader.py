@@ -142,7 +142,7 @@ class Reader:
             error.hint = EQUIVALENTS[name] if name == "repeat" else error.hint
             raise
         if found := difference(host, x, name, args, keywords):
-            self._differences[Note("numpy_meaning", found.message, self.span())] = found.is_likely
+            self._differences[Note("numpy-meaning", found.message, self.span())] = found.is_likely
         return result
 
     def _equivalent(self, name: str) -> str | None:

@@ -175,4 +175,4 @@ def test_refusals_say_what_to_write(program, words):
 def test_a_method_keeps_numpys_meaning_with_a_note_where_pytorchs_may_be_meant(program, same, noted):
     outcome = run("eval", program, "--check", R=INPUTS["R"])
     assert_allclose(outcome.results["value"], values(same)[0], strict=True)
-    assert ([note.code for note in outcome.notes], outcome.status) == (["numpy_meaning"] * noted, 0)
+    assert ([note.code for note in outcome.notes], outcome.status) == (["numpy-meaning"] * noted, 0)
