@@ -63,6 +63,8 @@ class Plan:
                     values[target] = kernel(values[sources[0]], values[sources[1]])
                 elif len(sources) == 1:
                     values[target] = kernel(values[sources[0]])
+                elif not sources:
+                    values[target] = kernel()
                 else:
                     values[target] = kernel(*[values[source] for source in sources])
                 for source in spent:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,6 +61,7 @@ class Floats:
     """
 
     rates = FLOAT64
+    heeds_underflow = True  # If not, a run is quicker, and only sets `underflowed`.
     is_final = False  # No other arithmetic has more digits.
 
     def __init__(self, dtype: np.dtype = dtypes.FLOAT) -> None:
@@ -90,13 +92,15 @@ class Floats:
         tiny, least = float(self.limits.tiny), noise.gain * float(self.limits.smallest_subnormal)
         is_silent = not getattr(mark.args[0].op, "signals", True)
         is_narrow = self.limits.bits < 64  # The processor knows nothing of that dtype's range.
+        if not (self.heeds_underflow or is_silent):
+            return partial(mul, factor)
 
         def disturb(x: Any) -> Any:
             y = x * factor
             if self.underflowed or is_silent or is_narrow:
                 lost = (abs(x) < tiny) & ((x != 0) | self.underflowed | is_silent)
                 y = np.where(lost, y + np.copysign(least, x.real) * abs((factor - 1) / size), y)[()]
-                self.underflowed = False
+                self.underflowed &= not self.heeds_underflow
             return y
 
         return disturb

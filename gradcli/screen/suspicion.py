@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -99,8 +98,18 @@ def _with_noise(shadow: Shadow, marked: Sequence[Node], noise: Noise) -> Run:
 
         return compiled(shadow.inputs, marked, shadow.settings, noise, {})
     limits.require_memory(shadow.bytes_to_run(marked), "that")
-    floats = Floats()
-    return partial(floats.run, Plan(shadow.inputs, marked, floats.binding(noise, {})))
+    quick, wary = Floats(), Floats()
+    quick.heeds_underflow = False
+    plans = [Plan(shadow.inputs, marked, quick.binding(noise, {}))]
+
+    def run(arrays: Sequence[Any]) -> Sequence[Any]:
+        results = quick.run(plans[0], arrays)
+        if not quick.underflowed:
+            return results
+        plans[1:] = plans[1:] or [Plan(shadow.inputs, marked, wary.binding(noise, {}))]
+        return wary.run(plans[1], arrays)
+
+    return run
 
 
 def _unsteady(result: Any, disturbed: Any, tolerance: float, tiny: float) -> Any:
