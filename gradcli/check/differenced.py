@@ -15,6 +15,7 @@ from gradcli.check.lazy import Array, widest
 from gradcli.check.scalar import Function
 
 _SPARE_BITS = 60
+_MOST_BITS = 240  # A derivative gets no more, since its differences take a multiple of them, and mpmath slows down.
 _SLOWNESS = 25
 
 
@@ -48,7 +49,7 @@ class Differenced(Function):
 
     def _at(self, *point: Any) -> Any:
         """Forward differences, since 0 may be the edge of the domain. Each step is far below the last digit."""
-        bits = mpmath.mp.prec + _SPARE_BITS
+        bits = (min(mpmath.mp.prec, _MOST_BITS) if any(self.orders) else mpmath.mp.prec) + _SPARE_BITS
         sizes = [mpmath.mag(x) if x and mpmath.isfinite(x) else 0 for x in point]
         steps = [mpmath.ldexp(1, min(size, 0) - bits) for size in sizes]
         with mpmath.workprec(bits + sum(n * bits + (n + 1) * abs(size) for n, size in zip(self.orders, sizes))):

@@ -73,7 +73,8 @@ def cov(
 ) -> Node:
     """The covariance matrix. Each row is a variable, unless rowvar is False, and y holds more of them. It divides by
     the number of observations less 1, or less ddof."""
-    x = concatenate(promoted(*[_variables(v, as_flag(rowvar, "rowvar")) for v in (m, y) if v is not None]), 0)
+    parts = [_variables(part, as_flag(rowvar, "rowvar")) for part in ([m] if y is None else [m, y])]
+    x = concatenate(promoted(*parts), 0)
     lost = cast(as_real(int(not as_flag(bias, "bias")) if ddof is None else ddof, "ddof"), real_dtype(x.dtype))
     if lost.shape:
         raise UsageError(f"ddof must be one number, not an array of shape {lost.shape}")

@@ -49,12 +49,13 @@ csch: Elementwise = pointwise("csch", None, lambda t, y, x: t * -(y * coth(x)), 
 coth: Elementwise = pointwise("coth", None, lambda t, y, x: t * -(csch(x) * csch(x)), summary="1/tanh(x).",
                               expand=lambda x: 1 / tanh(x))
 HEAVISIDE = Elementwise(
-    "heaviside", None, None, lambda t, y, x, middle: keep(equal(x, 0), t), takes="f", numpy_name="np.heaviside",
+    "heaviside", None, None, lambda t, y, x, middle: keep((x <= 0) & (x >= 0), t), takes="f",
+    numpy_name="np.heaviside",
     expand=lambda x, middle: where(isnan(x), np.nan, where(x < 0, 0, where(x > 0, 1, middle))))
 # fmt: on
 
 
-@function("elementwise", "heaviside(x, a)*y")
+@function("elementwise", "heaviside(x, a)*y", "heaviside([-1, 0, 1], a)*v")
 def heaviside(x1: Any, x2: Any = 0.5) -> Node:
     """0 where x1 is negative, 1 where it is positive, and x2 at 0."""
     x = as_real(x1, "heaviside")

@@ -26,7 +26,8 @@ PROGRAMS = [
     "grad(det(R.T@R)**2, R)*R",
 ]
 # The first is made after the last derivative, so its inherited rules never run. The second has a test of its own.
-NOTHING_TO_SCALE = ("live_contract", "stop_gradient")
+# The third gives scales that no result depends on.
+NOTHING_TO_SCALE = ("live_contract", "stop_gradient", "balance")
 
 
 def _is_flat(op):
