@@ -22,6 +22,7 @@ from gradcli.results import Fit
 
 _MOST_FALSE_STOPS = 16
 _MOST_STALLS = 20
+_MOST_SIGNS = 20
 _JUDGED_WHOLE = 1000  # An end point is judged only a few times, so it can afford a larger Hessian than a step can.
 
 
@@ -52,6 +53,7 @@ class Converging(Search):
             self.notes.append(Note("bounds", "the start is outside --bounds, so the search begins on them"))
         if self._begin():
             self._converge()
+            self._restore_signs()
         found = land.warnings(self.here.x, failed=bool(self.failure))
         if self.is_verified and land.region.on_bounds(self.here.x).any():  # A slope there may be infinite, as sqrt's.
             found = [warning for warning in found if warning.code != Code.NONFINITE]
@@ -125,6 +127,19 @@ class Converging(Search):
             if verdict.kind is not Kind.MINIMUM:
                 return self._doubt(verdict, is_stationary)
             return self._conclude(model, is_stationary)
+
+    def _restore_signs(self) -> None:
+        """Where a variable's sign makes no difference, as a peak's width's does not, give it that of its start."""
+        region, crossed = self.land.region, np.flatnonzero(self.here.x * self.land.start < 0)
+        for place in crossed if self.is_verified and len(crossed) <= _MOST_SIGNS else ():
+            x = self.here.x.copy()
+            x[place] *= -1
+            if (
+                np.array_equal(region.clipped(x), x)
+                and not region.broken(x).any()
+                and (mirrored := self.land.sample(x)).value == self.here.value
+            ):
+                self.move_to(mirrored)
 
     def _attempt(self, attempt: int) -> bool:
         """One run of the solver, and then Newton's steps. False if both were still making progress."""

@@ -109,6 +109,7 @@ def _lines(
     if loose.sum() > 1:
         yield -np.sign(model.gradient) * model.sizes * loose, np.inf
         yield x * loose, np.inf
+        yield np.where(x >= land.region.upper, -1, 1) * model.sizes * loose, np.inf  # inward, from a corner
         for number in range(_MIXTURES):
             yield scattered(x.size, number) * model.sizes * loose, np.inf
     for place in np.flatnonzero(weak)[:_MOST_DIRECTIONS]:

@@ -22,6 +22,7 @@ def limited(program, words, *constraints, **arrays):
         ("sum(x)", "x=1,1", ["x@x == 2"], [-1, -1]),  # It starts at the maximum.
         ("1e12*x@x", "x=3,1", ["1e-9*sum(x) == 1e-9", "2*sum(x) == 2"], [0.5, 0.5]),
         ("-prod(x)", "x=10,10,10 --bounds x=0:42", ["0 <= x@[1, 2, 2] <= 72"], [24, 12, 12]),
+        ("-prod(x)", "x=0,0,0 --bounds x=0:42", ["x@[1, 2, 2] <= 72"], [24, 12, 12]),  # It is level along each edge.
         ("sum(x*log(x))", "x=1,0,0 --bounds x=0:1", ["sum(x) == 1"], [1 / 3] * 3),
         ("sum((x - [3, 1, 0.2])**2)", "x=0,0,0", ["max(x) <= 0.5"], [0.5, 0.5, 0.2]),
         ("gap = x - [3, 4]; gap", "x=5,5 r=1 --wrt x --method lsq", ["norm(gap + [3, 4]) <= r"], [0.6, 0.8]),

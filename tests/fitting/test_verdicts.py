@@ -99,6 +99,14 @@ def test_a_fit_comes_back_from_an_endless_valley_or_says_that_there_is_none():
     assert "a and k increase" in complaint(straight)
 
 
+def test_a_far_peak_is_found_and_its_width_keeps_its_sign():
+    t = np.arange(640.0, 663)
+    program = "sum((a*exp(-(t - m)**2/(2*s**2)) - y)**2)"
+    found = minimize(program, "a=1 m=1 s=1 --wrt a,m,s", t=t, y=50 * np.exp(-((t - 651) ** 2) / 18))
+    assert complaint(found) or [found.results[name] for name in "ams"] == pytest.approx([50, 651, 3])
+    assert minimize("(s**2 - 4)**2", "s=0.1").results["s"] == pytest.approx(2)
+
+
 def test_a_saddle_of_residuals_with_a_regular_jacobian_is_left():
     assert minimize("[x, 2*(1 - x**2)]", "x=0 --method lsq").results["value"] == pytest.approx(15 / 16)
 
