@@ -55,7 +55,7 @@ HEAVISIDE = Elementwise(
 # fmt: on
 
 
-@function("elementwise", "heaviside(x, a)*y", "heaviside([-1, 0, 1], a)*v")
+@function("elementwise", "heaviside(x, a)*y", "heaviside(0, a)*v")
 def heaviside(x1: Any, x2: Any = 0.5) -> Node:
     """0 where x1 is negative, 1 where it is positive, and x2 at 0."""
     x = as_real(x1, "heaviside")
