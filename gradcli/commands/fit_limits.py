@@ -11,7 +11,8 @@ import numpy as np
 from gradcli import dtypes
 from gradcli.commands.inputs import BINDING, Input, Reader
 from gradcli.commands.options import range_sides
-from gradcli.errors import Error, UsageError, did_you_mean
+from gradcli.errors import Error, Note, UsageError, did_you_mean
+from gradcli.files.locations import locate
 from gradcli.lower.program import Source, source_of
 from gradcli.syntax import tree
 
@@ -70,6 +71,10 @@ def read_bounds(words: Sequence[str], reader: Reader, inputs: Mapping[str, Input
                 raise UsageError(f"--bounds gives {name} two {side} bounds")
             if text:
                 found[f"{side} {name}"] = reader.value(text, f"--bounds {name}", inputs)
+                others = {*(reader.request.wrt or inputs)} - {name}
+                for other in sorted(others.intersection(() if locate(text) else source_of(text).names.reads)):
+                    message = f"the bound of {name} stays at the start of {other}; --constraint would follow it"
+                    reader.notes.append(Note("bounds", message))
     return found
 
 

@@ -164,6 +164,9 @@ class While(HigherOrder):
     def carried(self, node: Node) -> list[tuple[Node, Node]]:
         return list(zip(sections(node, node.params["body"].params)[1], node.params["body"].outputs))
 
+    def bounded(self, node: Node, most_steps: int) -> Node:
+        return self.make(*node.args, **{**node.params, "max_steps": min(node.params["max_steps"], most_steps)})
+
     def interpret(self, node: Node, functions: Sequence[BodyFunction], empty: Any = np.empty) -> Kernel:
         (step,), max_steps = functions, node.params["max_steps"]
 

@@ -60,6 +60,10 @@ class HigherOrder(Primitive, ABC):
         """The same, or a guess, for estimates of cost."""
         return 100 if (count := self.trip_count(node)) is None else count
 
+    def bounded(self, node: Node, most_steps: int) -> Node:
+        """The same, but an error past so many steps, if only a run can tell its length."""
+        return node
+
     @abstractmethod
     def interpret(self, node: Node, functions: Sequence[BodyFunction], empty: Any = np.empty) -> Kernel:
         """Its kernel, given a function for each body. `empty(shape, dtype)` makes an array of the caller's kind."""

@@ -9,6 +9,7 @@ from typing import Any
 from gradcli import limits
 from gradcli.backends.numpy_backend import all_finite
 from gradcli.errors import Cause, Code, Error, Notice
+from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.marks import NONFINITE, OVERFLOW, Kink, Origin
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import LEAF
@@ -34,6 +35,11 @@ def diagnose(
         message = "the run met a NaN, an overflow or a kink, but there is too little memory to find where"
         return list(results), [Notice(code, message)]
     if at_kink:
+        if any(isinstance(x.op, HigherOrder) and x.op.trip_count(x) is None for x in everything_under(nodes)):
+            # A loop that ends on an equality may never end beside the point.
+            counter = Tracer()
+            counter.run(counter.plan(inputs, nodes), inputs, arrays)
+            prober.most_calls = 2 * counter.calls + 100
         with suppress(Error):  # beside the point the program may not run at all; then no tie counts as persistent
             prober.run(prober.plan(inputs, nodes), inputs, arrays)
     found: dict[Any, tuple[int, list[str]]] = {}

@@ -14,6 +14,7 @@ from gradcli.backends.interface import Settings
 from gradcli.control.scan import SCAN
 from gradcli.control.scan_tracing import traced_scan
 from gradcli.dtypes import eps, is_inexact
+from gradcli.errors import ComputeError
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.marks import NONFINITE, OVERFLOW, Kink, Ledger, Traced, carried_value, earliest_marks, marked
@@ -36,6 +37,7 @@ class Tracer:
         self.ledger = Ledger()
         self.visits: Counter[Node] = Counter()
         self.kinks: set[Any] = set()
+        self.calls, self.most_calls = 0, np.inf  # of the bodies of loops whose length only a run can tell
         self.planned = False
         self.moved: set[Node] = set()  # the nodes that a nudge may reach
         self.overflowed = False
@@ -89,6 +91,9 @@ class Tracer:
         found: dict[Any, int] = {}
 
         def call(body: Plan, arrays: Sequence[Any]) -> list[Any]:
+            self.calls += 1
+            if self.calls > self.most_calls:
+                raise ComputeError("the loop does not end beside the point")
             outputs = body([carried_value(np.asarray(array)) for array in arrays])
             earliest_marks(outputs, found)
             return [output.array for output in outputs]

@@ -18,7 +18,7 @@ from gradcli.backends.interface import Runner, Settings
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.masks import masked
 from gradcli.dtypes import eps, is_inexact
-from gradcli.errors import Cause, Code, Error, Notice, Span
+from gradcli.errors import Cause, Code, ComputeError, Error, Notice, Span
 from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.node import Node, Workspace
 from gradcli.graph.walk import ordered
@@ -28,6 +28,7 @@ from gradcli.ops.elementwise import CAST
 from gradcli.simplify.rewriter import expand_composites
 
 _MOST_TRIED = 12  # comparisons that are tried one by one, to name the one at fault
+_STEP_BOUNDS = (1 << 11, 1 << 16, 1 << 62)
 _HINT = "every comparison with NaN is false, except !=; test for it with isnan, or keep it from arising"
 
 
@@ -39,7 +40,8 @@ class NanComparisons:
         self.tests: dict[Span | None, list[Node]] = {}
         for node in filter(self._may_meet_nan, everything_under(self.outputs)):
             self.tests.setdefault(node.span, []).append(node)
-        self._runners: dict[frozenset[Node], Runner] = {}
+        self._runners: dict[tuple[frozenset[Node], int], Runner] = {}
+        self.most_steps = _STEP_BOUNDS[0]
 
     def _may_meet_nan(self, node: Node) -> bool:
         """`x != x` is a test for NaN, and a derivative's own comparisons follow those of the program."""
@@ -53,7 +55,7 @@ class NanComparisons:
             return []
         arrays = list(map(_without_nan, arrays))
         with suppress(Error):  # Without its NaNs an input may not suit the program.
-            usual = self._run([], arrays)
+            usual = self._usual(arrays)
             if not (reached := self._reached([x for own in self.tests.values() for x in own], arrays, usual)):
                 return []
             for span, tests in list(self.tests.items())[:_MOST_TRIED]:
@@ -64,14 +66,26 @@ class NanComparisons:
 
     def _reached(self, tests: Sequence[Node], arrays: Sequence[Any], usual: Sequence[Any]) -> list[str]:
         """The results that change with the answers. One that is NaN anyway has its own warning."""
-        pairs = zip(self.names, usual, self._run(tests, arrays))
+        try:
+            others = self._run(tests, arrays)
+        except ComputeError:  # With the other answers, a loop does not end.
+            return [name for name, a in zip(self.names, usual) if np.isfinite(a).any()]
         with np.errstate(all="ignore"):
+            pairs = zip(self.names, usual, others)
             return [name for name, a, b in pairs if (np.isfinite(a) & ~np.isclose(b, a, _slack(a), 0)).any()]
 
+    def _usual(self, arrays: Sequence[Any]) -> list[Any]:
+        """The results as they are. This also finds a bound on the loops' steps that is only just enough."""
+        for self.most_steps in _STEP_BOUNDS[:-1]:  # noqa: B020
+            with suppress(ComputeError):
+                return self._run([], arrays)
+        self.most_steps = _STEP_BOUNDS[-1]
+        return self._run([], arrays)
+
     def _run(self, tests: Sequence[Node], arrays: Sequence[Any]) -> list[Any]:
-        if (key := frozenset(tests)) not in self._runners:
+        if (key := (frozenset(tests), self.most_steps)) not in self._runners:
             with Workspace():
-                self._runners[key] = runner_for(self.inputs, _reversed(self.outputs, key), self.settings)
+                self._runners[key] = runner_for(self.inputs, _reversed(self.outputs, *key), self.settings)
         return [np.array(result) for result in self._runners[key](arrays)[0]]
 
 
@@ -88,13 +102,13 @@ def _without_nan(array: Any) -> Any:
     return np.where(missing, others[len(others) // 2] if len(others) else array.dtype.type(1), array)
 
 
-def _reversed(outputs: Sequence[Node], tests: Container[Node]) -> list[Node]:
+def _reversed(outputs: Sequence[Node], tests: Container[Node], most_steps: int) -> list[Node]:
     """The graph in which these tests give the other answer for a NaN."""
     new: dict[Node, Node] = {}
     for node in ordered(outputs):
         new[node] = copy = node.with_args([new[arg] for arg in node.args])
         if isinstance(node.op, HigherOrder):
-            new[node] = node.op.map_bodies(copy, lambda body: _reversed(body, tests))
+            new[node] = node.op.map_bodies(node.op.bounded(copy, most_steps), lambda x: _reversed(x, tests, most_steps))
         elif node in tests:
             new[node] = where(reduce(or_, map(isnan, copy.args)), ~copy, copy)
     return [new[output] for output in outputs]

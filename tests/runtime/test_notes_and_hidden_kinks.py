@@ -89,3 +89,11 @@ def test_a_reused_job_gives_the_notes_of_its_own_inputs():
     jobs, program = JobCache(), "where(x > 0, sqrt(x), 0)"
     outcomes = [execute(parse_words(["grad", program, f"x={x}"]), None, jobs) for x in (1, -1, 1, -1)]
     assert [len(outcome.notes) for outcome in outcomes] == [0, 1, 0, 1]
+
+
+def test_explaining_a_while_loop_does_not_run_it_forever():
+    assert codes(
+        run("eval", "while_loop(lambda c: c[0] < 1, lambda c: (c[0], c[1] + 1), (log(x), 0.0))[1]", "x=-1")
+    ) == ["nonfinite"]
+    outcome = run("grad", "while_loop(lambda c: c*c != a, lambda c: (c + a/c)/2, 1.0)", "a=4")
+    assert list(outcome.results.values()) == pytest.approx([2, 0.25])

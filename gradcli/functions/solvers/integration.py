@@ -29,6 +29,7 @@ from gradcli.ops.shapes import reshape, slice_axis
 _TIGHTER, _LEAST_RTOL = 0.1, 3e-14  # LSODA bounds the error of one step, and those add up.
 _ROUGH = 1e-4  # the tolerance of a run that only finds the sizes of the derivatives
 _STEPS_AT_ONCE = 30
+_FEWEST_STEPS = 500  # for a rate that reads the time: from rest, error control would stride over what it does next
 _WINDOW = 20_000  # Progress is judged after each so many calls.
 _LARGEST_MATRIX = 20_000_000  # Past this many entries, LSODA estimates a narrow band of the Jacobian itself.
 _REJECTED = 1e150  # LSODA would accept a step that made a NaN, so this stands in for one.
@@ -89,7 +90,7 @@ class _Sweep:
 
         # Error control copes with a bend in the state, but could step over a narrow pulse in time.
         found = [s.piece for s in switches(rates, [*state, t]) if s.may_jump or not depends_on(s.causes, state)]
-        watched = body.outputs[count:]
+        watched, self.reads_time = body.outputs[count:], depends_on(rates, [t])
         self.rate, self.jacobian = _Function(lambda: on_vectors(rates)), _Function(lambda: on_vectors(jacobians()))
         self.pieces = _Function(lambda: on_vectors([*found, *watched])) if found else None
         self.first_watched = sum(x.size for x in found)
@@ -152,6 +153,7 @@ class _Run:
         self.peaks, self.is_stiff, self.jumped = np.zeros(sweep.ends[-1]), False, False
         self.dead: Any = None  # These elements are NaN from the start. The solver sees them stand still at 0.
         self.last_step: float | None = None
+        self.max_step = np.inf
         self.longest_step: Callable[[float], float] | None = None
         self.calls, self.marker = 0, 0.0  # The marker is the time at which progress was last judged.
 
@@ -231,6 +233,7 @@ class _Run:
     def at_once(self, y: Any, times: Any, rtol: float, atol: Any) -> Any:
         jacobian, band, _ = self.options().values()
         options = {"Dfun": jacobian, "ml": band, "mu": band, "tcrit": times[-1:], "mxstep": limits.SOLVER_CALLS}
+        options["hmax"] = self.max_step if isfinite(self.max_step) else 0
         rows, report = integrate.odeint(
             self.rate, y, [self.times[0], *times], rtol=rtol, atol=atol, full_output=True, tfirst=True, **options
         )
@@ -247,7 +250,7 @@ class _Run:
                 return rows + [y] * (len(times) - len(rows))
             first_step = self.last_step and min(self.last_step, abs(end - t))
             options = self.options() if method is integrate.LSODA else {"first_step": first_step}
-            solver = method(self.rate, t, y, end, rtol=rtol, atol=atol, **options)
+            solver = method(self.rate, t, y, end, rtol=rtol, atol=atol, max_step=self.max_step, **options)
             pieces, switched = self.pieces(t, y), False
             while solver.status == "running" and not switched:
                 if self.longest_step and method is not integrate.LSODA:
@@ -318,6 +321,8 @@ class Integrator:
             raise UsageError("the times of odeint must be finite, and all rise or all fall", hint="sort them first")
         nothing, strict = np.zeros(0), must_be_finite(self.node, arrays)
         run = _Run(self.forward, constants, lambda t: nothing, strict)
+        if self.forward.reads_time and times[-1] != times[0]:
+            run.max_step = abs(times[-1] - times[0]) / max(_FEWEST_STEPS, len(times))
         y0 = np.concatenate([starts[place] for place in self.forward.places], None)
         path = _Path(np.sign(times[-1] - times[0]))
 

@@ -29,6 +29,7 @@ from gradcli.graph.walk import dependents, ordered
 from gradcli.ops.markers import SEED
 
 _AIM, _PROMISE = 1e-12, 1e-10  # relative errors, of the integral or of a hundredth of the integral of its magnitude
+_PANELS_IF_SWITCHING = 32
 _ELEMENTS_IN_A_CALL = 1 << 17
 _OCTAVES, _OCTAVES_TO_INFINITY = 3, 14  # how near to an end the first panels are graded
 _FEW_SWITCHES, _FEW_ELEMENTS, _MANY_PANELS = 4, 100, 100
@@ -234,7 +235,9 @@ class _Integral:
 
     def values(self) -> Any:
         octaves = np.where(self.is_open, _OCTAVES_TO_INFINITY, _OCTAVES)
-        panels = self.refined([[0, *np.exp2(np.arange(-depth, 1.0))] for depth in octaves])
+        # Between its switches an integrand may be flat, and give no sign of the next. So its first panels are many.
+        even = np.linspace(0, 1, 1 + (_PANELS_IF_SWITCHING if self.quadrature.first_watched else 1))
+        panels = self.refined([np.union1d(even, np.exp2(np.arange(-depth, 1.0))) for depth in octaves])
         count, columns = self.quadrature.size, self.quadrature.columns
         is_blank = ~panels.mass.any(0) & np.isnan(self.undefined[1])
         if is_blank[count % columns :].any() and self.sign.all() and columns < _FEW_ELEMENTS:

@@ -124,3 +124,18 @@ def test_in_python():
     k = gradcli.tensor(2.0, requires_grad=True)
     gradcli.odeint(lambda y, t: [y[1], -k * k * y[0]], [1.0, 0.0], [0.0, 1.0])[1, 0].backward()
     assert k.grad.item() == pytest.approx(-np.sin(2), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rate", "end", "total"),
+    [
+        ("where(sin(t) > 0.5, 1, 0)", 32 * np.pi, 32 * np.pi / 3),
+        ("maximum(0, sin(2*pi*(t - 6)/24))", 240, 240 / np.pi),
+        ("where((t - 40)**2 < 0.25, 1, 0)", 100, 1),
+        ("exp(-(t - 50)**2)", 100, np.sqrt(np.pi)),
+        ("where(sin(t) > 0.99, 1, 0)", 100, 32 * np.arccos(0.99)),
+    ],
+)
+def test_pulses_after_a_rest_are_not_missed(rate, end, total):
+    for program in (f"odeint(lambda y, t: a*{rate}, 0, [0, {end!r}])[-1]", f"quad(lambda t: a*{rate}, 0, {end!r})"):
+        assert list(results("grad", program, "a=1").values()) == pytest.approx([total, total], rel=1e-8)
