@@ -20,14 +20,15 @@ PROGRAMS = [
     *EXAMPLES,
     "x.at[1:3].set(y[:2]**2)*x",
     "x.at[i].add(v*v)*x",
+    "x.at[i[0]].set(a*a)*x",
     "x[x > 0]**2",
     "x % p*x",
     "grad(abs(x)**3, x)",
     "grad(det(R.T@R)**2, R)*R",
 ]
 # The first is made after the last derivative, so its inherited rules never run. The second has a test of its own.
-# The third gives scales that no result depends on.
-NOTHING_TO_SCALE = ("live_contract", "stop_gradient", "balance")
+# The third gives scales that no result depends on. Only `formula --keep` makes the fourth.
+NOTHING_TO_SCALE = ("live_contract", "stop_gradient", "balance", "kept")
 
 
 def _is_flat(op):

@@ -14,7 +14,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from gradcli.commands.request import BY_FLAG
-from gradcli.dtypes import NAMES
+from gradcli.dtypes import NAMES, is_foreign, named
 from gradcli.errors import Error, UsageError
 from tests.support.helpers import codes, results, run
 from tests.support.shell import gradcli
@@ -43,7 +43,7 @@ def header_for(shape):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("dtype", BY_FLAG["--dtype"].choices())
+@pytest.mark.parametrize("dtype", [name for name in NAMES if not is_foreign(named(name))])
 def test_npy_in_any_dtype_byte_order_and_layout(dtype):
     expected = MATRIX.astype(dtype)
     for order, layout, version in [("<", "C", (1, 0)), (">", "F", (2, 0)), (">", "C", (3, 0))]:
