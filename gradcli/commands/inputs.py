@@ -29,6 +29,7 @@ from gradcli.syntax.text import Labels
 
 BINDING = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
 _NUMBER = r"[-+]?(?:[0-9]{1,100}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"  # It cannot overflow.
+_ONE_NUMBER = re.compile(_NUMBER)
 _PLAIN_NUMBERS = re.compile(rf"{_NUMBER}(?:, *{_NUMBER})*+")
 _PLUS_MINUS = re.compile(r"±|\+/-")
 _NAME = re.compile(r"(?<![\w.])[^\W\d]")
@@ -170,6 +171,8 @@ class Reader:
 
     def _input(self, name: str, text: str) -> Input:
         """NAME=VALUE, or NAME=VALUE±ERROR."""
+        if _ONE_NUMBER.fullmatch(text):  # A batch has many of these.
+            return Input(np.array(float(text)), True, text)
         given, *errors = (self._value(side, f"input {name}", _Earlier(self.bound)) for side in _sides(text))
         return _with_error(name, given, errors[0]) if errors else given
 
