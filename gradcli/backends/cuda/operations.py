@@ -52,6 +52,8 @@ _REAL = {
     **_RING,
     **{name: name.replace("arc", "a") + "({0})" for name in [*_ELEMENTARY, "cbrt", "floor", "ceil", "rint", "trunc"]},
     **{name: function + "(f8({0}))" for name, function in SPECIAL.items()},
+    "i0": "(is_inf({0}) ? fabs(f8({0})) : cyl_bessel_i0(f8({0})))",
+    "i1": "(is_inf({0}) ? f8({0}) : cyl_bessel_i1(f8({0})))",
     "div": "{0} / {1}",
     "abs": "fabs({0})",
     "sign": "sign_of({0})",

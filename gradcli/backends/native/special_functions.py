@@ -205,7 +205,7 @@ def _polygamma(x: Term, n: int) -> Term:
 
 
 def _modified_bessel(x: Term, order: int) -> Term:
-    near, far = abs(x).at_most(8.0), abs(x).at_least(8.0)
+    near, far = abs(x).at_most(8.0), abs(x).at_least(8.0).at_most(800.0)  # It has overflowed by then.
     close = polynomial(f"i{order}", near * near)
     root = exp(0.5 * far)  # in two factors, so that nothing overflows before the result does
     distant = polynomial(f"i{order}_far", 16.0 / far - 1.0) / far.intrinsic("sqrt") * root * root

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcli.control.states import closed, like, mapped_body, pushed
-from gradcli.dtypes import BOOL, FLOAT, complex_dtype, eps
+from gradcli.dtypes import BOOL, FLOAT, complex_dtype
 from gradcli.errors import Code, UsageError
 from gradcli.functions.arguments import as_array, as_real, describe_value
 from gradcli.functions.control import as_function
@@ -72,7 +72,7 @@ class Root(Solver):
         matrix = met_kink(matrix, is_multiple, _MULTIPLE)
         if x.shape[-1] == 1:
             return [-change / reshape(matrix, x.shape), None, None]
-        step = SOLVE(matrix, reshape(-change, (*x.shape, 1)), eps=eps(FLOAT), strict=False)
+        step = SOLVE(matrix, reshape(-change, (*x.shape, 1)), strict=False)
         return [reshape(step, x.shape), None, None]
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
