@@ -45,16 +45,17 @@ class Screened(Executable):
         if not (explain and self.settings.screen):
             return results, warnings
         seen: Sequence[Any] = results
+        earlier = warnings
         if self.backend == "cuda":
             from gradcli.backends.cuda.device import to_host
 
             arrays, seen = list(map(to_host, arrays)), list(map(to_host, results))
         try:
+            if self.met_nonfinite:
+                warnings = warnings + self._nan_comparisons.warnings(arrays)
             if self._screen is None or self._screen.shadow.careful != self.careful:
                 self._screen = _Screen(self)
-            found, self.coverage = self._screen(arrays, dict(zip(self.outputs, seen)), warnings)
-            if self.met_nonfinite:
-                found[:0] = self._screen.nan_comparisons.warnings(arrays)
+            found, self.coverage = self._screen(arrays, dict(zip(self.outputs, seen)), earlier)
         except Exception as error:  # Whatever stops the screen, the results stand.
             if os.environ.get("GRADCLI_DEBUG") and not isinstance(error, Error | MemoryError):
                 raise
@@ -62,6 +63,12 @@ class Screened(Executable):
             note = Note("unscreened", f"rounding errors were not screened: {reason}", getattr(error, "span", None))
             found, self.coverage = [], Coverage("none", [note])
         return results, warnings + found
+
+    @cached_property
+    def _nan_comparisons(self) -> NanComparisons:
+        from gradcli.screen.comparisons import NanComparisons
+
+        return NanComparisons(self.inputs, self.outputs, self.settings._replace(backend=self.backend, mode="graph"))
 
 
 class _Screen:
@@ -75,12 +82,6 @@ class _Screen:
             settings = job.settings._replace(backend=job.backend, mode="graph")
             self.shadow = Shadow(job.inputs, outputs, job.careful, settings)
         self.whole = Part(self.shadow, list(self.shadow.outputs.values()), None)
-
-    @cached_property
-    def nan_comparisons(self) -> NanComparisons:
-        from gradcli.screen.comparisons import NanComparisons
-
-        return NanComparisons(self.inputs, self.outputs, self.shadow.settings)
 
     def __call__(
         self, arrays: Sequence[Any], results: Mapping[str, Any], warnings: Sequence[Notice]

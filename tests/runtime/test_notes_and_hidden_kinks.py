@@ -97,3 +97,7 @@ def test_explaining_a_while_loop_does_not_run_it_forever():
     ) == ["nonfinite"]
     outcome = run("grad", "while_loop(lambda c: c*c != a, lambda c: (c + a/c)/2, 1.0)", "a=4")
     assert list(outcome.results.values()) == pytest.approx([2, 0.25])
+
+
+def test_a_nan_that_decides_warns_beside_a_solver_too():
+    assert codes(run("eval", "where(log(a) > 0, 1, 2) + root(lambda y: y - 1, 0)", "a=-1")) == ["nonfinite"]
