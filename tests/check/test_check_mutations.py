@@ -77,7 +77,7 @@ def _witnesses():
                 job = program, inputs
                 with suppress(UsageError):
                     arrays = {name: x for name, x in _arrays(inputs).items() if name in source_of(program).names.reads}
-                    run("grad", program, "--order", "3", "--backend", "numpy", **arrays)
+                    run("grad", program, "--order", "3", "--backend", "numpy", "--no-screen", **arrays)
     return found
 
 

@@ -157,7 +157,7 @@ def test_a_kink_that_no_variable_reaches_is_not_reported():
 def peak_memory(*words, **arrays):
     tracemalloc.start()
     try:
-        run(*words, "--backend", "numpy", **arrays)
+        run(*words, "--backend", "numpy", "--no-screen", **arrays)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
