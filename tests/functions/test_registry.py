@@ -35,7 +35,7 @@ CLOSED_FORMS = {
 }
 NOT_BY_DIFFERENCES = {"x*stop_gradient(y)"}
 ANY_PHASE_IF_COMPLEX = {"svd(R).Vh**2", "qr(R.T, 'complete')"}
-MAKE_FLOAT64 = ["zeros(", "ones(", "eye(", "arange(", "rand", "one_hot", "astype", "arg"]
+MAKE_FLOAT64 = ["zeros(", "ones(", "eye(", "arange(", "rand", "one_hot", "astype", "arg", "searchsorted"]
 COMPLEX_INPUTS = {name: x + 0.3j * np.cos(5 * x + 1) if x.dtype.kind == "f" else x for name, x in INPUTS.items()}
 THOROUGH = bool(os.environ.get("GRADCLI_ALL_SAMPLES"))
 each_example = pytest.mark.parametrize("example", EXAMPLES)
