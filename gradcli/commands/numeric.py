@@ -113,7 +113,7 @@ class NumericJob(Job):
 
     def _compute_precisely(self, wanted: Sequence[str], outcome: Outcome) -> None:
         from gradcli.precise.evaluate import PreciseProblem, exact_input, precise_results
-        from gradcli.precise.point_limits import require_small
+        from gradcli.precise.work import require_small
 
         request = self.request
         if request.sparse:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from mpmath import mp
 
+from gradcli import limits
 from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
 from gradcli.functions.powers import POW
@@ -29,6 +30,7 @@ from gradcli.ops.markers import REQUIRE
 from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM
 from gradcli.precise.ieee import ARITHMETIC, Adder, each, extremum, number, total_function
 from gradcli.precise.linear_algebra import MATRIX_KERNELS
+from gradcli.precise.work import TooMuchWork, work_of
 
 # Their NumPy kernels only compare, add, multiply or move, which object arrays can do.
 TAKE_OBJECTS = (ITEM, where, REQUIRE, ARGMAX, ARGMIN, ARGSORT)
@@ -53,6 +55,7 @@ class Kernels:
     def __init__(self, decimals: bool, at_infinity: bool = False) -> None:
         self.decimals, self.at_infinity = decimals, at_infinity
         self.adder = Adder()
+        self.work = 0  # done so far in loops of unknown length
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
         return Plan(inputs, outputs, self.bind)
@@ -60,10 +63,14 @@ class Kernels:
     def bind(self, node: Node) -> Kernel:
         if isinstance(node.op, HigherOrder):
 
-            def step(body: Plan, args: Sequence[Any]) -> list[Any]:
+            def step(body: Plan, work: int, args: Sequence[Any]) -> list[Any]:
+                self.work += work
+                if self.work > limits.PRECISE_OPERATIONS:
+                    raise TooMuchWork(f"over {limits.PRECISE_OPERATIONS:,}")
                 return [row[()] if row.dtype == object and not row.ndim else row for row in body(_as_arrays(args))]
 
-            steps = [partial(step, self.plan(*body)) for body in node.op.bodies(node)]
+            is_open = node.op.trip_count(node) is None
+            steps = [partial(step, self.plan(*body), is_open * work_of(body.outputs)) for body in node.op.bodies(node)]
             loop = node.op.interpret(node, steps, lambda shape, dtype: np.empty(shape, _stored(dtype)))
             return lambda *arrays: _as_arrays(loop(*arrays))
         run = self._kernel(node)

@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpmath import mp
 
-from gradcli import limits
 from gradcli.backends.numpy_backend import reporting
 from gradcli.control.scan_pruning import prune_loops
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.masks import masked
 from gradcli.errors import ComputeError, UsageError
-from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute
 from gradcli.ops.arithmetic import absolute, isinf, sign, where
 from gradcli.ops.constants import CONSTANT
-from gradcli.ops.contraction import term_count
 from gradcli.ops.markers import VARIABLE
 from gradcli.precise.ieee import Adder, each, is_nan, number
 from gradcli.precise.kernels import Kernels
-from gradcli.precise.linear_algebra import MATRIX_KERNELS
+from gradcli.precise.work import TooMuchWork, require_small
 from gradcli.simplify.rewriter import expand_composites
 
 _GUARD_DIGITS = 3
@@ -40,31 +37,6 @@ class Sides(NamedTuple):
 
     below: Any
     above: Any
-
-
-def work_of(outputs: Sequence[Node]) -> int:
-    """About how many operations on single numbers a run takes."""
-    total = 0
-    for node in ordered(outputs):
-        if isinstance(node.op, HigherOrder):
-            total += node.op.expected_trips(node) * sum(work_of(body.outputs) for body in node.op.bodies(node))
-        elif "labels" in node.params:
-            total += term_count(node)
-        elif node.op in MATRIX_KERNELS:
-            total += node.args[0].size * (
-                node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
-            )
-        elif not node.op.moves_data or node.size > limits.PRECISE_OPERATIONS:
-            total += max(x.size for x in (node, *node.args))
-    return total
-
-
-def require_small(outputs: Sequence[Node]) -> None:
-    if (work := work_of(outputs)) > limits.PRECISE_OPERATIONS:
-        raise ComputeError(
-            f"arbitrary precision would take {work:,} operations; its limit is {limits.PRECISE_OPERATIONS:,}",
-            hint="use smaller inputs, fewer results (--only, --index), or --check, which samples",
-        )
 
 
 def agree(a: Any, b: Any, digits: int) -> bool:
@@ -143,7 +115,7 @@ class PreciseGraph:
 
     def _run(self, directions: Sequence[np.ndarray], step_digits: int) -> list[Any]:
         def compute() -> list[Any]:
-            step = mp.mpf(10) ** -step_digits
+            step, self.kernels.work = mp.mpf(10) ** -step_digits, 0
             arrays, report = reporting(lambda: self.plan([each(lambda d: number(d) * step, d) for d in directions]))
             if not step_digits:
                 self.at_kink = len(arrays) > len(self.outputs) and bool(arrays[-1])
@@ -162,6 +134,8 @@ class PreciseGraph:
         """NaN throughout if a matrix is singular there; `self.error` then holds the error."""
         try:
             return self._run([np.zeros(x.shape) for x in self.offsets], 0)
+        except TooMuchWork:
+            raise
         except ComputeError as error:
             self.error = error
             return [mp.nan] * sum(node.size * (1 + node.is_complex) for node in self.outputs)

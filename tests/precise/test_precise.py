@@ -110,3 +110,12 @@ def test_refusals():
         run("eval", "x", "x=1", "--digits", "100000")
     with pytest.raises(ComputeError, match="singular"):
         run("eval", "solve(A, b)", "A=[[1,2],[2,4]]", "b=1,1", "--precise")
+
+
+def test_a_while_loop_is_charged_for_the_steps_that_it_takes(monkeypatch):
+    program = "while_loop(lambda c: c[0] < {}, lambda c: (c[0] + 1, c[1]*x), (0, x))[1]"
+    x = np.linspace(0.5, 1, 20)
+    assert run("grad", program.format(2), "--precise", x=x).results["grad_x"] == pytest.approx(3 * x**2, rel=1e-15)
+    monkeypatch.setattr("gradcli.limits.PRECISE_OPERATIONS", 1000)
+    with pytest.raises(ComputeError, match="over 1,000 operations"):
+        run("eval", program.format(100), "--precise", x=x)
