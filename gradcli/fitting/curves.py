@@ -89,7 +89,7 @@ def _between(
     order = np.argsort(t, kind="stable")
     gaps = np.zeros(len(t))
     gaps[order[1:]] = np.diff(t[order])
-    if not is_float(t.dtype) or not gaps.any() or not np.isfinite(gaps).all():
+    if not is_float(t.dtype) or not gaps.any() or not np.isfinite([gaps, values]).all():
         return None
     runs = min(_MOST_RUNS, 1 + int(_CURVE_POINTS * gaps.max() / gaps.sum()))
 

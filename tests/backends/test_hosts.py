@@ -84,3 +84,19 @@ def test_a_relative_cache_home_is_ignored(monkeypatch):
     for setting, root in (("here", os.path.expanduser("~/.cache")), ("/var/cache", "/var/cache")):
         monkeypatch.setenv("XDG_CACHE_HOME", setting)
         assert cache.directory() == f"{root}/gradcli"
+
+
+FAR_APART = """
+import mmap, numpy as np, gradcli
+taken = []
+for k in range(40):
+    value = gradcli.compile(f"sin(x + {k})" + "*x" * (k % 17), "native")(x=np.ones(9))
+    assert np.allclose(value, np.sin(k + 1))
+    taken += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in [3 << 30] + [4096] * (k % 7 * 30)]
+print("done")
+"""
+
+
+@on_linux
+def test_code_is_loaded_between_huge_arrays():
+    assert output_of(FAR_APART) == ["done"]

@@ -15,6 +15,11 @@ from gradcli.backends import cache
 from gradcli.version import VERSION
 
 _LONG_MODULE = 1_500_000  # Past this many characters, only the quick instruction selector keeps compile time linear.
+# The loader forgets its table of library calls when it reserves memory. A writable word gets it a page to put that in.
+_WRITABLE = """
+@spare = internal global i64 1
+@llvm.used = appending global [1 x ptr] [ptr @spare], section "llvm.metadata"
+"""
 _lock = RLock()
 _loaded: dict[str, int] = {}
 if hasattr(os, "register_at_fork"):  # A fork waits for LLVM, which a child could not take up halfway.
@@ -93,7 +98,7 @@ def _target(machine: Machine, effort: int = 2) -> Any:
 def object_code(text: str, machine: Machine, thorough: bool = False) -> bytes:
     """The printer hoists and shares by itself, so LLVM's own optimiser runs only if `thorough`."""
     target = _target(machine, 0 if len(text) > _LONG_MODULE else 2)
-    module = llvm.parse_assembly(text)
+    module = llvm.parse_assembly(text + _WRITABLE)
     module.triple, module.data_layout = machine.triple, str(target.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = False
@@ -112,7 +117,8 @@ def object_code(text: str, machine: Machine, thorough: bool = False) -> bytes:
 
 @once
 def _engine() -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(host_machine()))
+    """llvmlite's memory manager keeps a function within 2 GiB of its constants, which LLVM's own does not."""
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(host_machine()), use_lmm=True)
 
 
 class Function:
