@@ -158,3 +158,8 @@ def portable(dtype: np.dtype) -> np.dtype:
 def accumulator(dtype: np.dtype) -> np.dtype:
     """The dtype in which a long sum of this dtype keeps its digits."""
     return at_least_double(dtype) if is_inexact(dtype) else dtype
+
+
+def is_whole(array: np.ndarray) -> bool:
+    """Whether a real array holds only whole numbers. Its first few numbers usually tell."""
+    return all((part % 1 == 0).all() for part in (array.flat[:16], array))

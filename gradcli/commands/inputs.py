@@ -34,6 +34,7 @@ _PLAIN_NUMBERS = re.compile(rf"{_NUMBER}(?:, *{_NUMBER})*+")
 _PLUS_MINUS = re.compile(r"±|\+/-")
 _NAME = re.compile(r"(?<![\w.])[^\W\d]")
 _KEYWORDS = {"None", "True", "False"}  # A heading such as "none" must not replace these.
+_SECONDS_IN_A_DAY = 86_400
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*(\.[0-9]+)?")
 
 
@@ -43,6 +44,7 @@ class Input(NamedTuple):
     text: str | None = None  # the expression, if it was typed, and neither draws numbers nor reads an input
     labels: Labels | None = None  # It is a column of text, and the array holds codes.
     error: Input | None = None  # It was given with ±, and this broadcasts to the standard error of each entry.
+    has_dates: bool = False
 
 
 def leaves_for(inputs: Mapping[str, Input]) -> dict[str, Node]:
@@ -122,7 +124,7 @@ class Reader:
         self.files = self.files or Files(self.request.table_options, self.request.stdin_taken)
         if location not in self.files.values:
             self.files.read([location], [], (), ())
-        return _input(self.files.values[location])
+        return _column_input(self.files.values[location])
 
     def value(self, text: str, what: str, inputs: Mapping[str, Input] | None = None) -> Input:
         """An option's VALUE: a file's array, or an expression of `inputs` and of all that is `bound`."""
@@ -192,7 +194,7 @@ class Reader:
                 for name, column in files.named[location].items():
                     if name in CONSTANTS:
                         self.warnings.append(Notice(Code.SHADOWED, f"{name} from {word} hides the constant {name}"))
-                    bound[name] = _input(column)
+                    bound[name] = _column_input(column)
             else:
                 raise _not_an_input(word)
         if files.offered:
@@ -215,8 +217,8 @@ def _compares(text: str) -> bool:
     return "==" in text or "!=" in text
 
 
-def _input(column: Column) -> Input:
-    return Input(column.array, labels=column.labels)
+def _column_input(column: Column) -> Input:
+    return Input(column.array, labels=column.labels, has_dates=column.has_dates)
 
 
 def _with_error(name: str, given: Input, error: Input) -> Input:
@@ -270,3 +272,22 @@ def converted(name: str, given: Input, dtype: np.dtype, warnings: list[Notice]) 
         place = f" at element {list(at)}" * bool(at)
         warnings.append(Notice(Code.OVERFLOW, f"{dtype} cannot hold {array[at]} of {name}{place}; it became {new[at]}"))
     return given._replace(array=new, weak=False)
+
+
+def rounding_notes(name: str, given: Input, held: np.ndarray) -> Iterator[Note]:
+    """What --dtype does to an input whose differences matter more than its size: dates, years, counts or ids."""
+    array, dtype = given.array, held.dtype
+    if not dtypes.is_float(dtype) or dtypes.holds(dtype, array.dtype):
+        return
+    with np.errstate(all="ignore"):
+        if not (given.has_dates or dtypes.is_whole(array)):
+            return
+        is_held = np.isfinite(held)  # An overflow has its own warning.
+        array, held = array[is_held], held[is_held].astype(dtypes.FLOAT)
+    moved = float(abs(held - array).max(initial=0))
+    hint = f'give an input that starts from 0, as "t={name} - min({name})", or use a wider dtype'
+    if given.has_dates and moved * _SECONDS_IN_A_DAY >= 0.5:
+        amount = f"{moved:.3g} days" if moved >= 1 else f"{moved * _SECONDS_IN_A_DAY:,.0f} s"
+        yield Note("rounded", f"{dtype} moves the dates or times of {name} by up to {amount}; {hint}")
+    elif moved and (kept := np.unique(held).size) < (count := np.unique(array).size):
+        yield Note("rounded", f"{dtype} turns the {count:,} different values of {name} into {kept:,}; {hint}")

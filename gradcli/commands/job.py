@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from gradcli import dtypes
 from gradcli.backends.interface import Settings
-from gradcli.commands.inputs import BINDING, Input, Reader, converted, leaves_for
+from gradcli.commands.inputs import BINDING, Input, Reader, converted, leaves_for, rounding_notes
 from gradcli.commands.request import Request
 from gradcli.control.chunks import batch_within_budget
 from gradcli.derive.reach import note_idle_variables
@@ -262,6 +262,8 @@ class Job:
     def notes(self, outcome: Outcome) -> list[Note]:
         """What building the graph found, and what holds at these inputs."""
         notes = [*self.space.notes, *(self._find_notes(self.arrays) if self._find_notes else ())]
+        for name, given in self.given.items() if self.request.dtype else ():
+            notes += rounding_notes(name, given, self.inputs[name].array)
         branches = set(self.space.branches)
         is_finite = all(warning.code != Code.NONFINITE for warning in outcome.warnings)
         if branches and is_finite and self.executable and self.executable.needed_masks(self.arrays):

@@ -131,7 +131,7 @@ class Rounding:
     def _find_data(self, outputs: Sequence[Node]) -> None:
         """A kernel holds only its data in half precision. Counts, positions and tables of constants are not data."""
         pairs = zip(self.inputs, self.arrays)
-        counts = {node for node, array in pairs if node.is_float and node.dtype != self.dtype and _is_whole(array)}
+        counts = {node for node, x in pairs if node.is_float and node.dtype != self.dtype and dtypes.is_whole(x)}
         for node in everything_under(outputs):
             from_data = node not in counts if node.op is LEAF else not self._data.isdisjoint(node.args)
             if from_data and node.is_differentiable:
@@ -225,10 +225,6 @@ def _underflowed(x: Any, dtype: np.dtype, multiplier: int) -> Any:
     small = abs(x) < tiny
     dither = multiplier / (1 << 64)  # It lies between -1/2 and 1/2.
     return np.where(small, np.rint(x / spacing + dither) * spacing, x)[()] if small.any() else x
-
-
-def _is_whole(array: np.ndarray) -> bool:
-    return bool((array.flat[:16] % 1 == 0).all() and (array % 1 == 0).all())
 
 
 def _steps(node: Node) -> int:

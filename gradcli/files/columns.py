@@ -53,7 +53,7 @@ def dates_of(cells: Sequence[str], place: Callable[[int], str], options: TableOp
         if moment and moment.form != first.form:
             raise UsageError(f"{place(row)}: {cell} is a {moment.form}, but the column's first is a {first.form}")
         days[row] = moment.days if moment else np.nan
-    return numbers_of(days, options)
+    return numbers_of(days, options)._replace(has_dates=True)
 
 
 def text_of(cells: Sequence[str], place: Callable[[int], str], options: TableOptions, refusal: str) -> Column:

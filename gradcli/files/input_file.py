@@ -94,6 +94,7 @@ class Column(NamedTuple):
     gaps: np.ndarray | None = None  # Under --missing drop, these rows are to go.
     labels: Labels | None = None  # It is text, and the array holds codes.
     sheet: str = ""
+    has_dates: bool = False  # They are days since 1970-01-01.
 
 
 class Contents(Protocol):
@@ -182,4 +183,5 @@ def side_by_side(columns: Sequence[Column], where: str) -> Column:
         shapes = ", ".join(str(column.array.shape) for column in columns)
         raise UsageError(f"{where}: columns must be vectors of one length, but these have the shapes {shapes}")
     gaps = [column.gaps for column in columns if column.gaps is not None]
-    return Column(np.column_stack([column.array for column in columns]), np.any(gaps, axis=0) if gaps else None)
+    matrix, has_dates = np.column_stack([column.array for column in columns]), any(x.has_dates for x in columns)
+    return Column(matrix, np.any(gaps, axis=0) if gaps else None, has_dates=has_dates)

@@ -73,7 +73,8 @@ class Parquet(Members):
             if gaps.any() and not self.options.missing:
                 raise missing_cell(place(int(gaps.argmax())), "")
             array = _numbers(cells, where)
-            return numbers_of(np.where(gaps, np.nan, array) if gaps.any() else array, self.options)
+            column = numbers_of(np.where(gaps, np.nan, array) if gaps.any() else array, self.options)
+            return column._replace(has_dates=types.is_temporal(cells.type))
 
     def whole(self) -> Column:
         columns = [self._column(name) for name in self.loaders]

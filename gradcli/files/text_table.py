@@ -67,15 +67,16 @@ class Table:
             hint = f"if it only numbers the rows, save the table without it, or name a column, as {self.where}:NAME"
             raise UsageError(f"{self.where}: column {positions[0] + 1} has no heading, and the others do", hint=hint)
         if (matrix := self._in_one_pass(positions)) is not None:
-            gaps = np.isnan(matrix).any(axis=1) if self.options.missing == "drop" else None
+            table = Column(matrix, np.isnan(matrix).any(axis=1) if self.options.missing == "drop" else None)
         elif (columns := self._cell_by_cell(positions, True))[0].labels and len(columns) == 1:
             return columns[0]
         else:
-            matrix, gaps, *_ = side_by_side(columns, self.where)
+            table = side_by_side(columns, self.where)
+        matrix, gaps = table.array, table.gaps
         if len(matrix) == 1 and (gaps is None or not gaps.any()):
             is_scalar = matrix.size == 1 and (not self.headings or is_comment(self.lines[self.layout.start - 1]))
-            return Column(matrix.reshape(() if is_scalar else -1))
-        return Column(matrix[:, 0] if len(positions) == 1 else matrix, gaps)
+            return table._replace(array=matrix.reshape(() if is_scalar else -1), gaps=None)
+        return table._replace(array=matrix[:, 0] if len(positions) == 1 else matrix)
 
     def columns(self, positions: Sequence[int]) -> list[Column]:
         if (matrix := self._in_one_pass(positions)) is None:

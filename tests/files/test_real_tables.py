@@ -153,3 +153,23 @@ def test_an_input_is_computed_from_earlier_ones_and_is_then_independent(read):
     assert run("eval", "e + x", "e=1", "x=e").results["value"] == 1 + np.e
     with pytest.raises(UsageError, match="(?s)unknown name a.*before it"):
         run("eval", "a*b", "b=a", "a=1")
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype", "note"),
+    [
+        ("2024-01-01 2024-01-22", "bfloat16", "by up to 32 days"),
+        ("2024-01-01 2024-01-22", "float16", "by up to 5 days"),
+        ("2024-01-01 2024-01-22", "float32", None),
+        ("2024-01-01T10:00 2024-03-01T10:01", "float32", "by up to 56 s"),
+        ("10:00:00 10:00:01", "float32", None),
+        ("2001 2002 2003", "bfloat16", "the 3 different values of t into 1"),
+        ("1700000000 1700000001", "float32", "the 2 different values of t into 1"),
+        ("1 2 1001", "bfloat16", None),
+        ("0.1 0.1001 0.7", "bfloat16", None),
+    ],
+)
+@pytest.mark.parametrize("words", [["t.csv"], ["t=t.csv"], ["t=t.csv:t,t"]])
+def test_a_dtype_that_blurs_dates_or_whole_numbers_gets_a_note(read, cells, dtype, note, words):
+    read("\n".join(["t", *cells.split()]), "t - min(t)", *words, "--dtype", dtype)
+    assert note in read.notes["rounded"] if note else not read.notes
