@@ -10,7 +10,7 @@ import numpy as np
 
 from gradcli import limits
 from gradcli.dtypes import FLOAT, holds, is_bool, is_complex, is_float, portable
-from gradcli.errors import UsageError
+from gradcli.errors import Note, UsageError
 from gradcli.files.destination import Sink
 from gradcli.results import Digits, Outcome, Sparse, is_derivative
 
@@ -23,15 +23,23 @@ def arrays_of(outcome: Outcome) -> Mapping[str, Array]:
     return cast("Mapping[str, Array]", outcome.results)
 
 
+def _note_left_out(outcome: Outcome, names: Sequence[str]) -> None:
+    outcome.notes.append(
+        Note("left-out", f"this format leaves out {', '.join(names)}; JSON and .npz hold every result")
+    )
+
+
 def sole_array(outcome: Outcome, rule: str) -> tuple[str, Array]:
     """The only derivative (for minimize, the only variable), else the only result, with its name."""
     names = [name for name in outcome.results if name != outcome.against] or list(outcome.results)
-    if outcome.command == "minimize":
+    if outcome.fit:
         foremost = [name for name in names if name in outcome.wrt]
     else:
         foremost = [name for name in names if is_derivative(name)]
     for candidates in (foremost, [name for name in names if not name.startswith("input_")], names):
         if len(candidates) == 1:
+            if outcome.against not in (None, *candidates):  # It was asked for by name.
+                _note_left_out(outcome, [name for name in outcome.results if name not in candidates])
             return candidates[0], arrays_of(outcome)[candidates[0]]
     hint = f"choose, as with --only {(foremost or names)[-1]}, or write a .npz or .json file"
     raise UsageError(f"{rule}, and the results are {', '.join(names)}", hint=hint)
@@ -129,13 +137,12 @@ def _tabulated(outcome: Outcome) -> Mapping[str, Array]:
     """The results, less those of a fit that keep the others from standing in columns."""
     results = arrays_of(outcome)
     is_one_variable = sum(name in outcome.wrt for name in results) == 1 and "covariance" not in outcome.axis_names
-    if outcome.command != "minimize" or fit_in_columns(results) or is_one_variable:
+    if not outcome.fit or fit_in_columns(results) or is_one_variable:
         return results
     for extras in ({"history", "covariance", outcome.against}, {"history", "covariance", "value"}):
         kept = {name: result for name, result in results.items() if name not in extras or name in outcome.wrt}
         if kept and fit_in_columns(kept):
-            left_out = ", ".join(name for name in results if name not in kept)
-            outcome.remarks.append(f"the table leaves out {left_out}; JSON and .npz hold every result")
+            _note_left_out(outcome, [name for name in results if name not in kept])
             return kept
     return results
 

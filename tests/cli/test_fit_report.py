@@ -62,6 +62,20 @@ def test_matrices_are_labelled_by_their_variables():
     assert re.search(r"x\[1\] +│ +y +│ +12", table_of(run("hessian", "sum(x**3)*y", *inputs, "--sparse")))
 
 
+@pytest.mark.parametrize(
+    ("words", "file"),
+    [
+        ("minimize a*t+b-y t=1,2,4 y=1,2,3 a=0 b=0 --wrt a,b --method lsq --errors", "fit.csv"),
+        ("minimize a*t-y t=1,2,4 y=1,2,3 a=0 --wrt a --method lsq", "fit.csv"),
+        ("jacobian t**2 t=1,2", "matrix.csv"),
+        ("grad t**2 t=1,2", "array.npy"),
+    ],
+)
+def test_a_file_without_the_input_of_against_gets_a_note(words, file, tmp_path):
+    written(outcome := run(*words.split(), "--against", "t"), tmp_path / file)
+    assert [note.code for note in outcome.notes if "leaves out t," in note.message] == ["left-out"]
+
+
 def test_a_csv_leaves_out_what_would_have_had_it_refused(tmp_path):
     assert written(fitted(words="--errors"), tmp_path / "a.csv").startswith(b"a,k,c,value,stderr_a,stderr_k,stderr_c\n")
     assert written(minimize("(x - 1)**2", "x=0"), tmp_path / "b.csv") == b"x\n1.0\n"
