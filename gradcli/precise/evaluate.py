@@ -54,7 +54,7 @@ def precise_results(
     """
     float_warnings = cache(float_warnings)
     found = _Findings(problem, variables or floats, float_warnings)
-    if variables and set(floats) - set(variables) and any(map(is_nan, found.numbers)):
+    if variables and set(floats) - set(variables) and found.is_open:
         found = _Findings(problem, floats, float_warnings)
     if found.graph.error and not all(map(mp.isfinite, found.numbers)):
         raise found.graph.error
@@ -70,7 +70,7 @@ class _Findings:
     """The results' real numbers in a row, and the warnings about them."""
 
     def __init__(self, problem: PreciseProblem, movable: Sequence[Node], float_warnings: Callable[[], list[Notice]]):
-        nodes, self.values, definitions, order, digits = problem
+        nodes, values, definitions, order, digits = problem
         self.digits, self.float_warnings = digits or _FLOAT_DIGITS, float_warnings
         self.graph = PreciseGraph(list(nodes.values()), definitions, movable, self.digits, order, bool(digits))
         self.numbers = self.graph.at_point()
@@ -78,13 +78,21 @@ class _Findings:
         self.reported: set[str] = set()
         if self.graph.wrapped:
             self.warnings += filter(_is_integer_overflow, self.float_warnings())
-        if self.graph.at_kink or not all(map(mp.isfinite, self.numbers)):
+        at_kink, indeterminate = self.graph.at_kink, self.graph.indeterminate(self.numbers)
+        if at_kink or indeterminate or not all(map(mp.isfinite, self.numbers)):
             lines = self.graph.beside()
             for place, (name, where) in enumerate(_places(nodes)):
-                self.numbers[place] = self._decided(self.numbers[place], [line[place] for line in lines], name, where)
+                here, sides = self.numbers[place], [line[place] for line in lines]
+                is_defined = name in values and mp.isfinite(here) and place not in indeterminate
+                self.numbers[place] = self._decided(here, sides, name, where, is_defined)
+        # Whether moving more of the inputs might decide what these moves did not.
+        self.is_open = any(map(is_nan, self.numbers)) or bool(indeterminate and self.graph.kernels.met_indeterminate)
 
-    def _decided(self, here: Any, lines: Sequence[Sides], name: str, where: str) -> Any:
-        """One number: its limit if that is the same from every side, and otherwise its value `here`."""
+    def _decided(self, here: Any, lines: Sequence[Sides], name: str, where: str, is_defined: bool) -> Any:
+        """One number: its limit if that is the same from every side, and otherwise its value `here`.
+
+        A value that `is_defined` by the program stands, whatever its limit.
+        """
         seen = [side for line in lines for side in line if side is None or not is_nan(side)]
         if not seen or (mp.isinf(here) and None not in seen and all(map(mp.isinf, seen))):
             return here
@@ -95,7 +103,7 @@ class _Findings:
             below, above = next((line for line in lines if _differ(*line, self.digits)), (seen[0], seen[-1]))
             self._warn(name, f"{where} is {_short(below)} on one side of this point and {_short(above)} on the other")
             return here
-        if name in self.values and mp.isfinite(here):
+        if is_defined:
             if not agree(here, seen[0], self.digits):
                 self._warn(name, f"{where} is {_short(here)} at this point, but {_short(seen[0])} on both sides of it")
             return here

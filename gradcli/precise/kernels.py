@@ -42,19 +42,15 @@ def _stored(dtype: np.dtype) -> Any:
     return object if is_inexact(dtype) else dtype
 
 
-def _is_indeterminate(base: Any, exponent: Any) -> bool:
-    return (base == 1 and mp.isinf(exponent)) or (exponent == 0 and (base == 0 or mp.isinf(base)))
-
-
 class Kernels:
     """Binds nodes to kernels. With `decimals`, typed constants are read from their text.
 
-    With `at_infinity`, an input is infinite. A power such as 1**inf is then NaN, so that its limit is sought.
+    A power such as 1**inf or 0**0 is 1 by convention, or NaN while `is_strict`. Meeting one sets `met_indeterminate`.
     """
 
-    def __init__(self, decimals: bool, at_infinity: bool = False) -> None:
-        self.decimals, self.at_infinity = decimals, at_infinity
-        self.adder = Adder()
+    def __init__(self, decimals: bool) -> None:
+        self.decimals, self.adder = decimals, Adder()
+        self.is_strict = self.met_indeterminate = False
         self.work = 0  # done so far in loops of unknown length
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
@@ -93,9 +89,14 @@ class Kernels:
             raise UsageError(f"--precise does not support {op.name}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
         total = total_function(op, function, not node.is_complex, partial(op.run, **node.params))
-        if op is POW and self.at_infinity:
-            return partial(each, lambda x, k: mp.nan if _is_indeterminate(x, k) else total(x, k))
+        if op is POW:
+            return partial(each, partial(self._power, total))
         return partial(each, (lambda x: self.adder.unless_noise(total(x), x)) if op in _PERIODIC else total)
+
+    def _power(self, power: Callable[[Any, Any], Any], base: Any, exponent: Any) -> Any:
+        is_indeterminate = (base == 1 and mp.isinf(exponent)) or (exponent == 0 and (base == 0 or mp.isinf(base)))
+        self.met_indeterminate |= is_indeterminate
+        return mp.nan if is_indeterminate and self.is_strict else power(base, exponent)
 
     def constant(self, node: Node) -> Kernel:
         literal = node.params["literal"]

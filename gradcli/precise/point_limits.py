@@ -90,7 +90,7 @@ class PreciseGraph:
         graph = prune_loops([*values, alarm] if alarm else values)
         require_small(graph)
         self.spread = _spread_of_constants(graph)
-        self.kernels = Kernels(decimals, at_infinity=bool(self.infinite))
+        self.kernels = Kernels(decimals)
         self.plan = self.kernels.plan(list(self.offsets.values()), graph)
         self.at_kink = self.wrapped = False
         self.error: ComputeError | None = None
@@ -139,6 +139,15 @@ class PreciseGraph:
         except ComputeError as error:
             self.error = error
             return [mp.nan] * sum(node.size * (1 + node.is_complex) for node in self.outputs)
+
+    def indeterminate(self, numbers: Sequence[Any]) -> set[int]:
+        """The places of those numbers, from `at_point`, that rest on a power such as 1**inf."""
+        if not self.kernels.met_indeterminate:
+            return set()
+        self.kernels.is_strict = True
+        strict = self.at_point()
+        self.kernels.is_strict = self.kernels.met_indeterminate = False
+        return {place for place, pair in enumerate(zip(strict, numbers)) if not agree(*pair, self.digits)}
 
     def beside(self) -> list[list[Sides]]:
         """The limits along one generic line through the point, or two if there is room for another."""

@@ -119,3 +119,27 @@ def test_a_while_loop_is_charged_for_the_steps_that_it_takes(monkeypatch):
     monkeypatch.setattr("gradcli.limits.PRECISE_OPERATIONS", 1000)
     with pytest.raises(ComputeError, match="over 1,000 operations"):
         run("eval", program.format(100), "--precise", x=x)
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("taylor (1+x)**(1/x) x=0", np.e),
+        ("eval (1/x)**(1/log(x)) x=0", 1 / np.e),
+        ("eval exp(-1/abs(x))**abs(2*x) x=0", np.exp(-2)),
+        ("eval (1+1/x)**x x=inf", np.e),
+        ("grad a*(1+1/n)**n a=2 n=inf --wrt a", 2 * np.e),
+        ("eval sum(x**arange(3)) x=0", 1),
+        ("eval 0**0.", 1),
+        ("grad a*x**k a=2 x=0 k=0 --wrt a", 2),
+        ("grad x**k x=0 k=1 --wrt x --order 2", 0),
+    ],
+)
+def test_an_indeterminate_power_is_its_limit(line, value):
+    outcome = run(*line.split(), "--precise")
+    assert (outcome.results["value"], outcome.warnings) == (pytest.approx(value, rel=1e-15), [])
+
+
+def test_a_value_that_the_program_defines_stands_beside_an_indeterminate_power():
+    outcome = run("eval", "where(x == 0, 5, (1 + x)**(1/x))", "x=0", "--precise")
+    assert (outcome.results["value"], codes(outcome)) == (5, ["kink"])
