@@ -13,7 +13,10 @@ from gradcli.derive.reverse import pull_back
 from gradcli.dtypes import FLOAT
 from gradcli.errors import UsageError
 from gradcli.graph.node import Node, Shape, Workspace, workspace
-from gradcli.graph.primitive import Maybe
+from gradcli.graph.primitive import LEAF, Maybe
+from gradcli.graph.walk import keeping_origin, ordered, substitute
+from gradcli.graph.widening import in_double
+from gradcli.ops.constants import scalar
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import SEED
 from gradcli.ops.reductions import SUM
@@ -35,6 +38,13 @@ def as_seed(given: Node, like: Node, what: str) -> Node:
     if given.is_complex and not like.is_complex:
         raise UsageError(f"the {what} is complex, but it belongs to a real array")
     return SEED(cast(reshape(given, like.shape), like.dtype if like.is_inexact else FLOAT))
+
+
+def _computed_in_double(nodes: Sequence[Node]) -> list[Node]:
+    """The same functions of the same leaves, which are widened first."""
+    leaves = [node for node in ordered(nodes) if node.op is LEAF]
+    wide = in_double([*leaves, *nodes])
+    return substitute(wide[len(leaves) :], {new: cast(old, new.dtype) for old, new in zip(leaves, wide)})
 
 
 class _Towers:
@@ -104,14 +114,22 @@ class Differentiable:
         return towers
 
     def taylor(self, order: int) -> list[Node]:
-        """Each output's coefficients in the one variable, from the constant up, along a first axis."""
-        tangents = CollectedTangents({self.variables[0]: ones_like(self.variables[0])})
-        series = []
-        for y in self.outputs:
-            terms = [y if y.is_inexact else cast(y, FLOAT)]
-            while len(terms) <= order:
-                terms.append(tangents.of(terms[-1:])[0] or voids_like(terms[0]))
-            terms = [term / factorial(power) if power > 1 else term for power, term in enumerate(terms)]
+        """Each output's coefficients in the one variable, from the constant up, along a first axis.
+
+        A derivative is its coefficient times a factorial, which may overflow. So the derivatives are taken in float64,
+        and along a step whose powers offset the factorials. The step is a power of 2, and changes no digit.
+        """
+        values = [y if y.is_inexact else cast(y, FLOAT) for y in self.outputs]
+        x, *derivatives = _computed_in_double([self.variables[0], *values])
+        step = 0.5 ** (factorial(order).bit_length() // (order + 1))
+        tangents, series = CollectedTangents({x: filled(step, x.shape, x.dtype)}), []
+        for y, derivative in zip(values, derivatives):
+            terms = [y]
+            with keeping_origin() as space:
+                space.derived = True
+                for power in range(1, order + 1):
+                    derivative = tangents.of([derivative])[0] or voids_like(derivative)
+                    terms.append(cast(derivative / (scalar(factorial(power), FLOAT) * step**power), y.dtype))
             series.append(self.finish(concatenate([reshape(term, (1, *y.shape)) for term in terms], 0)))
         return series
 

@@ -32,6 +32,23 @@ def test_a_high_order():
     assert_allclose(found[2:], found[1:-1] + found[:-2], 1e-13)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "point", "order"), [("float16", 0, 10), ("bfloat16", 0, 36), ("float32", 0, 36), ("float64", 0.99, 100)]
+)
+def test_no_factorial_overflows(dtype, point, order):
+    outcome = run("taylor", "1/(1 - x), exp(x)", f"x={point}", "--order", str(order), "--dtype", dtype)
+    rational, exponential = outcome.results["coefficients_0"], outcome.results["coefficients_1"]
+    assert (rational.dtype.name, outcome.warnings) == (dtype, [])
+    assert_allclose(rational.astype(float), (1 - point) ** -np.arange(1.0, order + 2), 1e-13)
+    wanted = [float(mpmath.exp(point) / mpmath.factorial(power)) for power in range(order + 1)]
+    assert_allclose(exponential.astype(float), np.array(wanted).astype(rational.dtype).astype(float), 1e-14)
+
+
+def test_a_coefficient_that_overflows_is_not_blamed_on_the_value():
+    warning = run("taylor", "1/(1 - 10*x)", "x=0", "--dtype", "float16").warnings[0]
+    assert warning.message.startswith("the derivative of 1/(1 - 10*x) overflows float16")
+
+
 def test_arrays_and_several_outputs():
     found = results("taylor", "exp(a*x), x > 1, x", "x=0", "a=1,2", "--wrt", "x", "--order", "2")
     assert list(found) == ["value_0", "value_1", "value_2", "coefficients_0", "coefficients_1", "coefficients_2"]
