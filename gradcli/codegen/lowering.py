@@ -23,6 +23,7 @@ from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.stacks import OnMatrices
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
+from gradcli.functions.registry import as_written
 from gradcli.functions.running import CUMPROD, PROD
 from gradcli.functions.sinc import SINC
 from gradcli.graph.interpreter import Plan
@@ -106,7 +107,7 @@ def _array(p: Program, node: Node, arrays: Mapping[Node, Any], once: bool, varie
     if not varies and node.parts is None and (not rule or op in (ARGSORT, LAST_WRITER) or isinstance(op, OnMatrices)):
         rule, args = _constant, []
     if not rule:
-        raise Unsupported(node, op.name)
+        raise Unsupported(node, as_written(node))
     longest = max(size for x in (node, *node.args) for size in (1, *x.shape))
     unrolled = _work(node) <= most_unrolled and (longest <= LONGEST_UNROLLED_AXIS or op is CONCATENATE)
     result = rule(p, node, unrolled, *args)

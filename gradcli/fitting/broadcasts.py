@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcli.errors import Code, Error, Notice, Span
+from gradcli.errors import Code, Notice, Span
 from gradcli.functions.registry import FUNCTIONS
 from gradcli.graph.higher_order import everything_under
 from gradcli.graph.node import Node
-from gradcli.syntax import tree
-from gradcli.syntax.parser import parse
+from gradcli.syntax.parser import function_at
 
 
 def broadcast_warnings(outputs: Sequence[Node]) -> list[Notice]:
@@ -27,10 +26,5 @@ def broadcast_warnings(outputs: Sequence[Node]) -> list[Notice]:
 
 def _is_inside_library(span: Span) -> bool:
     """Functions such as `outer` and `eye` broadcast on purpose."""
-    try:
-        call = parse(span.source[span.start : span.end]).output
-    except Error:
-        return False
-    if not isinstance(call, tree.Call) or not isinstance(call.function, tree.Name):
-        return False
-    return call.function.name in FUNCTIONS and FUNCTIONS[call.function.name].family not in ("elementwise", "special")
+    name = function_at(span) or ""
+    return name in FUNCTIONS and FUNCTIONS[name].family not in ("elementwise", "special")

@@ -15,6 +15,7 @@ from gradcli.ops.arithmetic import imag, real
 from gradcli.ops.elementwise import Elementwise, Partial, cast, common_dtype
 from gradcli.ops.markers import KinkKind, kink
 from gradcli.ops.shapes import broadcast
+from gradcli.syntax.parser import function_at
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -171,3 +172,8 @@ def pointwise(
 
     register(Function(name, family, unary if len(partials) == 1 else binary, summary, (f"{name}({example})",)), aliases)
     return op
+
+
+def as_written(node: Node) -> str:
+    """What a refusal calls a node. A function may be built of operations that its user has never heard of."""
+    return "this derivative of " * node.derived + (function_at(node.span) or node.op.name)

@@ -15,6 +15,7 @@ from gradcli.dtypes import is_inexact
 from gradcli.errors import UsageError
 from gradcli.functions.powers import POW
 from gradcli.functions.ranking import ARGMAX, ARGMIN, ARGSORT
+from gradcli.functions.registry import as_written
 from gradcli.functions.running import CUMPROD, PROD
 from gradcli.functions.transcendental import cos, sin, tan
 from gradcli.graph.higher_order import HigherOrder
@@ -86,7 +87,7 @@ class Kernels:
         if op in ARITHMETIC:
             return partial(each, ARITHMETIC[op])
         if not isinstance(op, Elementwise) or op.precise is None or op.run is None:
-            raise UsageError(f"--precise does not support {op.name}", node.span)
+            raise UsageError(f"--precise does not support {as_written(node)}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
         total = total_function(op, function, not node.is_complex, partial(op.run, **node.params))
         if op is POW:

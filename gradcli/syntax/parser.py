@@ -274,3 +274,12 @@ def _number(text: str) -> int | float | complex:
     if text[-1] in "jJ":
         return complex(text)
     return int(text) if text.isdigit() and len(text) < 300 else float(text)
+
+
+def function_at(span: Span | None) -> str | None:
+    """The name of the function or method that this stretch of a program calls, if it is a call."""
+    try:
+        call = span and parse(span.source[span.start : span.end]).output
+    except UsageError:
+        return None
+    return getattr(call.function, "name", None) if isinstance(call, tree.Call) else None

@@ -6,7 +6,6 @@ import pytest
 from gradcli.codegen import function
 from gradcli.errors import UsageError
 from gradcli.functions.registry import FUNCTIONS
-from gradcli.graph.node import PRIMITIVES
 from gradcli.lower.program import source_of
 from tests.support.generated_code import LANGUAGES, assert_agree, case, expected_of
 from tests.support.helpers import results
@@ -30,7 +29,8 @@ def supported(language, jobs):
             cases.append(case(language, len(cases), program, used(program, inputs), *options))
         except UsageError as error:
             what, refused, _ = error.message.partition(" cannot be written in ")
-            assert refused and (what in PRIMITIVES or "complex" in what or "conversion" in what), error.message
+            is_called = f"{what.split()[-1]}(" in program  # It is never an operation inside that function.
+            assert refused and (is_called or "complex" in what or "conversion" in what), error.message
     return cases
 
 

@@ -60,7 +60,7 @@ def test_a_note_says_that_a_size_is_fixed():
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ('"eigvalsh(A)" "A=eye(2)"', "eigh cannot be written in C"),
+        ('"eigvalsh(A)" "A=eye(2)"', "eigvalsh cannot be written in C"),
         ('"j0(x)" x=1', "j0 cannot"),
         ('"sinc(x)" "x=ones(99)" --order 13', "the derivative of order 13 of sinc"),
         ('"z*z" z=1j', "the complex input z cannot"),

@@ -10,7 +10,7 @@ load_all()
 # These are gone before a graph is translated, or only a back end or the screen makes them.
 NEVER_MET = {"balance", "pack", "require", "cofactors", "rounded"}
 NEVER_MET |= {"copy", "blocked", "fused", "after", "overrun", "routine", "update"}
-# A formula that needs one of these is refused, with the operation's name.
+# A formula that needs one of these is refused, with the name of the function that the user called.
 REFUSED = {"while_loop", "root", "odeint", "quad", "live_contract"}
 REFUSED |= {"gammainc_by_shape", "betainc_by_shape", "stdtr_by_shape", "eig"}
 

@@ -338,3 +338,22 @@ def test_torch_keeps_the_dtype_and_the_device(dtype, device):
     for name in ("value", "grad_x", "grad_a"):
         found = module[name](x=x, i=torch.tensor([0, 0, 2], device=device), a=0.5)
         assert (found.dtype, found.device) == (x.dtype, x.device)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "where(x == 0, a*a, a)",
+        "where(x, a*a, a)",
+        "where(~(x != 0) & (a > 0), a*a, a)",
+        "where((x == 0) | (x == 2), a*a, a)",
+        "(a*a).masked_fill(x == 0, 2.0)",
+        "vmap(lambda u, b: where(u == 0, b*b, b))(x, a)",
+        "scan(lambda c, u: (where(u == 0, c*a, c + 1), c), a, x)[0]",
+        "grad(sum(where(x == 0, a**3, a*a)), a)",
+        "heaviside(x, a)*a",
+        "cross_entropy(outer(a, a), x, ignore_index=0)",
+    ],
+)
+def test_a_test_for_equality_that_the_program_means_is_not_dropped_as_a_guard(program):
+    check_formulas(program, {"x": np.array([0.0, 1, 2, 0]), "a": np.array([0.3, 0.4, 0.5, 0.6])}, "--wrt", "a")

@@ -65,7 +65,7 @@ def without_literal_sizes(program):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_function(example):
     inputs = used(example, INPUTS)
-    if refused := re.search(r"\b(eig|while_loop|root|odeint|quad)(vals)?\(", example):
+    if refused := re.search(r"\b(eig|eigvals|while_loop|root|odeint|quad)\(", example):
         with pytest.raises(Error, match=f"{refused[1]} cannot be written"):
             results("formula", example, **inputs)
         return

@@ -8,6 +8,7 @@ from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
 from gradcli.formula.printers.temporaries import Naming, Vocabulary, in_order, unused
 from gradcli.formula.rules.translator import RULES, is_library_function
+from gradcli.functions.registry import as_written
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 
@@ -48,7 +49,7 @@ class Printer:
     def require_support(cls, node: Node) -> None:
         """Refuse an operation that would be written as a call which the notation lacks."""
         if node.op not in RULES and is_library_function(node.op) and not cls.can_call(node.op):
-            raise UsageError(f"this notation has no function for {node.op.name}", node.span, "use --as text")
+            raise UsageError(f"this notation has no function for {as_written(node)}", node.span, "use --as text")
 
     def text(self, part: Expr, at_least: int = COMPARISON) -> str:
         """A part by its name if it has one, in brackets unless it binds at least this tightly."""

@@ -11,6 +11,9 @@ from gradcli.formula.printers.python_module import ITERATE, PythonPrinter
 from gradcli.formula.printers.temporaries import Vocabulary
 from gradcli.formula.printers.text import ATOM
 from gradcli.formula.printers.torch_types import FLOATS, input_type, with_conversions
+from gradcli.formula.rules.translator import RULES
+from gradcli.functions.linalg.stacks import OnMatrices
+from gradcli.functions.registry import as_written
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 
@@ -137,6 +140,8 @@ class TorchPrinter(PythonPrinter):
     def require_support(cls, node: Node) -> None:
         super().require_support(node)
         name = node.op.name
+        if isinstance(node.op, OnMatrices) and node.op in RULES and name not in _CALLS:
+            raise UsageError(f"this notation has no function for {as_written(node)}", node.span, "use --as numpy")
         if node.op.elementwise and node.is_complex and name in _CALLS and name not in _TAKE_COMPLEX.split():
             raise UsageError(f"PyTorch has no {name} of complex numbers, which this needs", node.span, "use --as text")
 

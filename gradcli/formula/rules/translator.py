@@ -24,7 +24,7 @@ from gradcli.formula.algebra.sums import (
 from gradcli.formula.expression import Expr
 from gradcli.formula.renderer import Renderer
 from gradcli.formula.sizes.zipped import ZippedGraph, ZippedNode
-from gradcli.functions.registry import FUNCTIONS
+from gradcli.functions.registry import FUNCTIONS, as_written
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 
@@ -79,7 +79,7 @@ class Translator:
         first = node.first
         if node.op not in RULES and (first.params or not is_library_function(node.op)):
             hint = "grad and hessian give its derivatives as numbers"
-            raise UsageError(f"the operation {node.op.name} cannot be written as a formula", first.span, hint)
+            raise UsageError(f"{as_written(first)} cannot be written as a formula", first.span, hint)
         terms = RULES.get(node.op, RULES[LIBRARY_FUNCTION])(self, node)
         if first.parts is not None:
             return terms
