@@ -80,7 +80,8 @@ class Evaluation:
         self.stops_gradients = False
         self.used_perturbation = False  # Whether some derivative came from perturbation theory, not SymPy.
         self.truncates = False  # Whether a solver's method left an error that more digits do not shrink.
-        self.out_of_range = False  # whether a number left even the range of decimals
+        self.solver_atol = 0.0
+        self.out_of_range = False  # whether a number left the range of this arithmetic
         self.flips = 0  # a bit for each free sign: whether it is the opposite of LAPACK's
         self.signs_chosen = 0
         self.eps = 0.0  # The epsilon of the narrowest float type among the inputs and in the program.
@@ -89,11 +90,14 @@ class Evaluation:
     def running(self) -> Iterator[None]:
         token = _active.set(self)
         try:
-            with localcontext(decimals.context_of(self.digits)), mpmath.workdps(self.digits), np.errstate(all="ignore"):
+            with localcontext(decimals.context_of(self.digits)), mpmath.workdps(self.digits), self._float_errors():
                 yield
                 self.out_of_range |= bool(getcontext().flags[Overflow] or getcontext().flags[Underflow])
         finally:
             _active.reset(token)
+
+    def _float_errors(self) -> np.errstate:
+        return np.errstate(all="ignore")
 
     def free_signs(self, shape: tuple[int, ...]) -> np.ndarray:
         """Choose the signs that a decomposition leaves open, as `flips` says."""
@@ -151,6 +155,9 @@ class FloatEvaluation(Evaluation):
     def __init__(self, budget: Budget, noise: float = 0) -> None:
         super().__init__(budget, 17, noise)
         self.price, self.product_price = 1 / 20, 1 / 2000
+
+    def _float_errors(self) -> np.errstate:
+        return np.errstate(all="ignore", over="call", under="call", call=lambda *_: setattr(self, "out_of_range", True))
 
     def zeros(self, size: int, kind: str) -> np.ndarray:
         return np.zeros(size, complex if kind == "c" else float)

@@ -66,6 +66,7 @@ class CheckedResult:
         self.zeros: set[int] = set()  # places whose true value is exactly 0
         self.unstable: set[int] = set()  # places whose true value is in doubt, even beside the largest entry
         self.cancels = False  # whether rounding in the formula explains what is wrong
+        self.solver_atol = ZERO  # the largest `atol` of an odeint in the program
         self.judge()
 
     def judge(self) -> None:
@@ -125,6 +126,11 @@ class CheckedResult:
             excused = is_finite(true) and (len(finite) <= len(moved) or 0 < abs(true) <= 2 * spread)
         if excused:
             self.states[place] = SENSITIVE
+
+    def may_be_noise(self, place: int, truncates: bool) -> bool:
+        """Whether `allow_noise` could excuse it. An entry that has a digit right is not noise around zero."""
+        has_no_digit = abs(self.true[place]) <= 10 * self.error(place)
+        return place in self.zeros or self.is_in_tail(place) or (truncates and has_no_digit)
 
     def allow_noise(self, places: Sequence[int], runs: Sequence[Sequence[Any]], truncates: bool = False) -> None:
         """Excuse what rounding in the formula leaves of an exact zero, and of a tail below float64.

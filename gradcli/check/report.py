@@ -55,11 +55,7 @@ def verdict_of(
         why = f"the check cannot follow {obstacle}" if obstacle else f"it is past the budget of {work:,.0f} steps"
         hint = "" if obstacle else "; check a smaller case, or fewer results with --only"
         open_questions.append(f"{_names([name for name in left if left[name] == obstacle])}: {why}{hint}")
-    if (
-        not wrong
-        and not open_questions
-        and not any(checked.places(RIGHT, NOISE, SENSITIVE, MINOR) for checked in checks)
-    ):
+    if not (wrong or open_questions or any(checked.places(RIGHT, NOISE, SENSITIVE, MINOR) for checked in checks)):
         open_questions.append("the results hold no number to compare")
     errors = [error for checked in checks for error in _relative_errors(checked)]
     details: dict[str, Any] = {
@@ -143,7 +139,9 @@ def _wrong(checked: CheckedResult) -> str:
     worst = max(places, key=checked.error)
     count = f" ({len(places):,} of {checked.entries.size:,} entries checked are wrong)" * (checked.entries.size > 1)
     cause = ""
-    if checked.cancels:
+    if checked.error(worst) <= checked.solver_atol:
+        cause = "; odeint's atol allows that much, so lower it"
+    elif checked.cancels:
         cause = "; the formula loses its digits to cancellation here, which --precise avoids"
     elif not is_finite(checked.actual[worst]):
         cause = "; a step overflowed or broke down, which --precise may avoid"

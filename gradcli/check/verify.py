@@ -14,7 +14,7 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.check import judging as states
-from gradcli.check.decimals import context_of, is_finite
+from gradcli.check.decimals import context_of, is_finite, is_nan
 from gradcli.check.entry_sampling import WrongShape, recompute, sample
 from gradcli.check.evaluation import Budget, Evaluation, FloatEvaluation, OverBudget, Unsupported
 from gradcli.check.judging import DOUBTED, CheckedResult, as_decimals, limit_of
@@ -69,9 +69,10 @@ class _Checker:
         self.checks: list[CheckedResult] = []
         self.misshapen: dict[str, tuple[int, ...]] = {}
         self.eps = dtypes.eps(narrowest(problem))
-        self.free_signs, self.used_perturbation, self.out_of_range = 0, False, False
+        self.free_signs, self.used_perturbation = 0, False
+        self.out_of_range: set[bool] = set()  # the `in_floats` of each arithmetic whose range a number left
         seeds = [abs(seed.array).max(initial=0) for seed in (*problem.cotangents, *problem.tangents.values())]
-        self.seed = max([1.0, *[float(size) for size in seeds if np.isfinite(size)]])
+        self.cotangent = max([1.0, *[float(size) for size in seeds if np.isfinite(size)]])
         self.truncates = False
         self.is_small = True  # whether the job can be run many times over
 
@@ -106,8 +107,10 @@ class _Checker:
                 left[name] = str(error) if isinstance(error, Unsupported) else f"this program ({error!r})"
             else:
                 self.eps = max(self.eps, evaluation.eps)
-                self.checks.append(CheckedResult(name, result, selections, true, self._accuracy(result), self.seed))
-                self.out_of_range |= evaluation.out_of_range
+                checked = CheckedResult(name, result, selections, true, self._accuracy(result), self.cotangent)
+                checked.solver_atol = Decimal(evaluation.solver_atol)
+                self.checks.append(checked)
+                self.out_of_range |= {evaluation.in_floats} if evaluation.out_of_range else set()
         self.used_perturbation |= evaluation.used_perturbation
         self.truncates |= evaluation.truncates
         self.free_signs = max(self.free_signs, evaluation.signs_chosen)
@@ -134,7 +137,10 @@ class _Checker:
                 for place in checked.places(DOUBTED):
                     is_minor = outcome == states.UNDECIDED and checked.is_minor(place)
                     checked.states[place] = states.MINOR if is_minor else outcome
-                if self.out_of_range:  # A NaN or an infinity may then be the check's own doing.
+                for place in checked.places(states.UNDECIDED):  # No limit could be sought, but both found the NaN.
+                    if is_nan(checked.actual[place]) and is_nan(checked.true[place]):
+                        checked.states[place] = states.UNDEFINED
+                if in_floats in self.out_of_range:  # A NaN or an infinity may then be the check's own doing.
                     checked.states[[not is_finite(true) for true in checked.true]] = states.UNDECIDED
 
     def _recomputed(self, places: Places, evaluation: Evaluation, move: Move | None = None) -> Values:
@@ -176,10 +182,8 @@ class _Checker:
 
     def _try_noise(self, checks: list[CheckedResult], digits: int) -> None:
         places = _doubted(checks, lambda checked, place: checked.error(place).is_finite())
-        needed = any(place in checked.zeros or checked.is_in_tail(place) for checked, place in _each_entry(places))
-        if (
-            needed or self.is_small or self.truncates
-        ):  # Otherwise the runs could only explain a failure, and not excuse it.
+        # In a large job the runs are made only if they may excuse an entry, and not just explain a failure.
+        if self.is_small or any(checked.may_be_noise(place, self.truncates) for checked, place in _each_entry(places)):
             noisy = (Evaluation(self.budget, digits, Decimal(self.eps), seed) for seed in range(2))
             runs = [self._recomputed(places, evaluation) for evaluation in noisy]
             for checked, chosen in places.items():

@@ -18,3 +18,8 @@ from tests.support.helpers import run
 )
 def test_verdicts(program, status):
     assert run("grad", program, "a=0.7", "--check").extra["check"]["status"] == status
+
+
+def test_an_error_within_atol_fails_with_that_cause():
+    (failure,) = run("eval", "odeint(lambda y, t: -y, 1, [0, 16], atol=1e-6)[-1]", "--check").failures
+    assert "odeint's atol" in failure

@@ -212,6 +212,17 @@ class TestLargeInputs:
         assert details["status"] == "passed" and "double precision" in details["method"]
         assert verdict("sum(sin(x@y))", {"v": value * 1.0001}, claim, 1e6, x=self.x, y=self.y) == "failed"
 
+    @pytest.mark.parametrize(("work", "method"), [(1e5, "double precision"), (5e5, "at 50 digits")])
+    def test_a_nan_that_the_check_finds_too_is_undefined_without_room_for_limits(self, work, method):
+        x = self.x[:60, :60]
+        results = {"v": [np.nan, np.linalg.norm(x @ x)]}
+        details = judged("sqrt([-1, 1]*sum((x@x)**2))", results, Claim("value"), work, x=x).details
+        assert (details["status"], details["excused"]) == ("passed", {"undefined": 1}) and method in details["method"]
+
+    def test_floats_do_not_vouch_for_a_nan_from_their_own_overflow(self):
+        program = "[sum(exp(1e4*x@y))/sum(exp(1e4*y@x)), 1]"
+        assert verdict(program, {"v": [np.nan, 1]}, Claim("value"), 1e6, x=self.x, y=self.y) == "unchecked"
+
     def test_floats_do_not_vouch_for_their_own_cancellation(self):
         value = (1 - np.cos(1e-9 * self.x @ self.y)).sum()
         assert verdict("sum(1 - cos(1e-9*x@y))", {"v": value}, Claim("value"), 1e6, x=self.x, y=self.y) == "unchecked"

@@ -210,7 +210,7 @@ def _extrapolated(rate: Callable[[Array, Array], Array], y: Array, t: Array, spa
 @defines()
 def odeint(f: Any, y0: Any, t: Any, rtol: Any = 1e-10, atol: Any = 1e-12) -> Array:
     evaluation, start, times = active(), at_least("f", y0), rows_of(at_least("f", t))
-    evaluation.truncates = True
+    evaluation.truncates, evaluation.solver_atol = True, max(evaluation.solver_atol, static(atol))
     evaluation.eps = max(evaluation.eps, (100 * static(rtol)) ** 2)  # The square root of eps is the tolerance.
 
     def rate(y: Array, now: Array) -> Array:
