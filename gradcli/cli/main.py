@@ -19,7 +19,7 @@ _workers_started = False
 
 
 def main() -> None:
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 100)  # What survives is mostly the graph, which stays.
     status = run(sys.argv[1:])
     with suppress(OSError, AttributeError):  # a failure to write has been reported, and must not be again at exit
         sys.stdout.flush()

@@ -86,10 +86,10 @@ def from_file(write, *inputs):
     return job
 
 
-def on_scalars(*words):
+def on_inputs(*words, shape=()):
     def job(count):
         Path("long.grad").write_text("+".join(f"sin(x{k}*x{k + 1})" for k in range(count - 1)))
-        Path("x.json").write_text(json.dumps({f"x{k}": 1 + k / count for k in range(count)}))
+        Path("x.json").write_text(json.dumps({f"x{k}": np.full(shape, 1 + k / count).tolist() for k in range(count)}))
         return [*words, "-f", "long.grad", "x.json"]
 
     return job
@@ -129,8 +129,9 @@ GROWING = [
     ("indexed terms", 2_000, from_file(lambda n: "+".join(f"x[{k}]*x[{k + 1}]" for k in range(n)), "x=randn({})")),
     ("loops", 50, from_file(lambda n: "f(s) = sin(s) + a\n" + "x = iterate(f, x, 5)\n" * n + "x", "x=1", "a=0.1")),
     ("steps", 100_000, lambda n: ["grad", f"f(s) = s + sin(a*s)/{n}; iterate(f, x, {n})", "x=randn(8)", "a=0.5"]),
-    ("scalar inputs, gradient", 2_000, on_scalars("grad")),
-    ("scalar inputs, sparse Hessian", 200, on_scalars("hessian", "--sparse")),
+    ("scalar inputs, gradient", 2_000, on_inputs("grad")),
+    ("vector inputs, gradient", 500, on_inputs("grad", shape=100)),
+    ("scalar inputs, sparse Hessian", 200, on_inputs("hessian", "--sparse")),
     (
         "inner gradients",
         200,
