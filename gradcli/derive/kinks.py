@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import reduce
 from itertools import chain
 from operator import or_
@@ -67,6 +67,15 @@ def _activate_bodies(op: HigherOrder, node: Node, flags: list[bool]) -> Node:
 def watching(derivative: Node, values: Sequence[Node]) -> Node:
     """A derivative that keeps the kinks of these values in sight, even if it needs nothing else of them."""
     return WATCHING(derivative, *values)
+
+
+def made_from(outputs: Sequence[Node], stop: Container[Node]) -> list[Node]:
+    """`ordered`, but only what the outputs' values are made from, and not the conditions on their markers."""
+    found = set(outputs)
+    for node in reversed(nodes := ordered(outputs, stop)):
+        if node in found and node not in stop:
+            found.update(node.args[:1] if isinstance(node.op, Marker) else node.args)
+    return [node for node in nodes if node in found]
 
 
 def _is_active_kink(marker: Node) -> bool:

@@ -34,7 +34,7 @@ class Primitive:
     has_kernel = False  # A composite whose `kernel(node, run_tasks)` the host runs, being quicker than the expansion.
     wraps = False  # An integer result can wrap around.
     rounds = True  # A float64 result may differ from the exact one. If not, the screen leaves it undisturbed.
-    screenable = True  # It can run on disturbed values, and in higher precision. If not, its job is not screened.
+    screenable = True  # It can run on disturbed values, and in higher precision. If not, the screen goes around it.
     numpy_name: str | None = None  # This function of NumPy or SciPy computes it from the same arguments.
     closed_form: Any = None  # Formulas write this function of its arguments and parameters in its place.
     textbook_jvp: Any = None  # Formulas use this rule, where `jvp` goes a long way round to hold at zeros and ties.
@@ -122,6 +122,10 @@ class Primitive:
     def cost(self, node: Node) -> int:
         """Its arithmetic beyond touching each element once, in elements that memory could deliver in that time."""
         return 0
+
+    def accuracy(self, node: Node) -> float:
+        """The relative error to expect in its results, if it is found by a method and not merely rounded."""
+        return 0.0
 
     def at_pole(self, arrays: Sequence[Any]) -> Any:
         """Where an infinite result is exact, and so no overflow."""

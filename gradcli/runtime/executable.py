@@ -20,10 +20,18 @@ from gradcli.simplify.rewriter import expand_composites
 
 
 class Executable:
-    """Named outputs as a function of `inputs`. Make it inside their workspace; call it anywhere."""
+    """Named outputs as a function of `inputs`. Make it inside their workspace; call it anywhere.
+
+    `intermediates` are nodes under the outputs, whose values each call leaves in `intermediate_values`.
+    """
 
     def __init__(
-        self, inputs: Sequence[Node], outputs: Mapping[str, Node], settings: Settings, memory_hint: str | None = None
+        self,
+        inputs: Sequence[Node],
+        outputs: Mapping[str, Node],
+        settings: Settings,
+        memory_hint: str | None = None,
+        intermediates: Sequence[Node] = (),
     ) -> None:
         self.space = workspace()
         self.inputs, self.outputs, self.settings, self.memory_hint = list(inputs), dict(outputs), settings, memory_hint
@@ -33,7 +41,9 @@ class Executable:
         self.met_nonfinite = False  # in the latest run, whether or not that reached a result
         self.result_bytes = sum(node.nbytes for node in outputs.values())
         limits.require_memory(self.result_bytes, "the result", memory_hint)
-        self.runner = self._unmasked = self._runner(list(outputs.values()))
+        self._computed = [*outputs.values(), *intermediates]
+        self.intermediate_values: list[Any] = []
+        self.runner = self._unmasked = self._runner(self._computed)
         self._unmasked_report: int | None = None  # of the latest call, if that ran without masks first
 
     def _runner(self, outputs: list[Node]) -> Runner:
@@ -57,7 +67,7 @@ class Executable:
         return self.guard_plan is None or guards_hold(self.guards, self.guard_plan, arrays)
 
     def _masked_outputs(self) -> tuple[list[Node], list[Node]]:
-        plain = expand_composites(list(self.outputs.values()), but=[PUT])  # It has masks of its own, to stay in place.
+        plain = expand_composites(self._computed, but=[PUT])  # It has masks of its own, to stay in place.
         return plain, masked(plain)[0]
 
     def __call__(self, arrays: Sequence[Any], explain: bool = True) -> tuple[list[Any], list[Notice]]:
@@ -73,7 +83,8 @@ class Executable:
                     self.runner = self._runner(careful)
                     results, report = self.runner(arrays)
             self.careful = True
-        at_kink = len(results) > len(self.outputs) and bool(results.pop())
+        at_kink = len(results) > len(self._computed) and bool(results.pop())
+        results, self.intermediate_values = results[: len(self.outputs)], results[len(self.outputs) :]
         if not explain or not (at_kink or report & (MAY_HIDE_OVERFLOW | NONFINITE_RESULT)):
             return results, []
         if self.backend != "cuda":

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradcli import limits
 from gradcli.derive.reverse import pull_back
+from gradcli.dtypes import eps
 from gradcli.graph.higher_order import everything_under
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
@@ -58,7 +59,7 @@ class Cone:
         (block,) = restricted([shadow.outputs[name]], [tuple(tuple(kept.tolist()) for kept, _ in axes)])
         self.entries = GATHER(block, *[constant(at) for _, at in axes]) if axes else reshape(block, (1,))
         self.point = dict(zip(shadow.inputs, arrays))
-        given = dict(zip(shadow.inputs, shadow.input_dtypes))
+        given = dict(zip(shadow.inputs, shadow.input_errors))
         given |= {part: given[whole] for part, whole in self._cut_inputs().items()}
         self.inputs = [node for node in ordered([self.entries]) if node in given]
         self.graph = Graph(shadow, self.inputs, [self.entries])
@@ -67,7 +68,7 @@ class Cone:
         for node in everything_under([self.entries]):
             if (approximate := approximate_elements(node, self.precision)).any():
                 self.point[node] = node.op.kernel(node)()
-                self.sizes[node] = approximate * move_size(self.precision, self.precision)
+                self.sizes[node] = approximate * move_size(eps(self.precision), self.precision)
 
     def _cut_inputs(self) -> dict[Node, Node]:
         """Put just the elements that are read in place of a large input. Gives the input that each new one is from."""

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gradcli.errors import Code, ComputeError, Error, Note, Notice
-from gradcli.graph.higher_order import everything_under
-from gradcli.graph.node import Workspace
+from gradcli.backends.interface import Settings
+from gradcli.errors import Code, Error, Note, Notice
+from gradcli.graph.node import Node, Workspace
+from gradcli.graph.primitive import placeholder
+from gradcli.graph.walk import substitute
 from gradcli.runtime.executable import Executable
+from gradcli.screen.obstacles import unscreened_values
 from gradcli.screen.shadow import Shadow
 from gradcli.screen.suspicion import Part
 
@@ -40,28 +43,37 @@ class Screened(Executable):
     packed: Collection[str] = ()  # The positions in these outputs are not those that the user sees.
     _screen: _Screen | None = None
 
+    def __init__(
+        self, inputs: Sequence[Node], outputs: Mapping[str, Node], settings: Settings, memory_hint: str | None = None
+    ) -> None:
+        self.unscreened = unscreened_values(list(outputs.values())) if settings.screen else {}
+        super().__init__(inputs, outputs, settings, memory_hint, list(self.unscreened))
+
     def __call__(self, arrays: Sequence[Any], explain: bool = True) -> tuple[list[Any], list[Notice]]:
         results, warnings = super().__call__(arrays, explain)
         if not (explain and self.settings.screen):
             return results, warnings
         seen: Sequence[Any] = results
-        earlier = warnings
+        earlier, given = warnings, [*arrays, *self.intermediate_values]
         if self.backend == "cuda":
             from gradcli.backends.cuda.device import to_host
 
-            arrays, seen = list(map(to_host, arrays)), list(map(to_host, results))
+            given, seen = list(map(to_host, given)), list(map(to_host, results))
         try:
             if self.met_nonfinite:
-                warnings = warnings + self._nan_comparisons.warnings(arrays)
+                warnings = warnings + self._nan_comparisons.warnings(given[: len(arrays)])
             if self._screen is None or self._screen.shadow.careful != self.careful:
                 self._screen = _Screen(self)
-            found, self.coverage = self._screen(arrays, dict(zip(self.outputs, seen)), earlier)
+            found, self.coverage = self._screen(given, dict(zip(self.outputs, seen)), earlier)
         except Exception as error:  # Whatever stops the screen, the results stand.
             if os.environ.get("GRADCLI_DEBUG") and not isinstance(error, Error | MemoryError):
                 raise
             reason = error.message if isinstance(error, Error) else f"the screen met {error!r}"
             note = Note("unscreened", f"rounding errors were not screened: {reason}", getattr(error, "span", None))
             found, self.coverage = [], Coverage("none", [note])
+        if obstacle := next(iter(self.unscreened.values()), None):
+            message = f"rounding errors were not screened in {obstacle.op.name}, nor in what goes into it"
+            self.coverage = Coverage("none", [Note("unscreened", message, obstacle.span), *self.coverage.notes])
         return results, warnings + found
 
     @cached_property
@@ -73,14 +85,14 @@ class Screened(Executable):
 
 class _Screen:
     def __init__(self, job: Screened) -> None:
-        self.inputs, self.outputs, self.packed = job.inputs, job.outputs, job.packed
+        self.packed = job.packed
         outputs = {name: y for name, y in job.outputs.items() if y.is_inexact and y.size}
-        for node in everything_under(list(job.outputs.values())):
-            if not node.op.screenable:
-                raise ComputeError(f"the screen cannot follow them through {node.op.name}", node.span)
         with Workspace():
+            stand_ins = {node: placeholder(node.shape, node.dtype) for node in job.unscreened}
+            errors = {stand_ins[node]: obstacle.op.accuracy(obstacle) for node, obstacle in job.unscreened.items()}
+            outputs = dict(zip(outputs, substitute(list(outputs.values()), stand_ins))) if stand_ins else outputs
             settings = job.settings._replace(backend=job.backend, mode="graph")
-            self.shadow = Shadow(job.inputs, outputs, job.careful, settings)
+            self.shadow = Shadow(job.inputs, outputs, job.careful, settings, errors)
         self.whole = Part(self.shadow, list(self.shadow.outputs.values()), None)
 
     def __call__(

@@ -75,6 +75,8 @@ def _notice(group: list[tuple[Finding, Culprit | None]], packed: Collection[str]
 def _hint(finding: Finding) -> str:
     if finding.cone.precision != dtypes.FLOAT:
         return "--dtype float64 keeps more digits"
+    if finding.cone.shadow.has_solvers:
+        return "write the formula another way"
     if seconds(list(finding.cone.shadow.outputs.values()), _OPERATIONS) <= limits.PRECISE_OPERATIONS:
         return "--precise computes it"
     return "write the formula another way; on small inputs, --precise computes it"

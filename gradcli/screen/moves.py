@@ -16,9 +16,9 @@ MOVE = 4  # times eps
 EXPLAINS = 2  # A move explains an error of up to this many times the change that it makes.
 
 
-def move_size(own: np.dtype, precision: np.dtype) -> float:
-    """The relative move of an input, in a computation that rounds to `precision`."""
-    return MOVE * max(dtypes.eps(own), dtypes.eps(precision)) if dtypes.is_inexact(own) else 0.0
+def move_size(error: float, precision: np.dtype) -> float:
+    """The relative move of an input with this error (0 if it is exact), in a computation that rounds to `precision`."""
+    return error and MOVE * max(error, dtypes.eps(precision))
 
 
 def random_direction(array: Any, key: int, draw: int) -> Any:

@@ -58,12 +58,21 @@ class Shadow:
     `precisions` holds the narrowest dtype in which each output was rounded, by whose digits it is judged.
     With `careful`, discarded elements must be kept from making NaN (see `derive.masks`).
     `settings` name the back end that ran the job, which runs the shadow too where that would be slow on NumPy.
+    `solved` holds further inputs, which stand for the results of solvers, each with its relative error.
     """
 
-    def __init__(self, inputs: Sequence[Node], outputs: Mapping[str, Node], careful: bool, settings: Settings) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        outputs: Mapping[str, Node],
+        careful: bool,
+        settings: Settings,
+        solved: Mapping[Node, float],
+    ) -> None:
         self.careful, self.settings, self.has_kinks = careful, settings, has_kinks(list(outputs.values()))
         self.saturates = _may_saturate(list(outputs.values()))
-        self.input_dtypes = [x.dtype for x in inputs]
+        inputs, self.has_solvers = [*inputs, *solved], bool(solved)
+        self.input_errors = [max(dtypes.eps(x.dtype), solved.get(x, 0)) if x.is_inexact else 0 for x in inputs]
         nodes = [*inputs, *outputs.values()]
         self.is_widened = any(dtypes.accumulator(node.dtype) != node.dtype for node in everything_under(nodes))
         self.precisions = {name: _precision(y) if self.is_widened else dtypes.FLOAT for name, y in outputs.items()}

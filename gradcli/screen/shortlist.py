@@ -50,7 +50,7 @@ def _unexplained(
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each result, how far the moves took each suspect, and which suspects that leaves."""
     shadow, is_narrow = part.shadow, precision != dtypes.FLOAT
-    sizes = [move_size(own, precision) for own in shadow.input_dtypes]
+    sizes = [move_size(own, precision) for own in shadow.input_errors]
     sizes = sizes if is_narrow else [min(size * part.gain, max(size, _LARGEST_MOVE)) for size in sizes]
     share = EXPLAINS if is_narrow else _CLEARLY_EXPLAINED
     share *= _STEEPEST_PER_RANDOM if shadow.seconds > _SECONDS_FOR_HUGE and not part.blocks else 1

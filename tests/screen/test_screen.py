@@ -8,6 +8,7 @@ import pytest
 
 import gradcli
 from gradcli.errors import Code
+from gradcli.functions.solvers.root_finding import RootFinder
 from gradcli.screen import extended
 from tests.support.cancelling import random_job, verdicts
 from tests.support.cuda_standin import standing_in
@@ -131,6 +132,33 @@ def test_a_solver_is_named_as_what_kept_a_job_from_being_screened():
     assert (outcome.screened, outcome.warnings) == ("none", [])
     assert [(note.code, "root" in note.message) for note in outcome.notes] == [("unscreened", True)]
     assert outcome.results["value"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "line, blamed",
+    [
+        ("eval '(1-cos(x))/x**2+root(lambda y: y-1, 0)' x=1e-7", "1-cos(x)"),
+        ("jvp 'r=quad(lambda t: x*t, 0, 1); (1-cos(r))/r**2' x=1e-6 --only jvp", "1-cos(r)"),
+        ("eval 'exp(odeint(lambda y, t: -y, x, [0, 1]))-1' x=1e-11", "exp(odeint(lambda y, t: -y, x, [0, 1]))-1"),
+        ("eval 'r=iterate(lambda s: root(lambda y: 2*y-s, 1), x, 3); log(1+r)' x=1e-12", "log(1+r)"),
+        ("grad 'root(lambda y: y*y-x, 1)**2-x' x=2 --order 3", None),
+        ("grad 'sum(odeint(lambda y, t: k*(y[::-1]-y), [1, 0], [0, 1, 2]))' k=0.7 --order 2", None),
+        ("grad 'quad(lambda t: where(t<a, 1, t), 0, 1)*b' a=0.3 b=2 --wrt b --dtype float32", None),
+    ],
+)
+def test_what_surrounds_a_solver_is_screened(line, blamed, backend):
+    outcome = screened(line, "--backend", backend)
+    assert [(w.code, w.span.text) for w in outcome.warnings] == [(Code.INACCURATE, blamed)] * bool(blamed)
+    assert not any("--precise" in warning.hint for warning in outcome.warnings)
+    assert (outcome.screened, [note.code for note in outcome.notes]) == ("none", ["unscreened"])
+
+
+def test_the_screen_solves_nothing_again(monkeypatch):
+    calls, solve = [], RootFinder.__call__
+    monkeypatch.setattr(RootFinder, "__call__", lambda *args: calls.append(1) or solve(*args))
+    assert inaccurate(screened("eval '1-cos(root(lambda y: y*y-x, x))' x=1e-14"))
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

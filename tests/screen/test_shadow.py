@@ -55,7 +55,7 @@ def test_every_function_runs_in_every_arithmetic_to_the_same_values(example):
         output = source.lower(leaves)[0]
         if not (output.is_inexact and output.size and all(x.op.screenable for x in everything_under([output]))):
             pytest.skip("it has nothing that the screen reads")
-        shadow = Shadow(list(leaves.values()), {"y": output}, careful=True, settings=Settings("numpy"))
+        shadow = Shadow(list(leaves.values()), {"y": output}, careful=True, settings=Settings("numpy"), solved={})
         cone = Cone(shadow, "y", list(np.ndindex(output.shape))[:4], arrays)
         trials = [Trial(cone, arithmetic) for arithmetic in (Floats(), Extended(), Multiple(25))]
         for trial in trials[1:]:

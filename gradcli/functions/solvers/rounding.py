@@ -9,7 +9,7 @@ import numpy as np
 
 from gradcli.derive.forward import Tangents
 from gradcli.dtypes import eps
-from gradcli.functions.solvers.solver import Runnable, Solver
+from gradcli.functions.solvers.solver import Runnable
 from gradcli.graph.higher_order import Body
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM, placeholder
@@ -31,8 +31,7 @@ class _Rounding(Tangents):
             return tangent
         error = eps(node.dtype)
         if node.op is ITEM:  # A loop or a solver has rounded many times.
-            whole = node.args[0]
-            error = whole.op.accuracy(whole) if isinstance(whole.op, Solver) else 16 * error
+            error = max(16 * error, node.args[0].op.accuracy(node.args[0]))
         self.weights.append(placeholder(node.shape, node.dtype))
         return tangent + self.weights[-1] * error * node
 

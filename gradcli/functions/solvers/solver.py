@@ -47,7 +47,6 @@ class Solver(Primitive):
         raise NotImplementedError
 
     def accuracy(self, node: Node) -> float:
-        """The relative error to expect in its results."""
         return 16 * EPS
 
     def kernel(self, node: Node) -> Kernel:

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradcli.derive.kinks import made_from
 from gradcli.dtypes import FLOAT
 from gradcli.functions.elementwise import ANGLE, FLOOR_DIVIDE, MOD
 from gradcli.functions.transcendental import ARCTAN2
 from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
-from gradcli.graph.walk import dependents, ordered, ordered_from
+from gradcli.graph.walk import OutOfReach, dependents, ordered, ordered_from
 from gradcli.ops.arithmetic import equal, imag, isinf, isnan, real
 from gradcli.ops.elementwise import Elementwise, cast
 from gradcli.ops.markers import HELD, KINK, KinkKind, Marker, met_kink
@@ -45,18 +46,9 @@ class Switch(NamedTuple):
     may_jump: bool  # If not, the body only bends there.
 
 
-def _computed(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
-    """What the outputs' values are made from, which leaves out the conditions on markers."""
-    found = set(outputs)
-    for node in reversed(nodes := ordered_from(sources, outputs)):
-        if node in found:
-            found.update(node.args[:1] if isinstance(node.op, Marker) else node.args)
-    return [node for node in nodes if node in found]
-
-
 def switches(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Switch]:
     """Those that can change as the sources do."""
-    nodes = _computed(outputs, sources)
+    nodes = made_from(outputs, OutOfReach(sources, set(sources)))
     varying, found = dependents(nodes, sources), []
     for node in nodes:
         op, causes = node.op, tuple(arg for arg in node.args if arg.is_inexact)
