@@ -8,14 +8,7 @@ from gradcli.errors import Note
 from gradcli.graph.higher_order import bodies_of
 from gradcli.graph.node import Node, workspace
 from gradcli.graph.walk import OutOfReach, ordered
-from gradcli.ops.elementwise import Elementwise
 from gradcli.ops.markers import STOP_GRADIENT, Marker
-
-
-def _is_stepwise(node: Node) -> bool:
-    """Whether it is constant between jumps, as a comparison or a rounding is."""
-    op = node.op
-    return not node.is_differentiable or (isinstance(op, Elementwise) and op.is_stepwise(node))
 
 
 def _under(outputs: Sequence[Node], smoothly: bool, older: Container[Node] = ()) -> set[Node]:
@@ -24,7 +17,7 @@ def _under(outputs: Sequence[Node], smoothly: bool, older: Container[Node] = ())
     while pending:
         node = pending.pop()
         args = node.args[:1] if isinstance(node.op, Marker) else node.args
-        if node in older or node.op is STOP_GRADIENT or (smoothly and _is_stepwise(node)):
+        if node in older or node.op is STOP_GRADIENT or (smoothly and node.op.is_stepwise(node)):
             continue
         if smoothly and (bodies := bodies_of(node)):
             inside = [(body, _under(body.outputs, smoothly)) for body in bodies]

@@ -34,6 +34,8 @@ class Primitive:
     has_kernel = False  # A composite whose `kernel(node, run_tasks)` the host runs, being quicker than the expansion.
     wraps = False  # An integer result can wrap around.
     rounds = True  # A float64 result may differ from the exact one. If not, the screen leaves it undisturbed.
+    saturates = False  # An infinite operand gives the right limit, so an overflow before it does no harm.
+    signals = True  # Its kernel reports overflow and underflow, as NumPy's do. If not, its result is inspected.
     screenable = True  # It can run on disturbed values, and in higher precision. If not, the screen goes around it.
     numpy_name: str | None = None  # This function of NumPy or SciPy computes it from the same arguments.
     closed_form: Any = None  # Formulas write this function of its arguments and parameters in its place.
@@ -122,6 +124,10 @@ class Primitive:
     def cost(self, node: Node) -> int:
         """Its arithmetic beyond touching each element once, in elements that memory could deliver in that time."""
         return 0
+
+    def is_stepwise(self, node: Node) -> bool:
+        """Whether it is constant between jumps, as a comparison or a rounding is, and so passes no tangent on."""
+        return not node.is_differentiable
 
     def accuracy(self, node: Node) -> float:
         """The relative error to expect in its results, if it is found by a method and not merely rounded."""

@@ -43,13 +43,11 @@ class Elementwise(Primitive):
     - `expand(*operands, **params)` makes it a composite, in place of a kernel.
     - `precise`: the mpmath function's name, or a function of (mpmath context, *numbers, **params).
     - `hides`: operands whose overflow can vanish into a finite, wrong result.
-    - `saturates`: an infinite operand gives the right limit, so an overflow before it does no harm.
-    - `signals=False`: the kernel does not report overflow as NumPy's do, so its result is inspected.
     - `poles(*arrays)`: where an infinite result is exact.
     - `run_complex`: the kernel for complex operands, where `run` loses their digits.
     - `closed_form(*operands, **params)`: what a formula writes for it, if the language has no such function.
     - `textbook`: the partials that formulas use, where its own go a long way round.
-    - `wraps`, `rounds` and `numpy_name`: see `Primitive`. A function of NumPy's own knows its name.
+    - `wraps`, `rounds`, `saturates`, `signals`, `numpy_name`: see `Primitive`. NumPy's functions know their names.
     """
 
     elementwise = True
@@ -132,8 +130,7 @@ class Elementwise(Primitive):
         return axis + node.ndim - node.args[place].ndim
 
     def is_stepwise(self, node: Node) -> bool:
-        """Whether it passes no tangent on."""
-        return bool(self.partials) and not any(self.partials)
+        return not node.is_differentiable or (bool(self.partials) and not any(self.partials))
 
     def at_pole(self, arrays: Sequence[Any]) -> Any:
         return self.poles(*arrays) if self.poles else np.False_

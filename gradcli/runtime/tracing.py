@@ -118,7 +118,7 @@ class Tracer:
             return max(mark.max(initial=0) for mark in marks)
         if isinstance(concern, Kink) and concern.continuous and isinstance(node.op, Comparison):
             return 0
-        if concern == OVERFLOW and (getattr(node.op, "saturates", False) or node.is_bool):
+        if concern == OVERFLOW and (node.op.saturates or node.is_bool):
             marks = [np.where(np.isinf(arg.array), 0, mark) for arg, mark in zip(args, marks)]
         return node.op.influence(node, marks, [arg.array for arg in args])
 

@@ -23,11 +23,11 @@ IS_AVAILABLE = dtypes.eps(dtypes.FLOAT) / 1000 > _EPS  # On some platforms it is
 
 
 def _long(dtype: np.dtype) -> np.dtype:
-    return np.promote_types(dtype, np.longdouble) if dtype.kind in "fc" else dtype
+    return np.promote_types(dtype, np.longdouble) if dtypes.is_inexact(dtype) else dtype
 
 
 def _short(array: Any) -> Any:
-    return array.astype({"f": dtypes.FLOAT, "c": dtypes.COMPLEX}.get(array.dtype.kind, array.dtype))
+    return array.astype({"f": dtypes.FLOAT, "c": dtypes.COMPLEX}.get(dtypes.kind(array.dtype), array.dtype))
 
 
 class Extended(Floats):

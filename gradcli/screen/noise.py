@@ -90,7 +90,7 @@ class Floats:
         size = noise.gain * float(self.limits.eps)
         factor = self._factor(mark.shape, size, _start(mark.params["key"], noise.draw))
         tiny, least = float(self.limits.tiny), noise.gain * float(self.limits.smallest_subnormal)
-        is_silent = not getattr(mark.args[0].op, "signals", True)
+        is_silent = not mark.args[0].op.signals
         is_narrow = self.limits.bits < 64  # The processor knows nothing of that dtype's range.
         if not (self.heeds_underflow or is_silent):
             return partial(mul, factor)

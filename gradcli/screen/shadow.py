@@ -123,7 +123,7 @@ def _may_saturate(outputs: Sequence[Node]) -> bool:
     rounded: set[Node] = set()
     cancelled: set[Node] = set()
     for node in everything_under(outputs):
-        if getattr(node.op, "saturates", False) and not cancelled.isdisjoint(node.args):
+        if node.op.saturates and not cancelled.isdisjoint(node.args):
             return True
         adds = node.op.rounds and isinstance(node.op, Additive | Linear | Contract)
         if not cancelled.isdisjoint(node.args) or (adds and not rounded.isdisjoint(node.args)):

@@ -22,7 +22,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
 from gradcli.graph.walk import OutOfReach, dependents, ordered, ordered_from
 from gradcli.ops.arithmetic import equal, imag, isinf, isnan, real
-from gradcli.ops.elementwise import Elementwise, cast
+from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import HELD, KINK, KinkKind, Marker, met_kink
 from gradcli.ops.reductions import SUM, all_axes
 from gradcli.ops.shapes import concatenate, filled, reshape
@@ -60,7 +60,7 @@ def switches(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Switch]:
             continue
         elif op in _PIECES:
             found.append(Switch(_PIECES[op](*node.args), causes, True))
-        elif not node.is_differentiable or (isinstance(op, Elementwise) and op.is_stepwise(node)):
+        elif op.is_stepwise(node):
             found.append(Switch(node, causes, True))
     return found
 
