@@ -20,7 +20,7 @@ from gradcli.functions.running import CUMPROD, PROD
 from gradcli.functions.transcendental import cos, sin, tan
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
-from gradcli.graph.node import Node
+from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import ITEM, Kernel, Primitive
 from gradcli.ops.arithmetic import add, mul, sub, where
 from gradcli.ops.constants import CONSTANT, EPSILON, VOID
@@ -41,6 +41,19 @@ _PERIODIC = (sin, cos, tan)
 
 def _stored(dtype: np.dtype) -> Any:
     return object if is_inexact(dtype) else dtype
+
+
+def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return np.empty(shape, _stored(dtype))
+
+
+def as_array(x: Any) -> Any:
+    return x if isinstance(x, np.ndarray | np.generic) else np.asarray(x, object)
+
+
+def run_body(body: Plan, args: Sequence[Any]) -> list[Any]:
+    """A step of a loop. Its scalars come out bare, since an array of objects would store an array as one element."""
+    return [row[()] if row.dtype == object else row for row in map(as_array, body(list(map(as_array, args))))]
 
 
 class Kernels:
@@ -64,12 +77,12 @@ class Kernels:
                 self.work += work
                 if self.work > limits.PRECISE_OPERATIONS:
                     raise TooMuchWork(f"over {limits.PRECISE_OPERATIONS:,}")
-                return [row[()] if row.dtype == object and not row.ndim else row for row in body(_as_arrays(args))]
+                return run_body(body, args)
 
             is_open = node.op.trip_count(node) is None
             steps = [partial(step, self.plan(*body), is_open * work_of(body.outputs)) for body in node.op.bodies(node)]
-            loop = node.op.interpret(node, steps, lambda shape, dtype: np.empty(shape, _stored(dtype)))
-            return lambda *arrays: _as_arrays(loop(*arrays))
+            loop = node.op.interpret(node, steps, empty)
+            return lambda *arrays: list(map(as_array, loop(*arrays)))
         run = self._kernel(node)
         if node.parts is not None:
             return run
@@ -149,10 +162,6 @@ class _Discarded:
 
 
 _DISCARDED: Any = _Discarded()
-
-
-def _as_arrays(values: Sequence[Any]) -> list[Any]:
-    return [x if isinstance(x, np.ndarray | np.generic) else np.asarray(x, object) for x in values]
 
 
 RULES: dict[Primitive, Callable[[Kernels, Node], Kernel]] = {

@@ -24,23 +24,10 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Primitive
 from gradcli.precise import spectra
 from gradcli.precise.ieee import each, number
+from gradcli.precise.spectra import adjoint, from_matrix, scaled_floats
 
 _BY_KIND = (EIG, SQRTM, LOGM)  # These treat a real matrix otherwise than a complex one with the same elements.
 _SPARE_BITS = 60  # These keep a factorisation's own noise below the working precision.
-
-
-def _array(matrix: Any) -> np.ndarray:
-    return np.array(matrix.tolist(), object)
-
-
-def _adjoint(a: np.ndarray) -> np.ndarray:
-    return each(mp.conj, a.T)
-
-
-def _floats(a: np.ndarray) -> np.ndarray:
-    """A multiple of `a` that floats can hold."""
-    scaled = (a / (abs(a).max() or 1)).astype(complex)
-    return scaled if any(isinstance(x, mp.mpc) for x in a.flat) else scaled.real
 
 
 def _eliminated(a: np.ndarray, b: np.ndarray) -> tuple[Any, np.ndarray | None]:
@@ -105,8 +92,8 @@ def _phases(vectors: np.ndarray, rough: np.ndarray) -> np.ndarray:
 
 
 def _eigh(a: np.ndarray) -> list[Any]:
-    values, vectors = map(_array, mp.eigh(mp.matrix(a.tolist())))
-    return [values[:, 0], vectors * _phases(vectors, np.linalg.eigh(_floats(a))[1])]
+    values, vectors = map(from_matrix, mp.eigh(mp.matrix(a.tolist())))
+    return [values[:, 0], vectors * _phases(vectors, np.linalg.eigh(scaled_floats(a))[1])]
 
 
 def _completed(basis: np.ndarray, rough: np.ndarray) -> np.ndarray:
@@ -116,14 +103,14 @@ def _completed(basis: np.ndarray, rough: np.ndarray) -> np.ndarray:
 
 
 def _svd(a: np.ndarray, full: bool) -> list[Any]:
-    u, s, vh = map(_array, mp.svd(mp.matrix(a.tolist())))
-    rough_u, _, rough_vh = np.linalg.svd(_floats(a))
-    v, rough_v = _adjoint(vh), rough_vh.conj().T
+    u, s, vh = map(from_matrix, mp.svd(mp.matrix(a.tolist())))
+    rough_u, _, rough_vh = np.linalg.svd(scaled_floats(a))
+    v, rough_v = adjoint(vh), rough_vh.conj().T
     turns = _phases(v, rough_v) if a.shape[0] >= a.shape[1] else _phases(u, rough_u)
     u, v = u * turns, v * turns
     if full:
         u, v = _completed(u, rough_u), _completed(v, rough_v)
-    return [u, s[:, 0], _adjoint(v)]
+    return [u, s[:, 0], adjoint(v)]
 
 
 def _qr(a: np.ndarray, full: bool) -> list[Any]:
@@ -137,14 +124,14 @@ def _qr(a: np.ndarray, full: bool) -> list[Any]:
         mirror = column / (head - pivot)
         mirror[0] = mp.one
         strength = (pivot - head) / pivot
-        r[k:] = r[k:] - mirror @ (_adjoint(mirror) @ r[k:]) * mp.conj(strength)
-        q[:, k:] = q[:, k:] - (q[:, k:] @ mirror) @ _adjoint(mirror) * strength
+        r[k:] = r[k:] - mirror @ (adjoint(mirror) @ r[k:]) * mp.conj(strength)
+        q[:, k:] = q[:, k:] - (q[:, k:] @ mirror) @ adjoint(mirror) * strength
         r[k:, k] = [pivot, *[mp.zero] * (len(a) - k - 1)]
     return [q, r] if full else [q[:, : min(a.shape)], r[: min(a.shape)]]
 
 
 def _expm(a: np.ndarray) -> np.ndarray:
-    return _array(mp.expm(mp.matrix(a.tolist())))
+    return from_matrix(mp.expm(mp.matrix(a.tolist())))
 
 
 def _over_stack(compute: Callable[..., Any], node: Node) -> Kernel:
@@ -201,3 +188,10 @@ MATRIX_KERNELS: dict[Primitive, Callable[[Node], Kernel]] = {
     FFT: _fourier,
     **{op: partial(_over_stack, compute) for op, compute in _ON_EACH_MATRIX.items()},
 }
+
+
+def matrix_work(node: Node) -> int:
+    """About how many products one of these kernels takes. It is 0 for any other operation."""
+    if node.op not in MATRIX_KERNELS:
+        return 0
+    return node.args[0].size * (node.shape[node.params["axis"]] if node.op is FFT else 10 * node.args[0].shape[-1])

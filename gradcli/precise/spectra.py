@@ -21,15 +21,29 @@ def _is_real(*arrays: np.ndarray) -> bool:
     return not any(isinstance(x, mp.mpc) for a in arrays for x in a.flat)
 
 
+def from_matrix(matrix: Any) -> np.ndarray:
+    return np.array(matrix.tolist(), object)
+
+
+def adjoint(a: np.ndarray) -> np.ndarray:
+    return each(mp.conj, a.T)
+
+
+def scaled_floats(a: np.ndarray) -> np.ndarray:
+    """`a` over its largest magnitude, which floats can hold."""
+    scaled = (a / (abs(a).max() or 1)).astype(complex)
+    return scaled.real if _is_real(a) else scaled
+
+
 def _schur(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(u, t, uh), where t is upper triangular and a = u@t@uh. Eigenvalues that are real but for noise are made so."""
     try:
-        u, t = (np.array(x.tolist(), object) for x in mp.schur(mp.matrix(a.tolist())))
+        u, t = map(from_matrix, mp.schur(mp.matrix(a.tolist())))
     except RuntimeError:
         raise ComputeError("the eigenvalues could not be found in arbitrary precision") from None
     noise = abs(a).max() * mp.eps * 1000
     np.fill_diagonal(t, [mp.chop(x, noise) if noise else x for x in t.diagonal()])
-    return u, t, each(mp.conj, u.T)
+    return u, t, adjoint(u)
 
 
 def eig(a: np.ndarray) -> list[Any]:
@@ -48,8 +62,7 @@ def eig(a: np.ndarray) -> list[Any]:
 
     # LAPACK's vectors tell which element is real, and its sign.
     scale = abs(a).max() or 1
-    floats = (a / scale).astype(complex)
-    rough_values, rough = np.linalg.eig(floats.real if _is_real(a) else floats)
+    rough_values, rough = np.linalg.eig(scaled_floats(a))
     for j, value in enumerate(values):
         guide = rough[:, abs(rough_values - complex(value / scale)).argmin()]
         pivot = abs(guide.real).argmax()

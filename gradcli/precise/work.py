@@ -9,8 +9,8 @@ from gradcli.errors import ComputeError
 from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.node import Node
 from gradcli.graph.walk import ordered
-from gradcli.ops.contraction import term_count
-from gradcli.precise.linear_algebra import MATRIX_KERNELS
+from gradcli.ops.contraction import Contract, term_count
+from gradcli.precise.linear_algebra import MATRIX_KERNELS, matrix_work
 
 
 class TooMuchWork(ComputeError):
@@ -27,12 +27,10 @@ def work_of(outputs: Sequence[Node]) -> int:
     for node in ordered(outputs):
         if isinstance(node.op, HigherOrder):
             total += (node.op.trip_count(node) or 0) * sum(work_of(body.outputs) for body in node.op.bodies(node))
-        elif "labels" in node.params:
+        elif isinstance(node.op, Contract):
             total += term_count(node)
         elif node.op in MATRIX_KERNELS:
-            total += node.args[0].size * (
-                node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
-            )
+            total += matrix_work(node)
         elif not node.op.moves_data or node.size > limits.PRECISE_OPERATIONS:
             total += max(x.size for x in (node, *node.args))
     return total

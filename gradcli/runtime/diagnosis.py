@@ -59,11 +59,11 @@ def diagnose(
     ]
     broken = [name for name, traced in zip(outputs, values) if not all_finite(traced.array)]
     if broken and all(notice.code != NONFINITE for notice in notices):
-        notices.append(Notice(NONFINITE, f"NaN or infinity in {_listed(broken)}"))
+        notices.append(Notice(NONFINITE, f"NaN or infinity in {listed(broken)}"))
     return [traced.array for traced in values], notices
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
 
 
@@ -81,8 +81,6 @@ def _notice(concern: Any, origin: Origin, reached: list[str]) -> Notice:
     subject = text if node.op is LEAF else f"the {'derivative' if node.derived else 'value'} of {text}"
     if concern == OVERFLOW:
         hint = _PRECISE_HINT if node.is_inexact else "use a wider dtype, such as --dtype float64"
-        return Notice(
-            OVERFLOW, f"{subject} overflows {node.dtype}{place}, which affects {_listed(reached)}", span, hint
-        )
-    message = f"{subject} is {value}{place}, which reaches {_listed(reached)}"
+        return Notice(OVERFLOW, f"{subject} overflows {node.dtype}{place}, which affects {listed(reached)}", span, hint)
+    message = f"{subject} is {value}{place}, which reaches {listed(reached)}"
     return Notice(NONFINITE, message, span, _PRECISE_HINT if node.derived else None)

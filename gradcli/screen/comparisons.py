@@ -25,6 +25,7 @@ from gradcli.graph.walk import ordered
 from gradcli.ops.arithmetic import Comparison, isnan, where
 from gradcli.ops.constants import uniform_value
 from gradcli.ops.elementwise import CAST
+from gradcli.runtime.diagnosis import listed
 from gradcli.simplify.rewriter import expand_composites
 
 _MOST_TRIED = 12  # comparisons that are tried one by one, to name the one at fault
@@ -115,6 +116,7 @@ def _reversed(outputs: Sequence[Node], tests: Container[Node], most_steps: int) 
 
 
 def _notice(span: Span | None, test: Node, reached: list[str]) -> Notice:
-    names = ", ".join(reached[:4]) + ", ..." * (len(reached) > 4)
-    message = f"a NaN that the program made decides {'this' if span else 'a'} comparison, which affects {names}"
+    message = (
+        f"a NaN that the program made decides {'this' if span else 'a'} comparison, which affects {listed(reached)}"
+    )
     return Notice(Code.NONFINITE, message, span, _HINT, Cause(test.args[0].dtype, tuple(reached)))

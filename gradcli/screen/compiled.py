@@ -10,9 +10,8 @@ import numpy as np
 from gradcli import dtypes, limits
 from gradcli.backends.choice import runner_for
 from gradcli.backends.interface import Settings
-from gradcli.graph.higher_order import HigherOrder
+from gradcli.graph.higher_order import rebuild_everywhere
 from gradcli.graph.node import Node
-from gradcli.graph.walk import rebuild
 from gradcli.ops.arithmetic import Additive, absolute, where
 from gradcli.ops.constants import CONSTANT, constant
 from gradcli.ops.elementwise import cast
@@ -34,15 +33,13 @@ def compiled(
     """`constants` replaces the values of some constants."""
 
     def rewritten(node: Node) -> Node:
-        if isinstance(node.op, HigherOrder):
-            return node.op.map_bodies(node, lambda body: rebuild(body, rewritten))
         if node.op is CONSTANT and node in constants:
             return constant(constants[node])
         if node.op is not ROUNDED:
             return node
         return _disturbed(node, noise) if noise else node.args[0]
 
-    runner = runner_for(inputs, rebuild(marked, rewritten), settings)
+    runner = runner_for(inputs, rebuild_everywhere(marked, rewritten), settings)
     limits.require_memory(sum(x.nbytes for x in inputs) + runner.peak_bytes, "that")
     return lambda arrays: [np.array(result) for result in runner(arrays)[0]]  # A runner may reuse its buffers.
 

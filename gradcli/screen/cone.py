@@ -86,7 +86,7 @@ class Cone:
             if sum(node.size for node in own) <= whole.size // 2:
                 numbered = self.point | {whole: np.arange(whole.size).reshape(whole.shape)}
                 places = Plan(list(numbered), own)(list(numbered.values()))
-                kept, _ = np.unique(np.concatenate([np.ravel(at) for at in places]), return_index=True)
+                kept = np.unique(np.concatenate(places, None))
                 part = placeholder(kept.shape, whole.dtype)
                 parts[part], self.point[part] = whole, self.point[whole].flat[kept]
                 replaced |= {node: GATHER(part, constant(np.searchsorted(kept, at))) for node, at in zip(own, places)}

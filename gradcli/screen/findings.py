@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from gradcli import dtypes, limits
 from gradcli.errors import Cause, Code, Note, Notice, Span
+from gradcli.runtime.diagnosis import listed
 from gradcli.screen.blame import Culprit, culprit_of
 from gradcli.screen.cone import Cone
 from gradcli.screen.cost import Rates, seconds
@@ -67,7 +68,7 @@ def _notice(group: list[tuple[Finding, Culprit | None]], packed: Collection[str]
     others = ["other entries"] * bool(worst.has_company)
     others += [f"{own.name} ({own.digits} digit{'s' * (own.digits != 1)} left)" for own, _ in group if own is not worst]
     if others:
-        message += f"; it also spoils {', '.join(others[:4])}" + f" and {len(others) - 4} more" * (len(others) > 4)
+        message += f"; it also spoils {listed(others)}"
     cause = Cause(worst.cone.precision, tuple(finding.name for finding, _ in group))
     return Notice(Code.INACCURATE, message, culprit.span if culprit else None, _hint(worst), cause)
 

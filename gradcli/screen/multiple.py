@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel
 from gradcli.precise.ieee import each, number
-from gradcli.precise.kernels import Kernels
-from gradcli.precise.linear_algebra import MATRIX_KERNELS
+from gradcli.precise.kernels import Kernels, as_array, empty, run_body
+from gradcli.precise.linear_algebra import matrix_work
 from gradcli.screen.cost import Rates, seconds
 from gradcli.screen.noise import Floats, Noise, Run, pattern
 
@@ -34,20 +35,20 @@ class Multiple(Floats):
         self.rates = Rates(call=1e-5, element=6e-6 * slowdown, product=3e-6 * slowdown)
 
     def seconds(self, outputs: Sequence[Node]) -> float:
-        return seconds(outputs, self.rates, _terms)
+        return seconds(outputs, self.rates, matrix_work)
 
     def lifted(self, array: Any) -> Any:
         return each(number, array) if dtypes.is_inexact(array.dtype) else array
 
     def empty(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        return np.empty(shape, object if dtypes.is_inexact(dtype) else dtype)
+        return empty(shape, dtype)
 
     def kernel(self, node: Node) -> Kernel:
         run = self.kernels.bind(node)
-        return lambda *arrays: run(*[x if isinstance(x, list) else _as_array(x) for x in arrays])
+        return lambda *arrays: run(*[x if isinstance(x, list) else as_array(x) for x in arrays])
 
     def body(self, plan: Plan, body: Body) -> Run:
-        return lambda arrays: [x[()] if x.dtype == object else x for x in map(_as_array, plan(arrays))]
+        return partial(run_body, plan)
 
     def epsilon(self, noise: Noise | None) -> Any:
         """Noise is counted as rounding, since what lies between the two shows at the next precision."""
@@ -68,18 +69,6 @@ class Multiple(Floats):
             return [each(number, x) for x in super().run(plan, arrays)]
 
 
-def _as_array(x: Any) -> Any:
-    return x if isinstance(x, np.ndarray | np.generic) else np.asarray(x, object)
-
-
 def _is_short(x: Any) -> bool:
     with mp.workprec(mp.prec // 2):
         return bool(+x == x)
-
-
-def _terms(node: Node) -> int:
-    if node.op not in MATRIX_KERNELS:
-        return 0
-    return node.args[0].size * (
-        node.shape[node.params["axis"]] if "axis" in node.params else 10 * node.args[0].shape[-1]
-    )
