@@ -142,6 +142,11 @@ def complex_dtype(dtype: np.dtype) -> np.dtype:
     return promote(dtype, named("complex64"))
 
 
+def least_precise(*dtypes: np.dtype) -> np.dtype:
+    """The real dtype with the fewest digits, among the inexact ones. With none of those, float64."""
+    return max(map(real_dtype, filter(is_inexact, dtypes)), key=eps, default=FLOAT)
+
+
 def at_least_single(dtype: np.dtype) -> np.dtype:
     return promote(dtype, SINGLE)
 
@@ -163,3 +168,18 @@ def accumulator(dtype: np.dtype) -> np.dtype:
 def is_whole(array: np.ndarray) -> bool:
     """Whether a real array holds only whole numbers. Its first few numbers usually tell."""
     return all((part % 1 == 0).all() for part in (array.flat[:16], array))
+
+
+def cast_with_losses(array: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The array in this dtype, and which elements it cannot hold. A float's rounding is no loss."""
+    with np.errstate(all="ignore"):
+        new = array.astype(dtype, copy=False)
+        return new, np.isfinite(array) & ~np.isfinite(new) if is_inexact(dtype) else new != array
+
+
+def from_torch(tensor: Any) -> np.ndarray:
+    """PyTorch gives NumPy no bfloat16, so that crosses as its bits."""
+    torch = import_module("torch")
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(named("bfloat16"))
+    return tensor.numpy(force=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -132,3 +132,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     by_lower_case = {name.lower(): name for name in known}
     close = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
     return f"did you mean {by_lower_case[close[0]]}?" if close else None
+
+
+def in_words(items: Sequence[str], conjunction: str = "and") -> str:
+    """A list as in "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

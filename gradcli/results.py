@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradcli.dtypes import name_of
-from gradcli.errors import Note, Notice
+from gradcli.errors import Code, Note, Notice
 
 FORMAT_VERSION = 1
 
@@ -129,6 +129,18 @@ class Outcome:
         """Keep the results, but end with this exit status."""
         self.status = self.status or status
         self.failures.append(reason)
+
+    def adopt(self, run: Outcome) -> None:
+        """Take over the results of another run, with what is known about them."""
+        self.results |= run.results
+        self.warnings += run.warnings
+        self.notes += [note for note in run.notes if note not in self.notes]
+        self.backend, self.fallback, self.screened = run.backend, run.fallback, run.screened
+
+    @property
+    def inaccurate(self) -> set[str]:
+        """The results that a warning says have lost their digits."""
+        return {name for w in self.warnings if w.code == Code.INACCURATE and w.cause for name in w.cause.reached}
 
     def meta(self) -> dict[str, Any]:
         """The `_meta` object of JSON output."""

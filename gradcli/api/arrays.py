@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradcli.backends.buffers import Lease
-from gradcli.dtypes import is_supported, named, python_dtype
+from gradcli.dtypes import from_torch, is_supported, python_dtype
 from gradcli.errors import Notice, UsageError, describe
 from gradcli.functions.arguments import NUMBERS
 
@@ -58,14 +58,6 @@ def is_torch_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _from_torch(tensor: Any) -> np.ndarray:
-    """PyTorch gives NumPy no bfloat16, so that crosses as its bits."""
-    torch = sys.modules["torch"]
-    if tensor.dtype == torch.bfloat16:
-        return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(named("bfloat16"))
-    return tensor.numpy(force=True)
-
-
 def host_array(value: Any, what: str) -> np.ndarray:
     """`value` as an ndarray of a supported dtype, copied only if it must be."""
     if type(value) is np.ndarray and is_usable(value.dtype):
@@ -73,7 +65,7 @@ def host_array(value: Any, what: str) -> np.ndarray:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise UsageError(f"{what} is a masked array, whose mask would be ignored", hint="pass its .filled(...)")
     try:
-        value = _from_torch(value) if is_torch_tensor(value) else value
+        value = from_torch(value) if is_torch_tensor(value) else value
         array = np.asarray(value, python_dtype(value) if is_python_number(value) else None)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise UsageError(f"{what} is not an array: {error}") from None

@@ -127,8 +127,7 @@ class Reference:
 
 def narrowest(problem: Problem) -> np.dtype:
     """The real type of the least precise input."""
-    given = [value.array.dtype for value in problem.inputs.values()]
-    return max(map(dtypes.real_dtype, filter(dtypes.is_inexact, given)), key=dtypes.eps, default=dtypes.FLOAT)
+    return dtypes.least_precise(*[value.array.dtype for value in problem.inputs.values()])
 
 
 class _Case:

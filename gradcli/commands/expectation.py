@@ -14,7 +14,7 @@ from gradcli import dtypes
 from gradcli.commands.inputs import BINDING, Reader
 from gradcli.commands.job import Job
 from gradcli.commands.numeric import NumericJob
-from gradcli.errors import Code, Error, Note, UsageError, did_you_mean
+from gradcli.errors import Error, Note, UsageError, did_you_mean
 from gradcli.expect.causes import Variant
 from gradcli.expect.verdict import Model, compare, judged_dtype, wide
 from gradcli.results import Outcome, is_derivative
@@ -62,8 +62,7 @@ class _Subject:
     def __init__(self, job: NumericJob, outcome: Outcome, name: str, dtype: np.dtype) -> None:
         self.job, self.outcome, self.name, self.dtype = job, outcome, name, dtype
         self.result: Any = outcome.results[name]
-        inaccurate = [each.cause.reached for each in outcome.warnings if each.code == Code.INACCURATE and each.cause]
-        self.is_spoilt = dtype == dtypes.FLOAT and any(name in reached for reached in inaccurate)
+        self.is_spoilt = dtype == dtypes.FLOAT and name in outcome.inaccurate
 
     def _rounding(self, job: NumericJob) -> Rounding:
         from gradcli.expect.rounding import Rounding

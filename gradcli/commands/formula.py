@@ -131,13 +131,9 @@ class FormulaJob(Job):
 
 def _add_cotangents(job: NumericJob) -> None:
     """Give the job an input like each output, under the names of --cotangent. Its values serve only for checks."""
-    random = np.random.default_rng(0)
-    if job.request.cotangent and len(job.request.cotangent) != len(job.outputs):
-        raise UsageError(
-            f"the program has {len(job.outputs)} outputs, but {len(job.request.cotangent)} --cotangent came"
-        )
-    for name, y in zip(job.request.cotangent, job.outputs):
-        values = random.uniform(0.5, 1.5, y.shape if y.size <= _MOST_DRAWN else ())
+    job.require_cotangents()
+    for seed, (name, y) in enumerate(zip(job.request.cotangent, job.outputs)):
+        values = np.random.default_rng(seed).uniform(0.5, 1.5, y.shape if y.size <= _MOST_DRAWN else ())
         job.seeds[name] = Input(np.broadcast_to(values * (1 + 0.5j) if y.is_complex else values, y.shape))
     with job.space:
         job.leaves |= leaves_for(job.seeds)
@@ -163,9 +159,9 @@ def _definitions(job: Job) -> dict[str, Node]:
 def short_formulas(job: Job, names: Sequence[str]) -> dict[str, str]:
     """One line for each of these results that is a derivative with a short formula."""
     request = job.request
-    partial = request.vmap or request.batched or request.index or request.diagonal or job.seeds
+    is_partial = request.vmap or request.batched or request.index or request.diagonal or job.seeds
     is_tensor = isinstance(job, MatrixJob) and request.order > 1
-    if not isinstance(job, NumericJob) or partial or is_tensor or len(job.space.table) > _SHORT_NODES:
+    if not isinstance(job, NumericJob) or is_partial or is_tensor or len(job.space.table) > _SHORT_NODES:
         return {}
     # The numbers stand without their formulas, whatever goes wrong here.
     with suppress(Exception), limits.room_to_nest():

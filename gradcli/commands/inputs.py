@@ -264,9 +264,7 @@ def converted(name: str, given: Input, dtype: np.dtype, warnings: list[Notice]) 
     array = given.array
     if dtypes.is_complex(array.dtype):
         dtype = dtypes.complex_dtype(dtype) if dtypes.is_inexact(dtype) else array.dtype
-    with np.errstate(all="ignore"):
-        new = array.astype(dtype, copy=False)
-        lost = np.isfinite(array) & ~np.isfinite(new) if dtypes.is_inexact(dtype) else new != array
+    new, lost = dtypes.cast_with_losses(array, dtype)
     if not dtypes.is_bool(dtype) and lost.any():
         at = tuple(map(int, np.argwhere(lost)[0])) if lost.ndim else ()
         place = f" at element {list(at)}" * bool(at)

@@ -60,7 +60,8 @@ class Job:
         self.warnings: list[Notice] = []
         self._compiled: list[Screened] = []  # shared with the copies that `on` makes
         source.require_inputs(inputs)
-        for flag, names in (("--wrt", request.wrt or ()), ("--vmap", dict(request.vmap))):
+        against = [] if request.against is None else [request.against]
+        for flag, names in (("--wrt", request.wrt or ()), ("--vmap", dict(request.vmap)), ("--against", against)):
             for name in names:
                 if name not in inputs:
                     hint = did_you_mean(name, inputs) or f"the inputs are {', '.join(inputs) or 'none'}"
@@ -153,9 +154,6 @@ class Job:
         """The input that --against makes the first result."""
         if (name := self.request.against) is None:
             return {}
-        if name not in self.inputs:
-            hint = did_you_mean(name, self.inputs) or f"the inputs are {', '.join(self.inputs) or 'none'}"
-            raise UsageError(f"--against names {name}, which is not an input", hint=hint)
         if self.inputs[name].labels:
             raise UsageError(f"--against needs numbers, but {name} is text")
         if name in self.names() or name == "_meta":

@@ -199,8 +199,6 @@ class HessianJob(MatrixJob):
             return False
         diagonal, own = np.zeros(len(picks), matrix.dtype), matrix.row == matrix.col
         diagonal[matrix.row[own]] = matrix.data[own]
-        outcome.results |= trial.results | {self.name: diagonal}
-        outcome.warnings += trial.warnings
-        outcome.notes += trial.notes
-        outcome.backend, outcome.fallback, outcome.screened = trial.backend, trial.fallback, trial.screened
+        trial.results[self.name] = diagonal
+        outcome.adopt(trial)
         return True

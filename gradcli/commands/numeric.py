@@ -11,7 +11,7 @@ from gradcli import limits
 from gradcli.backends.interface import Settings
 from gradcli.commands.job import Job, Meanings
 from gradcli.derive.transforms import Differentiable, as_seed, ones_like, squeezed
-from gradcli.errors import Code, ComputeError, Error, Notice, UsageError
+from gradcli.errors import ComputeError, Error, Notice, UsageError
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.ops.shapes import reshape
@@ -19,10 +19,6 @@ from gradcli.results import Outcome, is_derivative
 from gradcli.screen.executable import Screened
 
 _MOST_WORK_REDONE = 10**10  # elements; about half a minute
-
-
-def _inaccurate(outcome: Outcome) -> set[str]:
-    return {name for w in outcome.warnings if w.code == Code.INACCURATE and w.cause for name in w.cause.reached}
 
 
 def _per_output(form: str, count: int) -> Meanings:
@@ -73,7 +69,7 @@ class NumericJob(Job):
             return self._compute_precisely(wanted, outcome)
         earlier = len(outcome.warnings)
         self.compute_in_floats(wanted, outcome)
-        if 0 < self.space.work_reordered < _MOST_WORK_REDONE and _inaccurate(outcome):
+        if 0 < self.space.work_reordered < _MOST_WORK_REDONE and outcome.inaccurate:
             self._redo_without_algebra(wanted, outcome, earlier)
 
     def _redo_without_algebra(self, wanted: Sequence[str], outcome: Outcome, earlier: int) -> None:
@@ -83,10 +79,9 @@ class NumericJob(Job):
         second = Outcome(outcome.command)
         with preferring("basis"), suppress(ComputeError):
             type(self)(self.request, self.source, self.given, self.seeds, self.seed).compute_in_floats(wanted, second)
-            if _inaccurate(second) < _inaccurate(outcome) and second.screened != "none":
-                outcome.results |= second.results
-                outcome.warnings[earlier:] = second.warnings
-                outcome.backend, outcome.fallback, outcome.screened = second.backend, second.fallback, second.screened
+            if second.inaccurate < outcome.inaccurate and second.screened != "none":
+                del outcome.warnings[earlier:]
+                outcome.adopt(second)
 
     def compute_in_floats(self, wanted: Sequence[str], outcome: Outcome) -> None:
         executable = self.executable = self.executable or self.compiled(wanted)
@@ -167,6 +162,10 @@ class NumericJob(Job):
                 given = self.one_case(reshape(given, shape), axis)
         return as_seed(given, owner, what)
 
+    def require_cotangents(self) -> None:
+        if (count := len(self.request.cotangent)) not in (0, len(self.outputs)):
+            raise UsageError(f"the program has {len(self.outputs)} outputs, but {count} --cotangent came")
+
     def tangents(self) -> list[Node | None]:
         if not self.seeds:
             return list(map(ones_like, self.variables))
@@ -227,8 +226,7 @@ class VjpJob(NumericJob):
         return super().meanings() | self.per_variable("vjp")
 
     def derivatives(self, function: Differentiable, wanted: Sequence[str]) -> dict[str, Node]:
-        if self.seeds and len(self.seeds) != len(self.outputs):
-            raise UsageError(f"the program has {len(self.outputs)} outputs, but {len(self.seeds)} --cotangent came")
+        self.require_cotangents()
         axis = self.request.out_axis or 0
         cotangents = [self.seed_for(key, y, axis, "cotangent") for key, y in zip(self.seeds, self.outputs)]
         return dict(zip(self.per_variable("vjp"), function.vjp(cotangents or None)))

@@ -168,7 +168,7 @@ class Request:
     @property
     def named_inputs(self) -> list[str]:
         """The inputs that options name, which are bound even if the program does not read them."""
-        return [*(self.wrt or ()), *[self.against or ""] * (self.against is not None)]
+        return [*(self.wrt or ()), *filter(None, [self.against])]
 
     @property
     def is_precise(self) -> bool:

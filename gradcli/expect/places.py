@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradcli.errors import in_words
 from gradcli.expect.tolerance import Tolerance
 
 _FEW = 6  # Up to this many positions along an axis are listed.
@@ -125,7 +126,7 @@ def _tail(positions: np.ndarray, size: int) -> str:
     if length in _BLOCK_SIZES[1:] and start % length == 0:
         return f", the last block of {length}"
     sizes = [side for side in _BLOCK_SIZES if length < side and start % side == 0]
-    listed = " or ".join(filter(None, [", ".join(map(str, sizes[:-1])), *map(str, sizes[-1:])]))
+    listed = in_words(list(map(str, sizes)), "or")
     return f", the tail that blocks of {listed} leave" if sizes and length > 1 else ""
 
 

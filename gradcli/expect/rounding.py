@@ -43,13 +43,8 @@ _CALL = 3_000  # Disturbing an array costs as much as this many more elements.
 _CHUNK = 1 << 15
 
 
-def wide(array: Any) -> Any:
+def _widened(array: Any) -> Any:
     return array.astype(dtypes.accumulator(array.dtype), copy=False)
-
-
-def narrowest(*kinds: np.dtype) -> np.dtype:
-    """The least precise of the real types of the inexact ones."""
-    return max(map(dtypes.real_dtype, filter(dtypes.is_inexact, kinds)), key=dtypes.eps)
 
 
 def _bits(dtype: np.dtype) -> int:
@@ -104,14 +99,14 @@ class Rounding:
         """The output with one more pattern of roundings. None if they broke the program, as by moving an index."""
         self.multiplier = int(self.random.integers(-(1 << 61), 1 << 61)) * 4 + 2  # Being even, it drops the sign.
         try:
-            arrays = [self._rounded(node, wide(array)) for node, array in zip(self.inputs, self.arrays)]
+            arrays = [self._rounded(node, _widened(array)) for node, array in zip(self.inputs, self.arrays)]
             return self._run(self._plan(True), arrays)
         except (Error, ValueError, IndexError):
             return None
 
     def _run(self, plan: Plan, arrays: Sequence[Any]) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.asarray(plan([wide(array) for array in arrays])[0])
+            return np.asarray(plan([_widened(array) for array in arrays])[0])
 
     def _plan(self, noisy: bool) -> Plan:
         if (noisy, self.careful) not in self._plans:
@@ -144,7 +139,7 @@ class Rounding:
         op = node.op
         if op is ITEM or op is EPSILON:  # A threshold that depends on the dtype keeps its value.
             run = op.kernel(node)
-            return run if op is ITEM else lambda: wide(run())
+            return run if op is ITEM else lambda: _widened(run())
         if op is REQUIRE:
             return lambda x, holds: x
         if isinstance(op, HigherOrder) and noisy and self._enters(op, node):
@@ -185,7 +180,7 @@ class Rounding:
         if not node.is_inexact:
             return x
         own, is_data = dtypes.real_dtype(node.dtype), node in self._data
-        dtype = narrowest(own, self.dtype if is_data else self.fine)
+        dtype = dtypes.least_precise(own, self.dtype if is_data else self.fine)
         size = max(least, dtypes.eps(dtype) * (1 if dtypes.is_half(dtype) else _LIBRARY_ULPS))
         # Outside half precision there are digits to spare, so that only short numbers are taken for exact.
         exact = _bits(dtype) // (1 if dtypes.is_half(dtype) else 2) if is_data else min(_bits(own), _MANTISSA // 2)

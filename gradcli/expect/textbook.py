@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from gradcli.functions.moments import CENTRED
 from gradcli.functions.reduce import count_of
-from gradcli.functions.registry import FUNCTIONS
 from gradcli.functions.softmax import DOMINANT, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
-from gradcli.functions.transcendental import exp, expm1, log1p, sech_squared, sigmoid_slope
+from gradcli.functions.special import ndtr
+from gradcli.functions.transcendental import exp, expm1, log1p, sech_squared, sigmoid, sigmoid_slope
 from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import Primitive
@@ -17,15 +17,13 @@ from gradcli.ops.constants import scalar
 from gradcli.ops.reductions import SUM, keepdims, reduce_keeping
 from gradcli.ops.shapes import broadcast
 
-assert FUNCTIONS["ndtr"]  # Looking it up defines the special functions.
-
 # The textbook finds each of these as a difference of numbers of this size, as in (1 + erf)/2 and 1 - tanh**2.
 _DIFFERENCES: dict[Primitive, float] = {
-    PRIMITIVES["ndtr"]: 0.5,
+    ndtr: 0.5,
     PRIMITIVES["erfc"]: 1,
     sech_squared: 1,
     sigmoid_slope: 0.5,
-    PRIMITIVES["sigmoid"]: 0.25,
+    sigmoid: 0.25,
     expm1: -1,
     log1p: -1,
 }

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.check.problem import Numeric, label, stored
+from gradcli.derive.transforms import squeezed
 from gradcli.errors import describe
 from gradcli.expect.causes import Cause, Variants, cause_of, shape_cause
 from gradcli.expect.structure import Flaw
@@ -52,14 +53,9 @@ def wide(result: Numeric) -> np.ndarray:
     return array.astype(dtypes.at_least_double(array.dtype), copy=False)
 
 
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)
-
-
 def judged_dtype(result: Numeric, expected: np.ndarray) -> np.dtype:
     """The least precise real type of the two. It is float64 if the result is not inexact."""
-    kinds = [dtype for dtype in (result.dtype, expected.dtype) if dtypes.is_inexact(dtype)]
-    return max(map(dtypes.real_dtype, kinds), key=dtypes.eps) if dtypes.is_inexact(result.dtype) else dtypes.FLOAT
+    return dtypes.least_precise(result.dtype, expected.dtype) if dtypes.is_inexact(result.dtype) else dtypes.FLOAT
 
 
 def _largest(array: np.ndarray) -> float:
@@ -83,7 +79,7 @@ def compare(
     dtype = judged_dtype(result, expected)
     is_uniform = rtol is not None or atol is not None or not dtypes.is_inexact(result.dtype)
     rtol = dtypes.eps(dtype) ** 0.5 * dtypes.is_inexact(result.dtype) if rtol is None else rtol
-    numbers, fits_shape = stored(result)[0], _squeezed(expected.shape) == _squeezed(result.shape)
+    numbers, fits_shape = stored(result)[0], squeezed(expected.shape) == squeezed(result.shape)
     with np.errstate(all="ignore"):
         atol = rtol * _largest(wide(numbers)) if atol is None else atol
         if not fits_shape:

@@ -86,9 +86,5 @@ def _array(value: Any, where: str) -> np.ndarray:
         raise UsageError(f"{where} has the dtype {name}, which is not supported", hint="save it as bfloat16 or float32")
     if value.is_meta or value.is_nested:
         raise UsageError(f"{where} is a {'meta' if value.is_meta else 'nested'} tensor, which is no array of numbers")
-    dtype = dtypes.named(name)
-    require_room(tuple(value.shape), dtype, where)
-    dense = value.detach().to_dense().resolve_conj().resolve_neg()
-    # PyTorch gives NumPy no bfloat16, so its bits go as integers.
-    array = dense.view(torch.int16).numpy().view(dtype) if dtypes.is_foreign(dtype) else dense.numpy()
-    return np.asarray(array, order="C")
+    require_room(tuple(value.shape), dtypes.named(name), where)
+    return np.asarray(dtypes.from_torch(value.detach().to_dense()), order="C")

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, deserialize, safe_open
+from safetensors import deserialize, safe_open
 from safetensors.numpy import save
 
 from gradcli import dtypes, limits
 from gradcli.errors import UsageError
 from gradcli.files.destination import Sink
-from gradcli.files.input_file import InputFile, Members
+from gradcli.files.input_file import InputFile, Members, reading
 from gradcli.files.text_output import arrays_of, binary_array, note_rounding
 from gradcli.files.validation import require_room
 from gradcli.results import Outcome
@@ -26,14 +24,6 @@ _NAME_OF_CODE = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{"BF16": "bfloat16", "C64": "complex64", "BOOL": "bool"},
 }
-
-
-@contextmanager
-def _parsing(where: str) -> Iterator[None]:
-    try:
-        yield
-    except SafetensorError as error:
-        raise UsageError(f"{where} is a damaged or truncated .safetensors file ({error})") from None
 
 
 def _admitted(code: str, shape: list[int], where: str) -> np.dtype:
@@ -55,7 +45,7 @@ def read_safetensors(file: InputFile) -> Members:
     where = file.where
 
     def from_file(key: str) -> np.ndarray:
-        with _parsing(where):
+        with reading(where, ".safetensors"):
             layout = handle.get_slice(key)
             _admitted(layout.get_dtype(), layout.get_shape(), f"{where}:{key}")
             return _canonical(handle.get_tensor(key))
@@ -64,7 +54,7 @@ def read_safetensors(file: InputFile) -> Members:
         dtype = _admitted(entry["dtype"], entry["shape"], f"{where}:{key}")
         return _canonical(np.frombuffer(entry["data"], dtype).reshape(entry["shape"]))
 
-    with _parsing(where):
+    with reading(where, ".safetensors"):
         if os.path.isfile(file.path) and file.path != "-":
             handle = safe_open(file.path, "np")
             return Members(file, {key: partial(from_file, key) for key in handle.keys()})  # noqa: SIM118

@@ -65,8 +65,7 @@ def as_declared(array: np.ndarray, shape: Sequence[Any] | None, dtype: np.dtype,
         array = array.reshape(shape)
     if dtypes.is_complex(array.dtype) and not dtypes.is_complex(dtype):
         raise UsageError(f"{where} declares the dtype {dtype}, but holds complex numbers")
-    with np.errstate(all="ignore"):
-        typed = array.astype(dtype, copy=False)
-    if np.any(np.isfinite(array) & ~np.isfinite(typed) if dtypes.is_inexact(dtype) else typed != array):
+    typed, lost = dtypes.cast_with_losses(array, dtype)
+    if lost.any():
         raise UsageError(f"{where} declares the dtype {dtype}, which cannot hold its numbers")
     return typed

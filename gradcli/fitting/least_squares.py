@@ -9,13 +9,10 @@ from scipy.optimize import least_squares
 
 from gradcli.fitting.converging import Converging
 from gradcli.fitting.landscape import SumOfSquares
+from gradcli.fitting.solvers import StopSolver
 
 _FIRST_STEPS = 50
 _WIDE_RANGE = 1e4
-
-
-class _Stop(Exception):
-    """Ends SciPy's loop from inside."""
 
 
 class LeastSquares(Converging):
@@ -55,10 +52,10 @@ class LeastSquares(Converging):
             if sample.value <= self.here.value:
                 self.move_to(sample)
             if len(accepted) > most_steps or not sample.is_finite or not sample.gradient.any():
-                raise _Stop
+                raise StopSolver
             return land.jacobian(sample.x)[:, free]
 
-        with suppress(_Stop):
+        with suppress(StopSolver):
             least_squares(
                 lambda shift: land.residuals(point(shift)),
                 (start.x - origin)[free],

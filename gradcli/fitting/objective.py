@@ -11,7 +11,7 @@ from gradcli import dtypes
 from gradcli.backends.cuda import device
 from gradcli.backends.interface import Settings
 from gradcli.derive.transforms import Differentiable
-from gradcli.errors import Error, Note, Notice
+from gradcli.errors import Error, Note, Notice, in_words
 from gradcli.graph.node import Node, Workspace
 from gradcli.ops.shapes import reshape
 from gradcli.progress import Report
@@ -150,7 +150,7 @@ class Packing:
             names += [name] if whole else [entry_name(name, part.shape, place) for place in places[: _MOST_NAMES + 1]]
         if len(names) > _MOST_NAMES:
             names[_MOST_NAMES - 1 :] = ["others"]
-        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+        return in_words(names)
 
     def vector(self, point: Point) -> np.ndarray:
         parts = [to_host(x).astype(wide).ravel().view(np.float64) for x, wide in zip(point, self.wide)]

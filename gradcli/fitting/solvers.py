@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.optimize import Bounds, OptimizeResult, minimize
 
 from gradcli.fitting.landscape import TINY, Sample
@@ -21,7 +22,7 @@ _MOST_STRAIGHT_STEPS = 20  # After this many steps that leave the gradient uncha
 _DENSE_NEWTON_SIZE = 1000
 
 
-class _Stop(Exception):
+class StopSolver(Exception):
     """Ends SciPy's loop from inside."""
 
 
@@ -69,12 +70,12 @@ class _Descent:
         self.steps, self.straight_steps, self.current = self.steps + 1, (self.straight_steps + 1) * is_straight, latest
         self.search.runs_away = self.straight_steps >= _MOST_STRAIGHT_STEPS
         if self.search.runs_away or self.steps >= self.most_steps:
-            raise _Stop
+            raise StopSolver
 
     def run(self, method: str, evaluate: Callable[..., Any] | None = None, **arguments: Any) -> bool:
         """Whether the solver stopped by itself."""
         arguments = {"callback": self.stepped, "bounds": self.bounds, "jac": True} | arguments
-        with suppress(_Stop), warnings.catch_warnings(action="ignore"):
+        with suppress(StopSolver), warnings.catch_warnings(action="ignore"):
             minimize(evaluate or self.evaluate, self.current.x / self.units, method=method, **arguments)
         return self.steps < self.most_steps
 
@@ -140,8 +141,6 @@ def by_slsqp(search: Converging, start: Sample, attempt: int) -> tuple[np.ndarra
 
 def _independent(normals: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """The chosen rows, less those that follow from the others, such as one of a table's row and column sums."""
-    from scipy.linalg import qr
-
     kept = np.zeros_like(chosen)
     if chosen.any():
         triangle, order = qr(finite(normals[chosen].T), mode="r", pivoting=True)
