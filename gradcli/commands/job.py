@@ -15,7 +15,6 @@ from gradcli.control.chunks import batch_within_budget
 from gradcli.derive.reach import note_idle_variables
 from gradcli.errors import Code, Note, Notice, UsageError, did_you_mean
 from gradcli.functions.arguments import as_axis
-from gradcli.functions.control import common_length
 from gradcli.graph.node import Node, Workspace
 from gradcli.graph.primitive import placeholder
 from gradcli.lower.program import Source, source_of
@@ -279,7 +278,11 @@ class Job:
             self.cases = {name: self.leaves[name] for name in self.inputs}
             for name, axis in self.request.vmap:
                 self.cases[name] = self.one_case(self.leaves[name], axis)
-            self.size = common_length(list(self.stacked.values()), "the --vmap axes") if self.stacked else None
+            self.size = None
+            if self.stacked:
+                from gradcli.functions.control import common_length
+
+                self.size = common_length(list(self.stacked.values()), "the --vmap axes")
             self.outputs = self.source.lower(self.cases)
 
     def one_case(self, whole: Node, axis: int) -> Node:

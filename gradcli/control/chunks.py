@@ -11,7 +11,6 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from gradcli import limits
-from gradcli.control.scan import scan
 from gradcli.derive.batching import batch
 from gradcli.graph.higher_order import bodies_of, everything_under
 from gradcli.graph.node import Node, workspace
@@ -85,6 +84,8 @@ def batch_within_budget(outputs: Sequence[Node], stacked: Mapping[Node, Node], s
 
 def over_chunks(rows_for: Callable[[Node], Sequence[Node]], picks: range, most: int) -> list[Node]:
     """`rows_for(positions)`, whose results have a row for each position, for `most` of the picks at a time."""
+    from gradcli.control.scan import scan
+
     chunks = -(-len(picks) // most)
     size = -(-len(picks) // chunks)
     padded = picks.start + picks.step * minimum(iota(chunks * size), len(picks) - 1)  # The last pick fills the end.

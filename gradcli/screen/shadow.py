@@ -10,10 +10,9 @@ import numpy as np
 
 from gradcli import dtypes, limits
 from gradcli.backends.interface import Settings
-from gradcli.control.scan_pruning import prune_loops
 from gradcli.derive.kinks import has_kinks, strip_markers
 from gradcli.derive.masks import masked
-from gradcli.graph.higher_order import HigherOrder, everything_under
+from gradcli.graph.higher_order import HigherOrder, bodies_of, everything_under
 from gradcli.graph.interpreter import peak_bytes
 from gradcli.graph.node import PRIMITIVES, Node
 from gradcli.graph.primitive import LEAF, Kernel, Primitive, Type
@@ -103,7 +102,12 @@ class Shadow:
 
     def marked(self, outputs: Sequence[Node]) -> list[Node]:
         """These nodes, ready to run. They can no longer be differentiated."""
-        return _marked(prune_loops(masked(outputs)[0] if self.careful else outputs), count())
+        outputs = masked(outputs)[0] if self.careful else outputs
+        if any(map(bodies_of, ordered(outputs))):
+            from gradcli.control.scan_pruning import prune_loops
+
+            outputs = prune_loops(outputs)
+        return _marked(outputs, count())
 
 
 def plain(outputs: Sequence[Node]) -> list[Node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -46,10 +47,14 @@ class Part:
         self.tolerances = [dtypes.eps(precision) ** 0.5 / _MARGIN for precision in shadow.precisions.values()]
         self._runs: dict[float, Run] = {}
 
+    @cached_property
+    def marked(self) -> list[Node]:
+        return self.shadow.marked(self.nodes)
+
     def run(self, gain: float, arrays: Sequence[Any]) -> Sequence[Any]:
         if gain not in self._runs:
             with Workspace():
-                self._runs[gain] = _with_noise(self.shadow, self.shadow.marked(self.nodes), Noise(gain=gain))
+                self._runs[gain] = _with_noise(self.shadow, self.marked, Noise(gain=gain))
         return self._runs[gain](arrays)
 
     def suspects(self, seen: Sequence[Any], arrays: Sequence[Any]) -> list[Suspects]:
