@@ -43,6 +43,8 @@ class UncertainEvalJob(NumericJob):
         return propagation.square_root(self.seeds["covariance all"].array, sum(x.size for x in self.variables))
 
     def meanings(self) -> Meanings:
+        for name in (name for name in self.indices if self.given[name].error):
+            raise UsageError(f"{name} serves only as an index or a size, so its standard error would be lost")
         meanings = super().meanings()
         suffixes = [name.removeprefix("value") for name in self.value_names]
         meanings |= {f"stderr_value{suffix}": ("propagated", of, 1) for of, suffix in enumerate(suffixes)}

@@ -73,6 +73,7 @@ def test_a_warning_where_first_order_misleads(misleads, words):
     [
         ("only eval", ("grad", "x", "x=1±1")),
         ("would be lost", ("eval", "y", "x=1±1", "y=2*x")),
+        ("would be lost", ("eval", "x[i]", "x=1,2±1", "i=1±0.5")),
         ("0 or more", ("eval", "x", "x=1±-1")),
         ("do not broadcast", ("eval", "x", "x=1,2±1,2,3")),
         ("complex", ("eval", "x*1j", "x=1±1")),
