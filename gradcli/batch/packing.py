@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from gradcli.batch.answers import Answer, Answerer, answer_with, checked_request, failure
 from gradcli.batch.lines import Line, parse_line
+from gradcli.commands.execute import job_class
 from gradcli.commands.inputs import Reader
 from gradcli.commands.request import Request
 from gradcli.files.read import Files
-from gradcli.lower.program import source_of
 from gradcli.results import Outcome
 
 
@@ -27,7 +27,7 @@ def pack(line: Line, defaults: dict[str, Any]) -> PackedJob | Answer:
     """The job with its files; or its answer, if it fails already here."""
     try:
         request = checked_request(parse_line(line), defaults)
-        return PackedJob(line, request, Reader(request).read_files(source_of(request.program)))
+        return PackedJob(line, request, Reader(request).read_files(job_class(request).source_for(request)))
     except Exception as error:
         return failure(line, error)
 

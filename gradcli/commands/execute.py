@@ -32,10 +32,14 @@ def _threads_limited(threads: int | None) -> AbstractContextManager[None]:
     return blas_limited(threads)
 
 
+def job_class(request: Request) -> type[Job]:
+    load = COMMANDS[request.command].job
+    assert load, "only a command that takes a program can be executed"
+    return load()
+
+
 def _execute(request: Request, reader: Reader, jobs: JobCache | None) -> Outcome:
-    command = COMMANDS[request.command]
-    assert command.job, "only a command that takes a program can be executed"
-    kind = command.job()
+    command, kind = COMMANDS[request.command], job_class(request)
     inputs = reader.bind(source := kind.source_for(request))
     if on_examples := not request.inputs and bool(source.required or request.wrt):
         from gradcli.commands.examples import example_inputs

@@ -14,6 +14,7 @@ import pytest
 
 from gradcli.batch.answers import Answerer
 from gradcli.batch.lines import Line, split_words
+from gradcli.batch.packing import answer_packed, pack
 from gradcli.commands.numeric import NumericJob
 
 BATCH = [sys.executable, "-m", "gradcli", "batch"]
@@ -172,3 +173,10 @@ def test_a_job_cannot_write_over_the_batchs_own_files(tmp_path, words):
 def test_closed_standard_output():
     done = subprocess.run(BATCH, input="eval 1\n", stderr=subprocess.PIPE, text=True, preexec_fn=lambda: os.close(1))
     assert done.returncode == 1 and "standard output is closed" in done.stderr
+
+
+def test_a_packed_job_carries_the_columns_that_only_a_constraint_reads(tmp_path):
+    (table := tmp_path / "t.csv").write_text("goal,cap\n3,1\n")
+    packed = pack(Line(1, f"minimize sum((x-goal)**2) x=0 {table} --wrt x --constraint x<=cap".encode()), {})
+    table.unlink()
+    assert json.loads(answer_packed(packed, Answerer({})).text)["x"] == pytest.approx(1)
