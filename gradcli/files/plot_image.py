@@ -10,6 +10,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from gradcli.dtypes import is_whole
 from gradcli.files.pictures import Curves, FitPicture, HeatMap, Pattern, panels_of
 from gradcli.results import Outcome
 
@@ -78,7 +79,7 @@ def _fit(figure: Figure, panel: FitPicture) -> None:
 
 def _curves(axes: Any, panel: Curves) -> None:
     lines = [axes.plot(panel.x, y, marker="o" * (len(y) <= _FEW_POINTS), markersize=4)[0] for y in panel.ys.values()]
-    if panel.label in ("index", "step"):
+    if is_whole(panel.x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _dressed(axes, panel.log)
     axes.set_xlabel(panel.label)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import plotext
 
+from gradcli.dtypes import is_whole
 from gradcli.files.pictures import Curves, FitPicture, HeatMap, Panel, Pattern, panels_of
 from gradcli.results import Outcome
 
@@ -105,7 +106,7 @@ def _curves(figure: Any, panel: Curves, width: int, height: int, colour: bool) -
             marker = plotext.marker(symbol, plotext.pixel(tint))
             figure.draw(figure.signal(x[run].tolist(), y[run].tolist(), marker=marker).lines(True))
         key.append(f"{_painted(symbol * 2 if plain else '──', tint, colour)} {name}")
-    _ruler(figure.ruler("x"), x, width // 10, panel.label in ("index", "step"), "x" in panel.log)
+    _ruler(figure.ruler("x"), x, width // 10, is_whole(panel.x), "x" in panel.log)
     _ruler(figure.ruler("y"), np.concatenate(list(ys.values())), height // 3, powers="y" in panel.log)
     figure.label(panel.label)
     return "  " + "   ".join(key)
