@@ -24,7 +24,7 @@ from gradcli.dtypes import is_complex
 from gradcli.graph.node import Node, Shape
 
 COST_BETWEEN_SIGNALS = 1 << 31  # Python sees an interrupt only between calls
-_COST_FOR_A_THREAD = 1_000_000  # Less work than this is done before another thread can wake.
+_COST_FOR_A_THREAD = 5_000_000  # This is about 0.2 ms. Waking another thread costs more than it saves on less.
 _LARGER_THAN_CACHES = 12 << 20  # bytes written
 _BRIEF, _SHORT_CODE = 30_000, 40  # Longer code with less work than this has no vectors, so that it compiles quickly.
 _SHORT_LOOP, _LONG_ROW = 16, 1 << 14

@@ -16,6 +16,7 @@ from gradcli.backends.native.passes import Pass, plan_passes
 
 _LOOK_AHEAD = 16
 _MANY_APART = 8
+_MANY_WIDE_VALUES = 40  # Four of each would not fit in the registers, and a 64-byte one is dear to spill.
 KEPT_ROW_PADDING = 64  # elements, so that the last vector of a row fits
 
 
@@ -49,7 +50,8 @@ def vector_widths(code: Code, machine: Machine, extent: int | None = None) -> tu
         return 1, 1
     # Several registers side by side hide the latency of long chains, at a price in compile time.
     cost = sum(cost_of(value.op) for value in inner) + 30 * apart
-    interior = edge * (4 if cost <= 200 else 2 if cost <= 1000 and apart < _MANY_APART else 1)
+    spills = machine.vector_bytes > 32 and len(inner) > _MANY_WIDE_VALUES
+    interior = edge * (4 if cost <= 200 and not spills else 2 if cost <= 1000 and apart < _MANY_APART else 1)
     while extent is not None and interior >= 2 * extent:
         interior //= 2
     is_long = apart >= _MANY_APART or sum(value.op == "clamp" for value in inner) >= _MANY_APART
