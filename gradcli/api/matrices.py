@@ -20,8 +20,8 @@ from gradcli.functions.indexing import index
 from gradcli.graph.node import Node
 from gradcli.jacobians import dense
 from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, require_independent_rows, require_scalar
-from gradcli.jacobians.methods import joined
 from gradcli.ops.elementwise import cast, promoted
+from gradcli.ops.shapes import joined
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]
 _ALL = slice(None)

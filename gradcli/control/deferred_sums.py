@@ -7,10 +7,10 @@ taking one matrix product or one scatter at the end, saves touching the whole ar
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from functools import reduce
 
 from gradcli import limits
 from gradcli.graph.node import Node
+from gradcli.graph.primitive import total
 from gradcli.graph.walk import substitute
 from gradcli.ops.arithmetic import add, neg
 from gradcli.ops.contraction import CONTRACT, contract
@@ -52,7 +52,7 @@ def split_share(share: Node, varying: Container[Node], room: int) -> tuple[Node 
     if not deferred:
         return share, []
     rest = [term for term in terms + pending if term not in deferred]
-    return reduce(add, rest) if rest else None, deferred
+    return total(rest), deferred
 
 
 def operands_to_stack(deferred: Sequence[Node], varying: Container[Node]) -> list[Node]:

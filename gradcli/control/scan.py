@@ -10,7 +10,6 @@ it when unread. A derivative is a further scan over the history, so high orders 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from operator import add
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -26,7 +25,7 @@ from gradcli.derive.masks import masked
 from gradcli.derive.reverse import transpose_linear
 from gradcli.graph.higher_order import Body, BodyFunction, HigherOrder, close
 from gradcli.graph.node import Node, Workspace, workspace
-from gradcli.graph.primitive import LEAF, MIXED, PACK, Kernel, Maybe, Type, items, leaf, placeholder
+from gradcli.graph.primitive import LEAF, MIXED, PACK, Kernel, Maybe, Type, items, leaf, placeholder, total
 from gradcli.graph.walk import dependents, ordered_from, substitute
 from gradcli.ops.shapes import all_batched, full_mask, move_axis, voids_like
 
@@ -230,7 +229,7 @@ class Scan(HigherOrder):
         waiting = [operand for _, deferred in parts for operand in operands_to_stack(deferred, varying)]
         final, stacks = close_scan(
             totals + carry,
-            [total + share for total, share in zip(totals, now)] + shares[summed : summed + count],
+            list(map(add, totals, now)) + shares[summed : summed + count],
             list(map(voids_like, now)) + [c or voids_like(x) for c, x in zip(cotangent, init)],
             rows,
             waiting + shares[summed + count :],
@@ -242,7 +241,7 @@ class Scan(HigherOrder):
         for share, deferred in parts:
             terms = [next(results)] if share else []
             terms += [over_all_steps(term, stacked, length) for term in deferred]
-            sums.append(reduce(add, terms) if terms else None)
+            sums.append(total(terms))
         return _fill(flags, iter([*sums, *results, *stacks[len(waiting) :]]))
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:

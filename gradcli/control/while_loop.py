@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, count
 from math import comb
 from typing import Any, TypeVar
 
@@ -35,7 +35,16 @@ from gradcli.ops.elementwise import cast
 from gradcli.ops.indexing import GATHER
 from gradcli.ops.overwriting import PUT
 from gradcli.ops.reductions import ANY, MAX, SUM
-from gradcli.ops.shapes import align_batch, all_batched, broadcast, filled, full_mask, reshape, slice_axis, voids_like
+from gradcli.ops.shapes import (
+    align_batch,
+    all_batched,
+    broadcast,
+    filled,
+    full_mask,
+    reshape,
+    split_into,
+    voids_like,
+)
 
 T = TypeVar("T")
 Step = Callable[[list[Node]], Sequence[Node]]
@@ -129,17 +138,17 @@ def _reversed(step: Step, first: list[Node], length: Node, back: Callable[..., A
 def _by_columns(node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
     """The transpose of a tangent loop from its whole matrix, which needs no checkpoints."""
     inputs = [x for x, flag in zip(node.args, linear) if flag]
-    ends = list(accumulate((x.size for x in inputs), initial=0))
-    columns = reshape(iota(ends[-1]), (ends[-1], 1))
-    units = (keep(equal(columns, iota(x.size) + start), filled(1, (), x.dtype)) for x, start in zip(inputs, ends))
-    args = [reshape(next(units), (ends[-1], *x.shape)) if flag else x for x, flag in zip(node.args, linear)]
+    *starts, size = accumulate((x.size for x in inputs), initial=0)
+    columns = reshape(iota(size), (size, 1))
+    units = (keep(equal(columns, iota(x.size) + start), filled(1, (), x.dtype)) for x, start in zip(inputs, starts))
+    args = [reshape(next(units), (size, *x.shape)) if flag else x for x, flag in zip(node.args, linear)]
     terms = [
         SUM(cast(slopes * conj(share), FLOAT), axes=tuple(range(1, slopes.ndim)))
-        for slopes, share in zip(items(node.op.batch(node, args, linear, ends[-1])), cotangent)
+        for slopes, share in zip(items(node.op.batch(node, args, linear, size)), cotangent)
         if share
     ]
-    shares = (slice_axis(reduce(add, terms), 0, start, stop) for start, stop in pairwise(ends))
-    return [cast(reshape(next(shares), x.shape), x.dtype) if flag else None for x, flag in zip(node.args, linear)]
+    shares = iter(split_into(reduce(add, terms), [x.shape for x in inputs]))
+    return [cast(next(shares), x.dtype) if flag else None for x, flag in zip(node.args, linear)]
 
 
 def _step_of(body: Body, constants: Sequence[Node], state: Sequence[Node], places: Sequence[int]) -> Step:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.derive.transforms import squeezed
 from gradcli.dtypes import FLOAT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import (
@@ -160,15 +161,15 @@ def cross_entropy(logits: Any, labels: Any, *, ignore_index: Any = None) -> Node
         raise UsageError("the logits must have an axis of classes")
     rows, last = logits.shape[:-1], logits.ndim - 1
     logs = _normalised(LOG_SOFTMAX, logits, -1)
-    given = [size for size in labels.shape if size != 1]
-    if labels.shape != logits.shape and given == [size for size in rows if size != 1]:
+    given = squeezed(labels.shape)
+    if labels.shape != logits.shape and given == squeezed(rows):
         ignored = None if ignore_index is None else _is_class(labels, as_int(ignore_index, "ignore_index"))
         classes = as_positions(where(ignored, 0, labels) if ignored else labels, logits.shape[-1], negative=False)
         losses = -reshape(gather_along(logs, reshape(classes, (*rows, 1)), last), rows)
         return where(reshape(ignored, rows), 0, losses) if ignored else losses
     if ignore_index is not None and as_int(ignore_index, "ignore_index") >= 0:
         raise UsageError("ignore_index needs labels that are class numbers, not probabilities")
-    if given != [size for size in logits.shape if size != 1]:
+    if given != squeezed(logits.shape):
         raise UsageError(
             f"labels of shape {labels.shape} do not fit logits of shape {logits.shape}",
             hint=f"give class numbers of shape {rows}, or probabilities of shape {logits.shape}",

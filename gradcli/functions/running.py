@@ -14,7 +14,7 @@ from gradcli.functions.reduce import accumulated, along, kept, merged_last, sum_
 from gradcli.functions.registry import function
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Workspace
-from gradcli.graph.primitive import Kernel, Maybe, placeholder
+from gradcli.graph.primitive import Kernel, Maybe, placeholder, total
 from gradcli.ops.arithmetic import conj, equal
 from gradcli.ops.elementwise import promoted
 from gradcli.ops.integers import watching_overflow
@@ -79,8 +79,7 @@ class Recurrence(AlongAxis):
         (d_factors, change), axis, n = tangents, node.params["axis"], node.shape[node.params["axis"]]
         if d_factors:
             moved = slice_axis(broadcast(d_factors, node.shape), axis, 1, None) * slice_axis(node, axis, None, -1)
-            moved = embed_axis(moved, axis, range(1, n), n)
-            change = change + moved if change else moved
+            change = total([change, embed_axis(moved, axis, range(1, n), n)])
         return node.with_args([node.args[0], change])
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:

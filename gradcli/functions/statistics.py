@@ -83,11 +83,11 @@ def cov(
         freedom = x.shape[1] - lost
     else:
         ones = filled(1, x.shape[1:], real_dtype(x.dtype))
-        trust = ones if aweights is None else _weights(aweights, "aweights", x)
-        weights = trust * (ones if fweights is None else _weights(fweights, "fweights", x))
+        reliability = ones if aweights is None else _weights(aweights, "aweights", x)
+        weights = reliability * (ones if fweights is None else _weights(fweights, "fweights", x))
         total, deviations = SUM(weights, axes=(0,)), CENTRED(x, axes=(1,))
         deviations = deviations - reshape(SUM(deviations * weights, axes=(1,)), (x.shape[0], 1)) / total
-        weighted, freedom = deviations * weights, total - lost * SUM(weights * trust, axes=(0,)) / total
+        weighted, freedom = deviations * weights, total - lost * SUM(weights * reliability, axes=(0,)) / total
     result = contract(weighted, conj(deviations), "ik", "jk", "ij") / maximum(freedom, 0)
     return reshape(result, ()) if result.size == 1 else result
 

@@ -6,8 +6,10 @@ cautious answer. The tests compare each stated fact with what the kernel does.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import islice
+from operator import add
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -191,6 +193,12 @@ LEAF = Leaf("leaf")
 def items(whole: Node, stop: int | None = None) -> list[Node]:
     """The results of a node that has several."""
     return [ITEM(whole, index=index) for index in islice(range(len(whole.parts or ())), stop)]
+
+
+def total(terms: Iterable[Node | None]) -> Node | None:
+    """The sum of tangents or cotangents, where None is zero."""
+    given = list(filter(None, terms))
+    return reduce(add, given) if given else None
 
 
 def leaf(name: Any, shape: Shape, dtype: Any, weak: bool = False) -> Node:

@@ -7,7 +7,6 @@ in front, cut down to the `cases` if they are given. Complex variables get the c
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -17,11 +16,21 @@ from gradcli.derive.reverse import pull_back
 from gradcli.dtypes import FLOAT, complex_dtype, is_complex, promote
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
-from gradcli.jacobians.methods import diagonal_of, flattened, joined, matrix_of
+from gradcli.jacobians.methods import diagonal_of, matrix_of
 from gradcli.ops.arithmetic import conj
 from gradcli.ops.constants import void
 from gradcli.ops.elementwise import cast
-from gradcli.ops.shapes import broadcast, concatenate, filled, reshape, sliced, voids_like
+from gradcli.ops.shapes import (
+    broadcast,
+    concatenate,
+    filled,
+    flattened,
+    joined,
+    reshape,
+    sliced,
+    split_into,
+    voids_like,
+)
 
 
 def width(nodes: Sequence[Node], batched: bool) -> int:
@@ -145,8 +154,7 @@ def hessian_diagonal(
 def jacobian_diagonal(outputs: Sequence[Node], variables: Sequence[Node]) -> Node:
     """For outputs with as many elements as the variables."""
     dtype = matrix_dtype(outputs, variables)
-    row, ends = joined([cast(y, dtype) for y in outputs], False), [0, *accumulate(x.size for x in variables)]
-    parts = [reshape(sliced(row, [range(*edges)]), x.shape) for x, *edges in zip(variables, ends, ends[1:])]
+    parts = split_into(joined([cast(y, dtype) for y in outputs]), [x.shape for x in variables])
     return concatenate([_diagonal({x: part}, [x], dtype) for x, part in zip(variables, parts)], 0)
 
 

@@ -17,7 +17,7 @@ from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.jacobians.columns import CHUNK_BYTES, apply_to_basis
 from gradcli.ops.constants import void
 from gradcli.ops.indexing import gather_along
-from gradcli.ops.shapes import BROADCAST, broadcast, concatenate, embed, move_axis, reshape, sliced
+from gradcli.ops.shapes import BROADCAST, broadcast, concatenate, embed, flattened, joined, move_axis, reshape, sliced
 from gradcli.simplify.cost import work
 
 _ALGEBRA_PER_NODE = 1 << 13  # below this much work for each node, basis vectors are done before the algebra is
@@ -37,14 +37,6 @@ def preferring(method: Literal["algebra", "basis"]) -> Iterator[None]:
         yield
     finally:
         _preferred.reset(token)
-
-
-def flattened(node: Node, batched: bool) -> Node:
-    return reshape(node, (*node.shape[:batched], prod(node.shape[batched:])))
-
-
-def joined(nodes: Sequence[Node], batched: bool) -> Node:
-    return concatenate([flattened(node, batched) for node in nodes], -1)
 
 
 def restricted(images: Sequence[Node], source: Node, picks: range, batched: bool) -> tuple[list[Node], Node]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from gradcli.graph.node import Node
+from gradcli.graph.primitive import total
 from gradcli.graph.walk import keeping_origin, ordered
 from gradcli.ops.arithmetic import add, mul, neg, sub
 from gradcli.ops.constants import VOID, iota, uniform_value
@@ -66,9 +66,8 @@ def _split(node: Node, args: Sequence[Rows | None]) -> Rows:
             return Rows(None, None, node)
         parts = [args[0], args[1] if node.op is add else _each(args[1], neg)]
         looked_up = [(part.rows, part.values) for part in parts if part.rows]
-        rests = [part.rest for part in parts if part.rest]
         rows, values = (concatenate(pieces, 0) for pieces in zip(*looked_up))
-        return Rows(rows, values, reduce(add, rests) if rests else None)
+        return Rows(rows, values, total(part.rest for part in parts))
     return Rows(None, None, node)
 
 

@@ -22,14 +22,14 @@ from gradcli.jacobians import dense
 from gradcli.jacobians.checks import require_holomorphic
 from gradcli.jacobians.columns import chunk_size
 from gradcli.jacobians.entries import coalesced, direct_entries
-from gradcli.jacobians.methods import joined, preferred_method
+from gradcli.jacobians.methods import preferred_method
 from gradcli.jacobians.probing import Operator, nonzero_entries
 from gradcli.jacobians.rows import split_rows
 from gradcli.ops.arithmetic import imag, real
 from gradcli.ops.constants import void
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import SEED
-from gradcli.ops.shapes import broadcast, concatenate, embed, reshape, slice_axis, voids_like
+from gradcli.ops.shapes import broadcast, concatenate, embed, joined, reshape, slice_axis, voids_like
 from gradcli.results import Sparse
 
 _MOST_PROBES_AT_ONCE = 32

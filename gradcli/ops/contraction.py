@@ -10,7 +10,7 @@ import numpy as np
 
 from gradcli.dtypes import SINGLE, is_half
 from gradcli.graph.node import Node, Shape
-from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type
+from gradcli.graph.primitive import MIXED, Kernel, Maybe, Primitive, Type, total
 from gradcli.ops.arithmetic import conj
 from gradcli.ops.elementwise import cast
 from gradcli.ops.integers import watching_overflow
@@ -80,9 +80,8 @@ class Contract(Primitive):
 
     def jvp(self, node: Node, tangents: Maybe) -> Node | None:
         a, b = node.args
-        left = tangents[0] and node.with_args([tangents[0], b])
-        right = tangents[1] and node.with_args([a, tangents[1]])
-        return left + right if left and right else left or right
+        da, db = tangents[:2]
+        return total([da and node.with_args([da, b]), db and node.with_args([a, db])])
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         (a, b), (left, right, out) = node.args, node.params["labels"]

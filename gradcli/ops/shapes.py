@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
@@ -253,6 +254,22 @@ def embed_axis(x: Node, axis: int, positions: range, size: int) -> Node:
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
     """Join arrays of one dtype."""
     return parts[0] if len(parts) == 1 else CONCATENATE(*parts, axis=axis % parts[0].ndim)
+
+
+def flattened(x: Node, batched: bool = False) -> Node:
+    """A vector; or with `batched`, a vector for each position along the first axis."""
+    return reshape(x, (*x.shape[:batched], prod(x.shape[batched:])))
+
+
+def joined(parts: Sequence[Node], batched: bool = False) -> Node:
+    """Arrays of one dtype, flattened and put end to end."""
+    return concatenate([flattened(x, batched) for x in parts], -1)
+
+
+def split_into(vector: Node, shapes: Sequence[Shape]) -> list[Node]:
+    """The inverse of `joined`."""
+    edges = pairwise(accumulate(map(prod, shapes), initial=0))
+    return [reshape(slice_axis(vector, 0, *ends), shape) for ends, shape in zip(edges, shapes)]
 
 
 def filled(value: Any, shape: Sequence[int], dtype: np.dtype) -> Node:

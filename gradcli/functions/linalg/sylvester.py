@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from gradcli.functions.linalg.stacks import OnMatrices, adjoint, as_matrices, la
 from gradcli.functions.products import matmul
 from gradcli.functions.registry import function
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import Maybe, Type
+from gradcli.graph.primitive import Maybe, Type, total
 from gradcli.ops.arithmetic import where
 from gradcli.ops.elementwise import promoted
 from gradcli.ops.reductions import ANY, reduce_keeping
@@ -56,7 +54,7 @@ class Sylvester(OnMatrices):
     def jvp(self, node: Node, tangents: Maybe) -> Node:
         da, db, dq = tangents
         terms = [dq, da and -matmul(da, node), db and -matmul(node, db)]
-        return node.with_args([*node.args[:2], reduce(add, filter(None, terms))])
+        return node.with_args([*node.args[:2], total(terms)])
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Maybe:
         return [None, None, node.with_args([*map(adjoint, node.args[:2]), cotangent])]

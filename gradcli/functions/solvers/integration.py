@@ -19,12 +19,12 @@ from gradcli.dtypes import FLOAT
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.solvers.solver import Runnable, block_jacobians, must_be_finite
 from gradcli.functions.solvers.straight_line import straight_line
-from gradcli.functions.solvers.switches import differ, is_jump, joined, switches
+from gradcli.functions.solvers.switches import as_vector, differ, is_jump, switches
 from gradcli.graph.higher_order import Body
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
-from gradcli.graph.walk import depends_on, ordered
-from gradcli.ops.shapes import reshape, slice_axis
+from gradcli.graph.walk import depends_on, ordered, substitute
+from gradcli.ops.shapes import split_into
 
 _TIGHTER, _LEAST_RTOL = 0.1, 3e-14  # LSODA bounds the error of one step, and those add up.
 _ROUGH = 1e-4  # the tolerance of a run that only finds the sizes of the derivatives
@@ -72,18 +72,17 @@ class _Sweep:
         self.ends = [0, *accumulate(x.size for x in self.parts)]
         rates = [body.outputs[place] for place in places]
         # A part that no rate reads is a plain integral. It has no Jacobian.
-        self.is_read = [x in read for read in [set(ordered(rates))] for x in self.parts]
+        read = set(ordered(rates))
+        self.is_read = [x in read for x in self.parts]
         self.block = max([x.shape[-1] for x, flag in zip(self.parts, self.is_read) if flag], default=1)
+        self.is_too_large = 3 * self.block * self.ends[-1] > _LARGEST_MATRIX
 
         def on_vectors(outputs: Sequence[Node]) -> Body:
             pieces, vectors = dict[Node, Node](), []
             for group in ([state[place] for place in known], self.parts):
-                ends = [0, *accumulate(x.size for x in group)]
-                vectors.append(placeholder((ends[-1],), FLOAT))
-                pieces |= {
-                    x: reshape(slice_axis(vectors[-1], 0, *at), x.shape) for x, *at in zip(group, ends, ends[1:])
-                }
-            return Body((*fixed, *vectors, t), tuple(Body(tuple(pieces), (joined(outputs),))(list(pieces.values()))))
+                vectors.append(placeholder((sum(x.size for x in group),), FLOAT))
+                pieces |= zip(group, split_into(vectors[-1], [x.shape for x in group]))
+            return Body((*fixed, *vectors, t), tuple(substitute([as_vector(outputs)], pieces)))
 
         def jacobians() -> list[Node]:
             return [block_jacobians(rate, x) for rate, x, flag in zip(rates, self.parts, self.is_read) if flag]
@@ -98,7 +97,7 @@ class _Sweep:
     @cached_property
     def band(self) -> int | None:
         """The half-width of the matrix that LSODA is given. It holds each block, but not how one acts on another."""
-        if 3 * self.block * self.ends[-1] > _LARGEST_MATRIX:
+        if self.is_too_large:
             return 2
         return None if self.block == self.ends[-1] else self.block - 1
 
@@ -227,8 +226,8 @@ class _Run:
         return rows
 
     def options(self) -> dict[str, Any]:
-        too_large = 3 * self.sweep.block * self.sweep.ends[-1] > _LARGEST_MATRIX
-        return {"jac": None if too_large else self.jacobian, "lband": self.sweep.band, "uband": self.sweep.band}
+        sweep = self.sweep
+        return {"jac": None if sweep.is_too_large else self.jacobian, "lband": sweep.band, "uband": sweep.band}
 
     def at_once(self, y: Any, times: Any, rtol: float, atol: Any) -> Any:
         jacobian, band, _ = self.options().values()

@@ -15,12 +15,13 @@ With `watched`, the body has that many more outputs, and the node only tells whe
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple, TypeVar
 
+from gradcli.control.scan import scan
 from gradcli.control.states import System, closed, like, mapped_body, reached_by
 from gradcli.derive.reverse import transpose_linear
-from gradcli.dtypes import BOOL, FLOAT, complex_dtype
+from gradcli.dtypes import BOOL, FLOAT
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, as_number, as_real
 from gradcli.functions.control import as_function
@@ -30,21 +31,27 @@ from gradcli.functions.solvers.solver import (
     Blocks,
     Solver,
     as_pairs,
-    case_by_case,
     from_pairs,
     result_dtype,
     shaped,
-    traced,
+    traced_from,
 )
 from gradcli.functions.solvers.switches import warned_of_jumps
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import PACK, Kernel, Maybe, Type, items, placeholder
+from gradcli.graph.primitive import PACK, Kernel, Maybe, Type, items, placeholder, total
 from gradcli.jacobians.columns import apply_to_basis
-from gradcli.jacobians.methods import joined
 from gradcli.ops.contraction import contract
 from gradcli.ops.elementwise import cast, strong
-from gradcli.ops.shapes import align_batch, broadcast, filled, move_axis, reshape, slice_axis, voids_like
+from gradcli.ops.shapes import (
+    align_batch,
+    broadcast,
+    filled,
+    joined,
+    move_axis,
+    split_into,
+    voids_like,
+)
 
 T = TypeVar("T")
 # Up to this many tangents, or this many for each time if the system stays small, cost less than an adjoint.
@@ -80,10 +87,6 @@ def _opened(node: Node) -> _Equation:
     return _Equation(system, node.params["backward"], t, times, node.params["tolerances"])
 
 
-def _plus(a: Node | None, b: Node | None) -> Node | None:
-    return a + b if a and b else a or b
-
-
 def _moving_times(node: Node, d_times: Node) -> tuple[list[Node], list[Node]]:
     """What moving the times adds to the tangents of each part's start, and of its result.
 
@@ -107,20 +110,18 @@ def _moving_times(node: Node, d_times: Node) -> tuple[list[Node], list[Node]]:
 def _by_directions(node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
     """The transpose, from the tangents along every direction, which one larger equation gives."""
     shapes = [as_pairs(x, x.is_complex).shape if flag else (0,) for x, flag in zip(node.args, linear)]
-    ends = [0, *accumulate(placeholder(shape, FLOAT).size for shape in shapes)]
 
     def split(vector: Node) -> list[Node | None]:
-        pieces = [reshape(slice_axis(vector, 0, *edges), shape) for *edges, shape in zip(ends, ends[1:], shapes)]
         return [
             cast(from_pairs(piece, x.is_complex), x.dtype) if flag else None
-            for piece, x, flag in zip(pieces, node.args, linear)
+            for piece, x, flag in zip(split_into(vector, shapes), node.args, linear)
         ]
 
-    direction = placeholder((ends[-1],), FLOAT)
+    direction = placeholder((sum(map(prod, shapes)),), FLOAT)
     results = items(node.with_args(new or old for new, old in zip(split(direction), node.args)))
-    image = joined([result for result, seed in zip(results, cotangent) if seed], False)
+    image = joined([result for result, seed in zip(results, cotangent) if seed])
     matrix = apply_to_basis(image, direction, range(direction.size), False)
-    return split(contract(matrix, joined(list(filter(None, cotangent)), False), "ij", "j", "i"))
+    return split(contract(matrix, joined(list(filter(None, cotangent))), "ij", "j", "i"))
 
 
 def _by_adjoint(node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
@@ -148,6 +149,18 @@ def _by_adjoint(node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
     return list(map({x: cast(result, x.dtype) for x, result in zip(inputs, results)}.get, body.params))
 
 
+def _case_by_case(node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
+    """A rule for batching that solves one case after another."""
+
+    def step(_: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
+        row = iter(rows)
+        one = node.with_args(next(row) if flag else x for x, flag in zip(args, mapped))
+        return [], items(one) or [one]
+
+    stacks = scan(step, [], [x for x, flag in zip(args, mapped) if flag], size)[1]
+    return PACK(*stacks) if node.parts is not None else stacks[0]
+
+
 class Odeint(Solver):
     def infer(self, *args: Node, body: Body, backward: tuple[bool, ...], watched: int, **params: Any) -> Any:
         types: list[Type] = [
@@ -169,13 +182,13 @@ class Odeint(Solver):
         gained: Maybe = [None] * len(d_starts)
         if d_times:
             lost, gained = _moving_times(node, d_times)
-            d_starts = list(map(_plus, d_starts, lost))
+            d_starts = list(map(total, zip(d_starts, lost)))
         fixed = dict(zip(node.args, d_constants))
         joint, inside = system.with_tangents({**fixed, equation.t: None}, d_starts)
         slopes, origins = dict(joint.slopes), {j: i for i, j in joint.slopes}
         flags = (*backward, *(backward[origins[j]] for j in range(len(backward), len(joint.state))))
         results = items(equation._replace(system=joint, backward=flags).solved())
-        found = [_plus(results[slopes[i]] if i in slopes else None, gain) for i, gain in enumerate(gained)]
+        found = [total([results[slopes[i]] if i in slopes else None, gain]) for i, gain in enumerate(gained)]
         sources, given = [*system.state, equation.t], list(zip(node.args, tangents))
         return warned_of_jumps(found, items(node), system.outputs, sources, inside.known, given, equation.solved)
 
@@ -190,12 +203,10 @@ class Odeint(Solver):
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
         """Cases with the same times are solved as one system."""
         body, backward = node.params["body"], node.params["backward"]
-        (constants, starts, times), (mapped_constants, mapped_starts, mapped_times) = (
-            sections(node, args),
-            sections(node, mapped),
-        )
+        constants, starts, times = sections(node, args)
+        mapped_constants, mapped_starts, mapped_times = sections(node, mapped)
         if mapped_times:
-            return case_by_case(node, args, mapped, size)
+            return _case_by_case(node, args, mapped, size)
         state = sections(node, body.params)[1]
         reached = reached_by(state, body.outputs, [param for param, flag in zip(body.params, mapped) if flag])
         flags = [place in reached for place in range(len(state))]
@@ -230,11 +241,7 @@ def odeint(f: Any, y0: Any, t: Any, rtol: Any = 1e-10, atol: Any = 1e-12) -> Nod
     if not (0 < tolerances[0] < 1 and 0 <= tolerances[1] < float("inf")):
         raise UsageError(f"rtol must be between 0 and 1, and atol at least 0, not {rtol} and {atol}")
     now = placeholder((), FLOAT)
-    for dtype in (FLOAT, complex_dtype(FLOAT))[start.is_complex :]:
-        y = placeholder(start.shape, dtype)
-        rate = traced("odeint", f, [y, now], [[start], [times]])
-        if not rate.is_complex:
-            break
+    y, rate = traced_from("odeint", f, start, {now: [times]})
     rate = shaped(rate, y, "odeint", "y0")
     constants, body = closed([y, now], [rate])
     dtype = result_dtype([*constants, start], y.is_complex)

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from operator import add, or_
+from operator import or_
 from typing import Any
 
 from gradcli.control.states import closed, like, mapped_body, pushed
@@ -25,12 +25,12 @@ from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_real
 from gradcli.functions.control import as_function
 from gradcli.functions.registry import function
-from gradcli.functions.solvers.solver import EPS, Solver, as_pairs, from_pairs, result_dtype, traced
+from gradcli.functions.solvers.solver import EPS, Solver, as_pairs, from_pairs, result_dtype, tangent_at, traced
 from gradcli.functions.solvers.switches import switches, warned_of_jumps
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
-from gradcli.graph.primitive import PACK, Kernel, Maybe, items, placeholder
-from gradcli.graph.walk import dependents, ordered_from
+from gradcli.graph.primitive import PACK, Kernel, Maybe, items, placeholder, total
+from gradcli.graph.walk import depends_on
 from gradcli.ops.arithmetic import discard, isinf, isnan, keep, nonzero_or_one, sign, where
 from gradcli.ops.elementwise import cast, strong
 from gradcli.ops.reductions import ANY, all_axes
@@ -54,14 +54,6 @@ def _integral(value: Node, guide: Node, t: Node, dt: Node, ends: Sequence[Node],
     return QUAD(*constants, *ends, body=body, watched=len(watched))
 
 
-def _change(body: Body, args: Sequence[Node], tangents: Maybe) -> Node | None:
-    """The tangent of a body's output at these arguments."""
-    directions = {param: tangent and like(tangent) for param, tangent in zip(body.params, tangents)}
-    found = pushed(body.outputs[:1], directions).known[body.outputs[0]]
-    linear = found and Body((*body.params, *filter(None, directions.values())), (found,))
-    return linear and linear([*args, *filter(None, tangents)])[0]
-
-
 def _moving_ends(node: Node, d_ends: Maybe, t: Node, dt: Node) -> tuple[Node | None, list[Node | None]]:
     """What moving the limits adds to the integrand, and to the integral.
 
@@ -76,24 +68,19 @@ def _moving_ends(node: Node, d_ends: Maybe, t: Node, dt: Node) -> tuple[Node | N
     points = [where(isinf(end), inside, end) for end in (a, b)]
     da, db = (move and discard(isinf(end), move) for end, move in zip((a, b), d_ends))
     transported = None
-    if not any(
-        switch.may_jump for switch in switches(body.outputs[:1], body.params[-2:])
-    ):  # A jump would have to move.
+    # A jump in the integrand would have to move with the points.
+    if not any(switch.may_jump for switch in switches(body.outputs[:1], body.params[-2:])):
         moving = [[*constants, point, one] for point, move in zip(points, d_ends) if move]
-        values = [y for args in moving for y in (body(args)[0], _change(body, args, [*still, one, None])) if y]
+        values = [y for args in moving for y in (body(args)[0], tangent_at(body, args, [*still, one, None])) if y]
         singular = reduce(or_, [ANY(isnan(y) | isinf(y), axes=all_axes(y)) for y in values])
         first, last = da or voids_like(zero), db or voids_like(zero)
         stretch = discard(is_open, last - first) / nonzero_or_one(points[1] - points[0])
         moves = where(isinf(a), last, first) + stretch * (t - points[0]), stretch * dt
-        transported = _change(body, [*constants, t, dt], [*still, *(keep(singular, move) for move in moves)])
+        transported = tangent_at(body, [*constants, t, dt], [*still, *(keep(singular, move) for move in moves)])
         points = [where(singular, inside, point) for point in points]
         da, db = (move and discard(singular, move) for move in (da, db))
-    ends = zip(points, (da and -da, db))
-    return transported, [_change(body, [*constants, point, one], [*still, None, move]) for point, move in ends if move]
-
-
-def _total(terms: Maybe) -> Node | None:
-    return reduce(add, given) if (given := list(filter(None, terms))) else None
+    ends = [(point, move) for point, move in zip(points, (da and -da, db)) if move]
+    return transported, [tangent_at(body, [*constants, point, one], [*still, None, move]) for point, move in ends]
 
 
 class Quad(Solver):
@@ -115,10 +102,10 @@ class Quad(Solver):
         given = list(zip(constants, tangents))
         inside = pushed([value], {**dict(given), t: None, dt: None}).known
         transported, terms = _moving_ends(node, tangents[-2:], t, dt) if any(tangents[-2:]) else (None, [])
-        if integrand := _total([inside[value], transported]):
+        if integrand := total([inside[value], transported]):
             terms += items(_integral(integrand, guide if guide.size else value, t, dt, ends))
         watch = partial(_integral, value, guide, t, dt, ends)
-        return warned_of_jumps([_total(terms)], items(node), [value], [t], inside, given, watch)
+        return warned_of_jumps([total(terms)], items(node), [value], [t], inside, given, watch)
 
     def transpose(self, node: Node, cotangent: Maybe, linear: Sequence[bool]) -> Maybe:
         body, seed = node.params["body"], cotangent[0]
@@ -147,7 +134,7 @@ class Quad(Solver):
         t, dt = map(like, body.params[-2:])
         whole = Body((*live.values(), *body.params), (*outputs, full_mask(mask, outputs[0])))
         value, guide, mask = whole([*given.values(), *node.args[:-2], t, dt])
-        is_fixed = not dependents(ordered_from([t, dt], [mask]), [t, dt]) & {mask}
+        is_fixed = not depends_on([mask], [t, dt])
         return _integral(value, guide, t, dt, node.args[-2:]), [mask if is_fixed else None]
 
     def batch(self, node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
@@ -172,10 +159,10 @@ def quad(f: Any, a: Any, b: Any) -> Node:
             f"each limit of quad is one number, not of shapes {ends[0].shape} and {ends[1].shape}", hint=hint
         )
     t, dt = placeholder((), FLOAT), placeholder((), FLOAT)
-    value = traced("quad", f, [t], [[]])
+    value = traced("quad", f, {t: []})
     dtype = result_dtype([*closed([t], [value])[0], *ends], value.is_complex)
     if not value.size:
         return filled(0, value.shape, dtype)
     integrand, no_guide = as_pairs(value, value.is_complex) * dt, filled(0, (0,), FLOAT)
-    (total,) = items(_integral(integrand, no_guide, t, dt, [strong(end, FLOAT) for end in ends]))
-    return cast(from_pairs(total, value.is_complex), dtype)
+    (integral,) = items(_integral(integrand, no_guide, t, dt, [strong(end, FLOAT) for end in ends]))
+    return cast(from_pairs(integral, value.is_complex), dtype)

@@ -21,7 +21,7 @@ from gradcli.dtypes import FLOAT
 from gradcli.errors import ComputeError
 from gradcli.functions.solvers.rounding import MARGIN, RoundingError
 from gradcli.functions.solvers.solver import EPS, Runnable, element, must_be_finite
-from gradcli.functions.solvers.switches import differ, is_jump, joined, switches
+from gradcli.functions.solvers.switches import as_vector, differ, is_jump, switches
 from gradcli.graph.higher_order import Body
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
@@ -74,7 +74,7 @@ class Quadrature:
 
         def on_points(count: int) -> Body:
             stacked = [placeholder((count, *x.shape), FLOAT) for x in varying]
-            outputs = [joined(body.outputs[:2]), joined([*found, *body.outputs[2:]])]
+            outputs = [as_vector(body.outputs[:2]), as_vector([*found, *body.outputs[2:]])]
             # An empty range has a dt of 0, and then nothing of f counts.
             return Body(
                 (*body.params[:-2], *stacked),

@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradcli.control.states import closed, like, mapped_body, pushed
-from gradcli.dtypes import BOOL, FLOAT, complex_dtype
+from gradcli.control.states import closed, mapped_body
+from gradcli.dtypes import BOOL, FLOAT
 from gradcli.errors import Code, UsageError
 from gradcli.functions.arguments import as_array, as_real, describe_value
 from gradcli.functions.control import as_function
@@ -26,7 +26,9 @@ from gradcli.functions.solvers.solver import (
     independent_axes,
     result_dtype,
     shaped,
+    tangent_at,
     traced,
+    traced_from,
 )
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
@@ -61,14 +63,12 @@ class Root(Solver):
 
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
         # f(x) stays 0, so  J dx = -(the change of f at a fixed x).
-        (*fixed, x), (residual,) = node.params["body"]
-        directions = {param: tangent and like(tangent) for param, tangent in zip(fixed, tangents)}
-        change = pushed([residual], {**directions, x: None}).known[residual]
-        if change is None:
+        body, (solution, is_multiple, _) = node.params["body"], items(node)
+        *fixed, x = body.params
+        args = [*node.args[: len(fixed)], solution]
+        if not (change := tangent_at(body, args, [*tangents[: len(fixed)], None])):
             return [None] * 3
-        solution, is_multiple, _ = items(node)
-        linear = Body((*fixed, x, *filter(None, directions.values())), (change, block_jacobians(residual, x)))
-        change, matrix = linear([*node.args[: len(fixed)], solution, *filter(None, tangents[: len(fixed)])])
+        (matrix,) = Body(body.params, (block_jacobians(body.outputs[0], x),))(args)
         matrix = met_kink(matrix, is_multiple, _MULTIPLE)
         if x.shape[-1] == 1:
             return [-change / reshape(matrix, x.shape), None, None]
@@ -98,11 +98,7 @@ def _solved(x: Node, residual: Node, blocks: Blocks, starts: Sequence[Node], ass
 
 
 def _near(f: Any, x0: Node) -> Node:
-    for dtype in (FLOAT, complex_dtype(FLOAT))[x0.is_complex :]:
-        x = placeholder(x0.shape, dtype)
-        residual = traced("root", f, [x], [[x0]])
-        if not residual.is_complex:
-            break
+    x, residual = traced_from("root", f, x0, {})
     if residual.size != x.size or residual.is_bool or (x.is_complex and not residual.is_complex):
         hint = "give x0 a start for each equation, as in full(n, 0.5), or give a bracket"
         if residual.size == x.size:
@@ -123,10 +119,10 @@ def _between(f: Any, bracket: Any) -> Node:
         raise UsageError(f"bracket must be a pair (a, b), not {describe_value(bracket)}")
     ends = [as_real(end, "a bracket") for end in bracket]
     x = placeholder(broadcast_shapes(ends[0].shape, ends[1].shape), FLOAT)
-    residual = traced("root", f, [x], [ends])
+    residual = traced("root", f, {x: ends})
     if (shape := broadcast_shapes(x.shape, residual.shape)) != x.shape:
         x = placeholder(shape, FLOAT)
-        residual = traced("root", f, [x], [ends])
+        residual = traced("root", f, {x: ends})
     if residual.shape != x.shape or residual.is_bool or residual.is_complex:
         raise UsageError(
             f"with a bracket, the function must give a real number for each element, but for shape {x.shape} it gives "

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gradcli.control.scan import scan
-from gradcli.control.states import pushed
+from gradcli.control.states import like, pushed
 from gradcli.derive.independence import row_axes
 from gradcli.derive.kinks import strip_markers
 from gradcli.derive.masks import masked
-from gradcli.dtypes import FLOAT, complex_dtype, is_complex, is_inexact, promote, real_dtype
+from gradcli.derive.transforms import squeezed
+from gradcli.dtypes import COMPLEX, FLOAT, complex_dtype, is_complex, is_inexact, promote, real_dtype
 from gradcli.errors import UsageError
 from gradcli.functions.arguments import as_array, describe_value
 from gradcli.functions.control import tracing
 from gradcli.graph.higher_order import Body
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape, workspace
-from gradcli.graph.primitive import MIXED, PACK, Kernel, Maybe, Primitive, items, placeholder
+from gradcli.graph.primitive import Kernel, Maybe, Primitive, placeholder
 from gradcli.graph.walk import dependents, ordered_from
 from gradcli.jacobians import dense
 from gradcli.ops.arithmetic import imag, real, times_i
@@ -42,6 +42,7 @@ class Solver(Primitive):
     """
 
     screenable = False
+    rules_if_linear = ()  # The cautious defaults hold: every element of a result may read every argument.
 
     def method(self, node: Node) -> Kernel:
         raise NotImplementedError
@@ -61,31 +62,10 @@ class Solver(Primitive):
 
         return run
 
-    def masked(self, node: Node, masks: Maybe) -> tuple[Node, Node | None]:
-        return node, None
-
-    def axis_after(self, node: Node, place: int, axis: int) -> int:
-        return MIXED
-
 
 def must_be_finite(node: Node, arrays: Sequence[Any]) -> bool:
     """Whether a NaN in the body is an error, and not a result."""
     return not node.derived and not any(np.isnan(x).any() for x in arrays if is_inexact(x.dtype))
-
-
-def results_of(node: Node) -> list[Node]:
-    return items(node) if node.parts is not None else [node]
-
-
-def case_by_case(node: Node, args: Sequence[Node], mapped: Sequence[bool], size: int) -> Node:
-    """A rule for batching that solves one case after another."""
-
-    def step(_: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
-        row = iter(rows)
-        return [], results_of(node.with_args(next(row) if flag else x for x, flag in zip(args, mapped)))
-
-    stacks = scan(step, [], [x for x, flag in zip(args, mapped) if flag], size)[1]
-    return PACK(*stacks) if node.parts is not None else stacks[0]
 
 
 class Runnable:
@@ -124,15 +104,32 @@ class Runnable:
         return results
 
 
-def traced(name: str, f: Callable[..., Any], params: Sequence[Node], origins: Sequence[Sequence[Node]]) -> Node:
-    """The array that a user's function gives for these placeholders, each of which comes from its `origins`."""
+def traced(name: str, f: Callable[..., Any], origins: dict[Node, list[Node]]) -> Node:
+    """The array that a user's function gives for these placeholders, each of which comes from its origins."""
     with tracing() as body:
-        result = f(*params)
+        result = f(*origins)
     if callable(result) or result is None:
         raise UsageError(f"the function given to {name} must give an array, not {describe_value(result)}")
     output = as_array(result)
-    body.require_local_derivatives({param: list(origin) for param, origin in zip(params, origins)})
+    body.require_local_derivatives(origins)
     return output
+
+
+def traced_from(name: str, f: Callable[..., Any], start: Node, others: dict[Node, list[Node]]) -> tuple[Node, Node]:
+    """A placeholder for an unknown with this start, and what `f` gives for it. It is complex if either of those is."""
+    for dtype in (FLOAT, COMPLEX)[start.is_complex :]:
+        x = placeholder(start.shape, dtype)
+        if not (output := traced(name, f, {x: [start], **others})).is_complex:
+            break
+    return x, output
+
+
+def tangent_at(body: Body, args: Sequence[Node], tangents: Maybe) -> Node | None:
+    """The tangent of a body's first output at these arguments."""
+    directions = {param: tangent and like(tangent) for param, tangent in zip(body.params, tangents)}
+    found = pushed(body.outputs[:1], directions).known[body.outputs[0]]
+    linear = found and Body((*body.params, *filter(None, directions.values())), (found,))
+    return linear and linear([*args, *filter(None, tangents)])[0]
 
 
 def result_dtype(sources: Sequence[Node], is_complex: bool) -> np.dtype:
@@ -150,7 +147,7 @@ def as_pairs(x: Node, is_complex: bool) -> Node:
     """An array in float64, with a last axis for its real and imaginary parts if it may be complex."""
     if not is_complex:
         return strong(x, FLOAT)
-    x = reshape(strong(x, complex_dtype(FLOAT)), (*x.shape, 1))
+    x = reshape(strong(x, COMPLEX), (*x.shape, 1))
     return concatenate([real(x), imag(x)], -1)
 
 
@@ -214,7 +211,7 @@ def block_jacobians(output: Node, x: Node) -> Node:
 
 def shaped(output: Node, x: Node, name: str, what: str) -> Node:
     """A function's result in the shape of its unknown. Axes of size 1 may differ, and one number may stand for all."""
-    if output.shape and [size for size in output.shape if size != 1] != [size for size in x.shape if size != 1]:
+    if output.shape and squeezed(output.shape) != squeezed(x.shape):
         raise UsageError(f"the function given to {name} gives shape {output.shape}, but {what} has shape {x.shape}")
     return cast(reshape(output, x.shape) if output.shape else broadcast(output, x.shape), x.dtype)
 

@@ -25,7 +25,7 @@ from gradcli.ops.arithmetic import equal, imag, isinf, isnan, real
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import HELD, KINK, KinkKind, Marker, met_kink
 from gradcli.ops.reductions import SUM, all_axes
-from gradcli.ops.shapes import concatenate, filled, reshape
+from gradcli.ops.shapes import filled, joined
 
 MOVING_JUMP = KinkKind(
     "has a derivative that leaves out a jump, whose place moves with a variable",
@@ -65,12 +65,13 @@ def switches(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Switch]:
     return found
 
 
-def joined(pieces: Sequence[Node]) -> Node:
-    return concatenate([reshape(cast(x, FLOAT), (x.size,)) for x in pieces if x.size] or [filled(0, (0,), FLOAT)], 0)
+def as_vector(parts: Sequence[Node]) -> Node:
+    """Any number of arrays, of any real dtypes, as one vector of float64."""
+    return joined([cast(x, FLOAT) for x in parts if x.size] or [filled(0, (0,), FLOAT)])
 
 
 def differ(before: Any, after: Any) -> Any:
-    """Whether joined pieces differ, along the last axis. A NaN tells nothing."""
+    """Whether vectors of pieces differ, along the last axis. A NaN tells nothing."""
     return ((before < after) | (before > after)).any(-1)
 
 
