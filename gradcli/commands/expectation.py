@@ -16,7 +16,7 @@ from gradcli.commands.job import Job
 from gradcli.commands.numeric import NumericJob
 from gradcli.errors import Error, Note, UsageError, did_you_mean
 from gradcli.expect.causes import Variant
-from gradcli.expect.verdict import Model, compare, judged_dtype, wide
+from gradcli.expect.verdict import RoundingModel, compare, judged_dtype, wide
 from gradcli.results import Outcome, is_derivative
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def judge_expectations(job: Job, reader: Reader, outcome: Outcome) -> None:
         dtype, known = judged_dtype(result, yours), dict[str, Any]()
         if isinstance(job, NumericJob) and name in job.meanings():
             subject = _Subject(job, outcome, name, dtype)
-            known = {"model": subject.model, "variants": subject.variants, "is_spoilt": subject.is_spoilt}
+            known = {"model": subject.model, "variants": subject.variants, "is_inaccurate": subject.is_inaccurate}
         comparison = compare(name, result, yours, request.rtol, request.atol, **known)
         if reports.get(name, {}).get("status") != "failed":
             reports[name] = comparison.details
@@ -62,7 +62,7 @@ class _Subject:
     def __init__(self, job: NumericJob, outcome: Outcome, name: str, dtype: np.dtype) -> None:
         self.job, self.outcome, self.name, self.dtype = job, outcome, name, dtype
         self.result: Any = outcome.results[name]
-        self.is_spoilt = dtype == dtypes.FLOAT and name in outcome.inaccurate
+        self.is_inaccurate = dtype == dtypes.FLOAT and name in outcome.inaccurate
 
     def _rounding(self, job: NumericJob) -> Rounding:
         from gradcli.expect.rounding import Rounding
@@ -75,7 +75,7 @@ class _Subject:
     def rounding(self) -> Rounding:
         return self._rounding(self.job)
 
-    def model(self) -> Model | None:
+    def model(self) -> RoundingModel | None:
         """None if the graph cannot be run that way, as when it takes too much memory."""
         try:
             if (true := self._precise_result()) is not None:
@@ -86,12 +86,12 @@ class _Subject:
                     noisy = self.rounding.draw() if zeros.any() else start
                     return None if noisy is None else np.where(zeros, noisy, start)
 
-                return Model([true], start, draw, self.rounding.cost, is_derivative(self.name))
+                return RoundingModel([true], start, draw, self.rounding.cost, is_derivative(self.name))
             rounding = self.rounding
             exact = rounding.reference()
             others = [rounding.reference(arrays) for arrays in self._other_inputs()]
             first = wide(self.result) if self.dtype == dtypes.FLOAT else exact
-            return Model([first, *others], exact, rounding.draw, rounding.cost, is_derivative(self.name))
+            return RoundingModel([first, *others], exact, rounding.draw, rounding.cost, is_derivative(self.name))
         except Error as error:
             message = f"the rounding of {self.name} could not be measured, so its tolerance is coarse: {error.message}"
             self.outcome.notes.append(Note("inconclusive", message))
@@ -101,7 +101,7 @@ class _Subject:
         job = self.job
         if job.request.is_precise:
             return wide(self.result) if self.dtype == dtypes.FLOAT else None
-        if self.is_spoilt or (self.dtype == dtypes.FLOAT and job.request.no_screen):
+        if self.is_inaccurate or (self.dtype == dtypes.FLOAT and job.request.no_screen):
             with suppress(Error):
                 precise = copy(job)
                 precise.request = job.request.replace(precise=True)

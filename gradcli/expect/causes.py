@@ -28,7 +28,7 @@ class Variant(NamedTuple):
 Variants: TypeAlias = Callable[[], Iterable[Variant]]
 
 
-class Cause(NamedTuple):
+class Diagnosis(NamedTuple):
     text: str
     span: Span | None = None
 
@@ -74,24 +74,24 @@ def _with_conjugate(yours: np.ndarray) -> list[tuple[np.ndarray, str]]:
 
 def cause_of(
     test: Tolerance, yours: np.ndarray, differs: np.ndarray, flagged: np.ndarray, dtype: np.dtype, variants: Variants
-) -> Cause | None:
+) -> Diagnosis | None:
     """The most telling explanation that fits. `dtype` is the one by which `yours` was judged."""
     place = place_of(test, yours, differs, flagged)
     if text := next(_plain_causes(test, yours, differs, dtype), None):
-        return Cause(text)
+        return Diagnosis(text)
     # Yours has the errors of the variant, so what is left after taking that away must be the reference's own.
     for variant in variants():
         change = variant.array - test.reference
         allowed = test._replace(floor=test.floor + 2 * test.rtol * abs(np.nan_to_num(change)))
         if change.any() and allowed.fits(yours - change):
-            return Cause(f"a term is dropped: yours equals ours with {variant.words} held constant", variant.span)
+            return Diagnosis(f"a term is dropped: yours equals ours with {variant.words} held constant", variant.span)
     if place:
         how = _fault_within(test, yours, place.entries)
         bounds = "; check the loop's bounds" * (place.is_at_end and not np.nan_to_num(yours[place.entries]).any())
         unwritten = "; those elements look never written" * (not yours[place.entries].any())
-        return Cause(f"{place.words}{how and f', where {how}'}{bounds}{unwritten}")
+        return Diagnosis(f"{place.words}{how and f', where {how}'}{bounds}{unwritten}")
     text = next(_other_causes(test, yours, differs), None)
-    return Cause(text) if text else None
+    return Diagnosis(text) if text else None
 
 
 def _plain_causes(test: Tolerance, yours: np.ndarray, differs: np.ndarray, dtype: np.dtype) -> Iterator[str]:

@@ -12,7 +12,7 @@ from gradcli import dtypes
 from gradcli.check.problem import Numeric, label, stored
 from gradcli.derive.transforms import squeezed
 from gradcli.errors import describe
-from gradcli.expect.causes import Cause, Variants, cause_of, shape_cause
+from gradcli.expect.causes import Diagnosis, Variants, cause_of, shape_cause
 from gradcli.expect.structure import Flaw
 from gradcli.expect.tolerance import Scatter, Tolerance
 from gradcli.results import Sparse
@@ -34,7 +34,7 @@ class Comparison(NamedTuple):
     is_empty: bool = False
 
 
-class Model(NamedTuple):
+class RoundingModel(NamedTuple):
     """What is known of a result's rounding.
 
     Yours may follow any of the `references`, which differ in how the inputs were rounded. `draw` gives the `exact`
@@ -68,13 +68,13 @@ def compare(
     expected: np.ndarray,
     rtol: float | None = None,
     atol: float | None = None,
-    model: Callable[[], Model | None] = lambda: None,
+    model: Callable[[], RoundingModel | None] = lambda: None,
     variants: Variants = tuple,
-    is_spoilt: bool = False,
+    is_inaccurate: bool = False,
 ) -> Comparison:
     """With `rtol` or `atol`, one rule holds for all entries. Otherwise each has its own, from the `model`.
 
-    A float64 result is its own reference, unless it `is_spoilt` by rounding.
+    A float64 result is its own reference, unless it `is_inaccurate` by rounding.
     """
     dtype = judged_dtype(result, expected)
     is_uniform = rtol is not None or atol is not None or not dtypes.is_inexact(result.dtype)
@@ -86,14 +86,15 @@ def compare(
             is_small = prod(result.shape) <= _DENSE_LIMIT
             text = shape_cause(Tolerance(wide(result), rtol, atol), wide(expected)) if is_small else None
             message = f"{name} has shape {result.shape}, but yours has shape {expected.shape}"
-            return _mismatch(message, Cause(text) if text else None, {"status": "failed", "rtol": rtol, "atol": atol})
+            details = {"status": "failed", "rtol": rtol, "atol": atol}
+            return _mismatch(message, Diagnosis(text) if text else None, details)
         yours, test = wide(expected).reshape(result.shape), Tolerance(wide(result), rtol, atol)
         if dtypes.is_integer(numbers.dtype) and dtypes.is_integer(expected.dtype) and not rtol + atol:
             differs = np.asarray(numbers.reshape(result.shape) != expected.reshape(result.shape))  # exact past 2**53
             return _reported(name, _Trial(test, differs, None), yours, dtype, variants)
         if is_uniform:
             trial = _tried(test, yours)
-        elif dtype == dtypes.FLOAT and not is_spoilt and test._replace(floor=0.0).fits(yours):
+        elif dtype == dtypes.FLOAT and not is_inaccurate and test._replace(floor=0.0).fits(yours):
             trial = _tried(test._replace(floor=0.0), yours)
         elif known := model():
             trial = _settled(known, yours, dtype, is_written=expected.dtype.itemsize > result.dtype.itemsize)
@@ -118,7 +119,7 @@ def _tried(test: Tolerance, yours: np.ndarray) -> _Trial:
     return _Trial(test, np.asarray(differs), None if differs.any() else test.flaw(yours))
 
 
-def _settled(model: Model, yours: np.ndarray, dtype: np.dtype, is_written: bool) -> _Trial:
+def _settled(model: RoundingModel, yours: np.ndarray, dtype: np.dtype, is_written: bool) -> _Trial:
     """Run with rounding until yours fits, or until more runs no longer help it.
 
     Few runs underestimate the rounding of some entries among many, and miss a comparison that seldom flips.
@@ -189,7 +190,7 @@ def _with_differences(test: Tolerance, yours: np.ndarray) -> Tolerance:
     return test._replace(floor=test.floor + np.minimum(noise, test.rtol * _largest(reference)))
 
 
-def _mismatch(message: str, cause: Cause | None, details: dict[str, Any]) -> Comparison:
+def _mismatch(message: str, cause: Diagnosis | None, details: dict[str, Any]) -> Comparison:
     message = describe(f"{message}. Likely cause: {cause.text}", cause.span, None) if cause else message
     return Comparison(False, message, details | {"cause": cause and cause.text})
 

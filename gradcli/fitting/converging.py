@@ -30,7 +30,7 @@ class Converging(Search):
     """A subclass gives `descend`. `here` is the lowest point so far, and always meets the bounds and constraints."""
 
     landscape = Landscape
-    ways = 1  # in how many ways `descend` tries, in turn
+    strategies = 1  # in how many ways `descend` tries, in turn
 
     def descend(self, attempt: int) -> bool:
         """Go down from `here`, with `visit` and `stepped_from`. False if it only paused, and could have gone on."""
@@ -45,7 +45,7 @@ class Converging(Search):
         self.trail: deque[tuple[float, np.ndarray]] = deque(
             maxlen=max(2, min(1000, (1 << 22) // (land.start.size + 1)))
         )
-        self.adrift = np.zeros(land.start.size, bool)  # the variables that have no best value
+        self.diverging = np.zeros(land.start.size, bool)  # the variables that have no best value
         self.runs_away = False
         self.move_to(land.sample(land.start))
         self.first, self.backend = self.here, land.backend
@@ -98,26 +98,26 @@ class Converging(Search):
                 continue
             at = self.here
             slopes = Slopes(land, at, self.first.value)
-            model = Quadratic(land, at, land.noise(at.x, at.value), whole=at.x.size <= _JUDGED_WHOLE)
+            local = Quadratic(land, at, land.noise(at.x, at.value), whole=at.x.size <= _JUDGED_WHOLE)
             is_stationary = slopes.vanish()
             if self.steps_left <= 0:
                 # A slope that is merely small may be that of a search cut short.
                 is_small = np.abs(slopes.gradient).max(initial=0) <= eps**0.5 * self.first.steepness
-                if not (is_stationary and (is_small or model.promise <= VISIBLE * model.noise)):
-                    return self._run_out(model)
+                if not (is_stationary and (is_small or local.predicted <= VISIBLE * local.noise)):
+                    return self._run_out(local)
             elif not is_stationary and not self.runs_away:
                 stalls += 1
                 idle_attempts = 0 if at.value < before.value - eps**0.75 * abs(before.value) else idle_attempts + 1
                 if not idle_attempts and stalls < _MOST_STALLS:
                     continue
-                if not (is_stationary := slopes.cancel()) and idle_attempts < self.ways and stalls < _MOST_STALLS:
+                if not (is_stationary := slopes.cancel()) and idle_attempts < self.strategies and stalls < _MOST_STALLS:
                     continue
             slight_fall = eps**0.5 * max(abs(at.value), eps * (self.first.value - at.value)) * is_stationary
-            verdict = judge(model, self._earlier_points(model), slight_fall)
+            verdict = judge(local, self._earlier_points(local), slight_fall)
             if verdict.kind is Kind.MINIMUM:
-                verdict = self._in_hindsight(model, false_stops) or verdict
+                verdict = self._ran_past_rounding(local, false_stops) or verdict
             if verdict.kind is Kind.ENDLESS and not any(stop.kind is Kind.ENDLESS for stop in false_stops):
-                verdict = verdict._replace(lower=beyond_infinity(model, verdict.move))
+                verdict = verdict._replace(lower=beyond_infinity(local, verdict.move))
             if verdict.lower and len(false_stops) < _MOST_FALSE_STOPS and self.steps_left > 0:
                 false_stops.append(verdict)
                 self.stepped_from(at.value)
@@ -126,7 +126,7 @@ class Converging(Search):
                 continue
             if verdict.kind is not Kind.MINIMUM:
                 return self._doubt(verdict, is_stationary)
-            return self._conclude(model, is_stationary)
+            return self._conclude(local, is_stationary)
 
     def _restore_signs(self) -> None:
         """Where a variable's sign makes no difference, as a peak's width's does not, give it that of its start."""
@@ -170,39 +170,39 @@ class Converging(Search):
             taken += 1
         return taken < most and Slopes(self.land, self.here, self.first.value).vanish()
 
-    def _earlier_points(self, model: Quadratic) -> list[np.ndarray]:
+    def _earlier_points(self, local: Quadratic) -> list[np.ndarray]:
         """The start, and the last points that were far higher and visibly higher than this one."""
         found = {id(self.first.x): self.first.x}
-        for height in (VISIBLE**3 * model.noise, VISIBLE * model.noise):
+        for height in (VISIBLE**3 * local.noise, VISIBLE * local.noise):
             found |= {id(x): x for value, x in [p for p in self.trail if p[0] > self.here.value + height][-1:]}
         return list(found.values())
 
-    def _in_hindsight(self, model: Quadratic, false_stops: list[Verdict]) -> Verdict | None:
+    def _ran_past_rounding(self, local: Quadratic, false_stops: list[Verdict]) -> Verdict | None:
         """Nothing lower is in sight, but the search may have run on until rounding hid the slope."""
-        land, at = self.land, model.at
+        land, at = self.land, local.at
         has_grown = np.abs(at.x) > RUNAWAY * land.sizes(land.start)
-        if has_grown.any() and model.noise > land.eps**0.25 * max(abs(at.value), self.first.value - at.value):
+        if has_grown.any() and local.noise > land.eps**0.25 * max(abs(at.value), self.first.value - at.value):
             return Verdict(Kind.ENDLESS, at.x * has_grown)
         valleys = [stop.move for stop in false_stops if stop.kind is Kind.VALLEY]
-        is_singular = model.curvatures.min(initial=1) < land.eps**0.75 and abs(at.value) > model.noise
+        is_singular = local.curvatures.min(initial=1) < land.eps**0.75 and abs(at.value) > local.noise
         if valleys and is_singular and (moved_by(land, at.x, valleys[-1]) & has_grown).any():
-            weakest = model.directions[0]
-            return Verdict(Kind.ENDLESS, weakest * np.sign(weakest @ (at.x * has_grown / model.sizes**2)))
+            weakest = local.directions[0]
+            return Verdict(Kind.ENDLESS, weakest * np.sign(weakest @ (at.x * has_grown / local.sizes**2)))
         return None
 
-    def _conclude(self, model: Quadratic, is_stationary: bool) -> None:
+    def _conclude(self, local: Quadratic, is_stationary: bool) -> None:
         self.is_verified = is_stationary
         if not is_stationary:
-            steepest = np.nan_to_num(np.abs(model.face.gradient) * model.sizes, nan=np.inf)
+            steepest = np.nan_to_num(np.abs(local.face.gradient) * local.sizes, nan=np.inf)
             self._fail(
                 f": it stopped where the gradient by {self.land.packing.listed(steepest >= steepest.max() / 10)} is "
                 "not zero, so the program may have no minimum, or one at a kink or at the edge of its domain"
             )
 
-    def _run_out(self, model: Quadratic) -> None:
+    def _run_out(self, local: Quadratic) -> None:
         move = self.here.x - self.trail[0][1]
         going = (
-            f", and the value still falls as {drift(self.land, self.here.x, move)}" if model.length(move) > 0 else ""
+            f", and the value still falls as {drift(self.land, self.here.x, move)}" if local.length(move) > 0 else ""
         )
         self._fail(f" in {self.steps:,} step{'s' * (self.steps != 1)}{going}")
 
@@ -211,7 +211,7 @@ class Converging(Search):
 
     def _doubt(self, verdict: Verdict, is_stationary: bool) -> None:
         """The point is not a minimum, or may not be. If it does not even look like one, that is a failure."""
-        cause, hint, self.adrift = explained(self.land, self.here.x, verdict)
+        cause, hint, self.diverging = explained(self.land, self.here.x, verdict)
         if is_stationary and verdict.kind is not Kind.UNBOUNDED:
             self.warnings.append(Notice(Code.UNCONVERGED, f"no minimum was verified: {cause}", hint=hint))
         else:
@@ -232,7 +232,7 @@ class Converging(Search):
         )
 
     def estimate_errors(self) -> None:
-        found = covariance_of(self.land, self.here, self.is_verified, self.adrift, self.settings.absolute_sigma)
+        found = covariance_of(self.land, self.here, self.is_verified, self.diverging, self.settings.absolute_sigma)
         self.covariance, self.errors = found.matrix, self.land.packing.point(found.errors)
         self.warnings += found.warnings
         self.notes += found.notes

@@ -24,7 +24,7 @@ class Covariance(NamedTuple):
     notes: list[Note]
 
 
-def covariance_of(land: Landscape, at: Sample, is_verified: bool, adrift: np.ndarray, absolute: bool) -> Covariance:
+def covariance_of(land: Landscape, at: Sample, is_verified: bool, diverging: np.ndarray, absolute: bool) -> Covariance:
     """The inverse Hessian. For residuals it is inv(J.T@J), times their variance unless their scale is `absolute`.
 
     The errors of the free variables are those that they have with the active bounds and constraints held.
@@ -33,7 +33,7 @@ def covariance_of(land: Landscape, at: Sample, is_verified: bool, adrift: np.nda
     limits.require_memory(4 * 8 * size * size, f"the covariance of {size:,} variables", "ask for less, with --only")
     if not is_verified:
         note = Note("stderr", "there are no standard errors, since the point is not a verified minimum")
-        return _marked(np.zeros((size, size)), ~adrift, adrift, [], [note])
+        return _marked(np.zeros((size, size)), ~diverging, diverging, [], [note])
     face = _all_that_touch(land, at)
     constrained = (face.normals != 0).any(axis=0) & ~face.held
     notes = [
@@ -42,8 +42,8 @@ def covariance_of(land: Landscape, at: Sample, is_verified: bool, adrift: np.nda
         if chosen.any()
     ]
     unknown = face.held | constrained
-    model, flat = _curved_part(land, at, face)
-    roots = model.directions[model.is_resolved] / np.abs(model.curvatures[model.is_resolved, None]) ** 0.5
+    local, flat = _curved_part(land, at, face)
+    roots = local.directions[local.is_resolved] / np.abs(local.curvatures[local.is_resolved, None]) ** 0.5
     warnings = []
     if isinstance(land, SumOfSquares):
         freedom = degrees_of_freedom(land, at)
@@ -84,8 +84,8 @@ def _all_that_touch(land: Landscape, at: Sample) -> Face:
 def _curved_part(land: Landscape, at: Sample, face: Face) -> tuple[Quadratic, np.ndarray]:
     """The curvature where it describes the minimum, and the variables that take part in a direction where not."""
     noise = land.noise(at.x, at.value)
-    model = Quadratic(land, at, 0.0, face, whole=True)
-    least = 10 * VISIBLE * max(noise, model.promise if model.length(model.step()) < 1e-2 else 0)
+    local = Quadratic(land, at, 0.0, face, whole=True)
+    least = 10 * VISIBLE * max(noise, local.predicted if local.length(local.step()) < 1e-2 else 0)
     if land.eps > 1e-10:  # In a narrow float, so large a rise may lie beyond where the value is quadratic.
         least = min(least, max(abs(at.value), least / VISIBLE))
 
@@ -101,23 +101,23 @@ def _curved_part(land: Landscape, at: Sample, face: Face) -> tuple[Quadratic, np
         move, rises = direction * (2 * visible / curvature) ** 0.5, []
         for side in (1, -1):
             x = land.place(at.x + side * move, face)
-            if x is not None and model.length(x - at.x - side * move) <= model.length(move) / 2:
+            if x is not None and local.length(x - at.x - side * move) <= local.length(move) / 2:
                 rises.append(land.value(x) - at.value)
                 if visible / 3 < rises[-1] < visible * 3:
                     return False
         return bool(rises) and not visible / _MISFIT < np.mean(rises) < visible * _MISFIT
 
-    flat = model.idle.copy()
-    alone = np.flatnonzero(model.free & ~face.normals.any(axis=0))
-    for place in alone[np.argsort((model.scales * model.sizes)[alone])[:_MOST_TESTS]]:
-        flat[place] = model.is_straight[place] or misleads(np.eye(1, flat.size, place)[0], model.scales[place] ** 2)
-    if (flat & ~model.idle).any():
-        model = Quadratic(land, at, 0.0, face._replace(held=face.held | flat), whole=True)
-    model.is_resolved &= model.curvatures > 0
-    for place in np.flatnonzero(model.is_resolved & (model.curvatures < 1e-3))[:_MOST_TESTS]:
-        model.is_resolved[place] = not misleads(model.directions[place], model.curvatures[place])
-    shares = np.abs(model.directions[~model.is_resolved] * model.scales)
-    return model, flat | (shares > land.eps ** (1 / 3)).any(axis=0)
+    flat = local.idle.copy()
+    alone = np.flatnonzero(local.free & ~face.normals.any(axis=0))
+    for place in alone[np.argsort((local.scales * local.sizes)[alone])[:_MOST_TESTS]]:
+        flat[place] = local.is_straight[place] or misleads(np.eye(1, flat.size, place)[0], local.scales[place] ** 2)
+    if (flat & ~local.idle).any():
+        local = Quadratic(land, at, 0.0, face._replace(held=face.held | flat), whole=True)
+    local.is_resolved &= local.curvatures > 0
+    for place in np.flatnonzero(local.is_resolved & (local.curvatures < 1e-3))[:_MOST_TESTS]:
+        local.is_resolved[place] = not misleads(local.directions[place], local.curvatures[place])
+    shares = np.abs(local.directions[~local.is_resolved] * local.scales)
+    return local, flat | (shares > land.eps ** (1 / 3)).any(axis=0)
 
 
 def _results(land: Landscape, chosen: np.ndarray) -> str:

@@ -19,7 +19,7 @@ class LeastSquares(Converging):
     default_steps = 10_000
     fits_residuals = True
     landscape = SumOfSquares
-    ways = 2
+    strategies = 2
     land: SumOfSquares
 
     def descend(self, attempt: int) -> bool:

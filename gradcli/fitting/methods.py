@@ -11,7 +11,7 @@ _FULL_MEMORY_SIZE = 200
 
 class Lbfgs(Converging):
     default_steps = 15_000
-    ways = 3
+    strategies = 3
 
     def descend(self, attempt: int) -> bool:
         has_stopped = by_lbfgs(self, attempt)
@@ -24,7 +24,7 @@ class Lbfgs(Converging):
 class Newton(Lbfgs):
     """Where second order leads nowhere, as at a kink, every other attempt is that of `lbfgs`."""
 
-    ways = 6
+    strategies = 6
 
     def descend(self, attempt: int) -> bool:
         if attempt % 2:

@@ -21,7 +21,7 @@ def newton_steps(land: Landscape, at: Sample, fixed: int | None = None) -> Itera
 
     Near the minimum the value is too flat to judge a step, so steps are then taken for as long as they shrink.
     """
-    noise, measured_at, promised = 0.0, np.inf, np.inf
+    noise, measured_at, last_predicted = 0.0, np.inf, np.inf
     while True:
         if not abs(at.value) / 2 <= measured_at <= 2 * abs(at.value):
             noise, measured_at = land.noise(at.x, at.value), abs(at.value)
@@ -31,25 +31,25 @@ def newton_steps(land: Landscape, at: Sample, fixed: int | None = None) -> Itera
         face = land.region.face(at.x, at.gradient)
         if fixed is not None:
             face.held[fixed], face.gradient[fixed] = True, 0
-        model = Quadratic(land, at, noise, face, exact=bool(face.multipliers.any()))
-        if model.promise > noise and (x := _lower(model)) is not None:
+        local = Quadratic(land, at, noise, face, exact=bool(face.multipliers.any()))
+        if local.predicted > noise and (x := _lower(local)) is not None:
             if not _is_usable(land, there := land.sample(x)):
                 return
-            at, promised = there, np.inf
+            at, last_predicted = there, np.inf
             yield at, True
             continue
-        step = model.step()
-        if not 0 < model.promise < 0.8 * promised or not land.eps / 4 < model.length(step) < 1e-2:
+        step = local.step()
+        if not 0 < local.predicted < 0.8 * last_predicted or not land.eps / 4 < local.length(step) < 1e-2:
             return
         if (x := land.place(at.x + step, face)) is None or np.array_equal(x, at.x):
             return
         there = land.sample(x)
         if not (there.value <= at.value + noise and _is_usable(land, there)):
             return
-        left = model.directions @ land.region.face(x, there.gradient).gradient
-        if not np.sum(left[model.is_resolved] ** 2 / np.abs(model.curvatures[model.is_resolved])) < 2 * model.promise:
+        left = local.directions @ land.region.face(x, there.gradient).gradient
+        if not np.sum(left[local.is_resolved] ** 2 / np.abs(local.curvatures[local.is_resolved])) < 2 * local.predicted:
             return
-        at, promised = there, model.promise
+        at, last_predicted = there, local.predicted
         yield at, False
 
 
@@ -78,23 +78,23 @@ def _on_near_bounds(land: Landscape, at: Sample, noise: float) -> Sample | None:
     return there if there.value <= at.value + noise and _is_usable(land, there) else None
 
 
-def _lower(model: Quadratic) -> np.ndarray | None:
+def _lower(local: Quadratic) -> np.ndarray | None:
     """A point that is lower by more than noise: by the whole step, a multiple of it, or a damped one."""
-    land, at = model.land, model.at
+    land, at = local.land, local.at
 
     def tried(step: np.ndarray) -> tuple[float, np.ndarray | None]:
-        x = land.place(at.x + step / max(1, model.length(step) / _LONGEST), model.face)
+        x = land.place(at.x + step / max(1, local.length(step) / _LONGEST), local.face)
         return (np.inf if x is None else land.value(x)), x
 
-    step = model.step()
+    step = local.step()
     value, x = tried(step)
-    if value < at.value - model.noise:
-        # At a degenerate minimum, or far from any, the value falls by more than was promised, and steps are too short.
-        for doubling in range(1, _MOST_DOUBLINGS * (at.value - value > 1.1 * model.promise)):
+    if value < at.value - local.noise:
+        # At a degenerate minimum, or far from any, the value falls by more than predicted, and steps are too short.
+        for doubling in range(1, _MOST_DOUBLINGS * (at.value - value > 1.1 * local.predicted)):
             if not (further := tried(step * 2**doubling))[0] < value:
                 break
             value, x = further
         return x
-    least = np.abs(model.curvatures[model.is_resolved]).min()
-    shorter = [step / 2, step / 8, *(model.step(damping) for damping in _DAMPINGS if damping > least)]
-    return next((x for value, x in map(tried, shorter) if value < at.value - model.noise), None)
+    least = np.abs(local.curvatures[local.is_resolved]).min()
+    shorter = [step / 2, step / 8, *(local.step(damping) for damping in _DAMPINGS if damping > least)]
+    return next((x for value, x in map(tried, shorter) if value < at.value - local.noise), None)

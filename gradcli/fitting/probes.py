@@ -34,12 +34,12 @@ class Ray:
     """The points x + t*direction for t > 0, each moved to the nearest that is allowed. At t = 1, some variable has
     changed by its own size. `first` is the first t to try, in multiples of the direction as it was given."""
 
-    def __init__(self, model: Quadratic, direction: np.ndarray, first: float = np.inf) -> None:
-        self.model, self.land, self.at = model, model.land, model.at
-        length = model.length(direction)
+    def __init__(self, local: Quadratic, direction: np.ndarray, first: float = np.inf) -> None:
+        self.local, self.land, self.at = local, local.land, local.at
+        length = local.length(direction)
         self.direction = direction / length
         shortest = 4 * self.land.eps * np.abs(self.at.x / self.direction)[direction != 0].min()  # that moves anything
-        sloping = VISIBLE * model.noise / np.abs(model.gradient @ self.direction)
+        sloping = VISIBLE * local.noise / np.abs(local.gradient @ self.direction)
         self.first = min(max(min(first * length, sloping), shortest, 1e-100), 1 / 256)
         self.lower: Lower | None = None
         self.last_level, self.first_risen = 0.0, np.inf
@@ -47,7 +47,7 @@ class Ray:
         self.trend = self._climb()
 
     def _point(self, t: float) -> np.ndarray | None:
-        return self.land.place(self.at.x + t * self.direction, self.model.face)
+        return self.land.place(self.at.x + t * self.direction, self.local.face)
 
     def _rise(self, t: float) -> float:
         """How much higher it is at t. The lowest point that rounding cannot explain is kept."""
@@ -55,7 +55,7 @@ class Ray:
             return np.nan
         value, to_beat = self.land.value(x), self.lower.value if self.lower else self.at.value
         # A fall of a few times the noise changes no answer, and following such falls would seek out rounding errors.
-        to_beat -= 0 if self.lower else self.model.noise * self.land.eps**-0.125
+        to_beat -= 0 if self.lower else self.local.noise * self.land.eps**-0.125
         if value < to_beat and value < to_beat - self._noise(t, x, value):
             self.lower = Lower(value, x)
         return value - self.at.value
@@ -63,7 +63,7 @@ class Ray:
     def _noise(self, t: float, x: np.ndarray, value: float) -> float:
         if not np.isfinite(value):
             return np.inf
-        return self.model.noise if t < 0.1 and not self.lower else self.land.noise(x, value)
+        return self.local.noise if t < 0.1 and not self.lower else self.land.noise(x, value)
 
     @cached_property
     def _far(self) -> float:
@@ -72,7 +72,7 @@ class Ray:
 
     def _distances(self) -> Iterator[float]:
         """Growing fourfold, but closing in on the place where the leading variable passes zero, as rates must."""
-        lead = np.argmax(np.abs(self.direction / self.model.sizes))
+        lead = np.argmax(np.abs(self.direction / self.local.sizes))
         zero, t = -self.at.x[lead] / self.direction[lead], self.first
         while t < self._far:
             yield t
@@ -97,7 +97,7 @@ class Ray:
             if not np.isfinite(value):
                 self.first_risen = t if t < 4 else np.inf  # Further out, it is more likely that something overflowed.
                 break
-            if value > lowest + 4 * self.model.noise and value > lowest + 4 * self._noise(t, x, value):
+            if value > lowest + 4 * self.local.noise and value > lowest + 4 * self._noise(t, x, value):
                 self.first_risen = t
                 break
             self.last_level = t
@@ -110,12 +110,12 @@ class Ray:
     def _is_stuck(self, before: np.ndarray, x: np.ndarray, t: float) -> bool:
         """Whether limits have kept the point from following the line any further."""
         limited = self.land.region.is_bounded or self.land.region.is_constrained
-        return limited and t > 4 * self.last_level * 0.99 and self.model.length(x - before) < t / 1e3
+        return limited and t > 4 * self.last_level * 0.99 and self.local.length(x - before) < t / 1e3
 
     def _beyond(self, t: float) -> Trend:
         """The line has not risen. A slope too gentle to have shown may yet lead down, and a fall may yet end."""
-        slope = self.model.gradient @ self.direction
-        if not self.lower and slope < 0 and t < (promising := VISIBLE * self.model.noise / -slope):
+        slope = self.local.gradient @ self.direction
+        if not self.lower and slope < 0 and t < (promising := VISIBLE * self.local.noise / -slope):
             self._rise(t := promising)
         if not self.lower:
             return Trend.LEVEL
@@ -130,7 +130,7 @@ class Ray:
 
     def _crossing(self, height: float) -> float:
         """Where the line first stands higher than noise and `height`, if it does."""
-        low, high, height = self.last_level, self.first_risen, max(height, self.model.noise)
+        low, high, height = self.last_level, self.first_risen, max(height, self.local.noise)
         further = iter([t for t in self._distances() if t > high])
         while self._rise(high) <= height:
             low, high = high, next(further, np.nan)
@@ -155,7 +155,7 @@ class Ray:
         """
         if self.first_risen == np.inf or self.lower:
             return False
-        least = max(self._rise(self._crossing(0.0)), self.model.noise)
+        least = max(self._rise(self._crossing(0.0)), self.local.noise)
         for height in (10 * least, 1e4 * least):
             near, far = self._crossing(height), self._crossing(1e3 * height)
             if near < far and self._rise((near + far) / 2) < 0.07 * self._rise(far):
@@ -164,14 +164,14 @@ class Ray:
 
     def _has_strayed(self, near: float, far: float, least: float) -> bool:
         """Whether the rise comes from missing the floor of a valley that narrows, as that of x/y does toward 0."""
-        land, lead = self.land, int(np.argmax(np.abs(self.direction * self.model.scales)))
+        land, lead = self.land, int(np.argmax(np.abs(self.direction * self.local.scales)))
         ends = [self.at.x + t * self.direction for t in (near, far)]
         if land.start.size == 1:
             return False
         if all(abs(x[lead]) < abs(land.start[lead]) / 100 for x in ends):
             return True
         there = land.sample(land.region.clipped(ends[1]))
-        if Quadratic(land, there, 0.0, exact=True).promise < 0.9 * (there.value - self.at.value):
-            return False  # On a tail, Newton's step promises half at most.
+        if Quadratic(land, there, 0.0, exact=True).predicted < 0.9 * (there.value - self.at.value):
+            return False  # On a tail, Newton's step predicts half at most.
         floor = refitted(land, there.x, lead)
         return floor is None or floor.value <= self.at.value + least

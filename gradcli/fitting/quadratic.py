@@ -18,7 +18,9 @@ _KRYLOV_ENTRIES = 10_000_000
 
 
 class Quadratic:
-    """`directions` has the principal axes as rows. Along the j-th, the value changes by slopes[j]*t +
+    """A local model, so its users call it `local`.
+
+    `directions` has the principal axes as rows. Along the j-th, the value changes by slopes[j]*t +
     curvatures[j]*t**2/2. `scales` are the roots of the curvatures along the variables themselves.
 
     A sum of squares gets the Gauss-Newton curvature, which resolves twice as many decades, unless `exact` is asked for.
@@ -127,8 +129,8 @@ class Quadratic:
         return -(self.slopes[kept] / (np.abs(self.curvatures[kept]) + damping)) @ self.directions[kept]
 
     @property
-    def promise(self) -> float:
-        """By how much Newton's step should lower the value."""
+    def predicted(self) -> float:
+        """The predicted reduction: by how much Newton's step should lower the value."""
         kept = self.is_resolved
         return float(np.sum(self.slopes[kept] / np.abs(self.curvatures[kept]) * self.slopes[kept]) / 2)
 

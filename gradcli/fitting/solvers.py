@@ -33,10 +33,10 @@ def units_for(search: Converging, at: Sample, attempt: int) -> np.ndarray:
         return np.ones_like(at.x)
     units = np.where(at.x != 0, np.abs(at.x), 1)
     if attempt % 3 == 1:
-        model = Quadratic(land, at, land.noise(at.x, at.value))
+        local = Quadratic(land, at, land.noise(at.x, at.value))
         # A step of one unit should change the value about as much as there is to gain.
-        gain = max(np.abs(model.gradient / model.scales).max(initial=0), model.noise**0.5)
-        units = np.minimum(gain / model.scales, 1e3 * np.maximum(land.sizes(at.x), 1))
+        gain = max(np.abs(local.gradient / local.scales).max(initial=0), local.noise**0.5)
+        units = np.minimum(gain / local.scales, 1e3 * np.maximum(land.sizes(at.x), 1))
     return 2.0 ** np.round(np.log2(np.maximum(units, TINY)))  # Powers of two keep the point and its bounds exact.
 
 

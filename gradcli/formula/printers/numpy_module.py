@@ -7,7 +7,7 @@ import keyword
 from gradcli import dtypes
 from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
-from gradcli.formula.printers.python_module import ITERATE, PythonPrinter
+from gradcli.formula.printers.python_module import ITERATE, SCAN_STEPS, PythonPrinter
 from gradcli.formula.printers.temporaries import Vocabulary
 from gradcli.formula.printers.text import ATOM
 from gradcli.functions.special import POLYGAMMA
@@ -40,13 +40,8 @@ _HELPERS = {
     np.add.at(result, key, np.broadcast_to(values, result[key].shape))
     return result''',
     "_iterate": ITERATE,
-    "_scan": '''def _scan(step, carry, xs, length=None, reverse=False):
-    """Run step(carry, row) over the rows of xs. Gives the last carry, and the steps' other results stacked."""
-    rows = [None] * length if xs is None else list(zip(*xs) if isinstance(xs, tuple) else xs)
-    ys = [None] * len(rows)
-    for place in reversed(range(len(rows))) if reverse else range(len(rows)):
-        carry, ys[place] = step(carry, rows[place])
-    return carry, tuple(map(np.array, zip(*ys))) if ys and isinstance(ys[0], tuple) else np.array(ys)''',
+    "_scan": f"""{SCAN_STEPS}
+    return carry, tuple(map(np.array, zip(*ys))) if ys and isinstance(ys[0], tuple) else np.array(ys)""",
 }
 
 

@@ -15,6 +15,13 @@ ITERATE = """def _iterate(step, carry, count):
     for _ in range(count):
         carry = step(carry)
     return carry"""
+# Each library ends it by stacking `ys` in its own way.
+SCAN_STEPS = '''def _scan(step, carry, xs, length=None, reverse=False):
+    """Run step(carry, row) over the rows of xs. Gives the last carry, and the steps' other results stacked."""
+    rows = [None] * length if xs is None else list(zip(*xs) if isinstance(xs, tuple) else xs)
+    ys = [None] * len(rows)
+    for place in reversed(range(len(rows))) if reverse else range(len(rows)):
+        carry, ys[place] = step(carry, rows[place])'''
 
 
 class PythonPrinter(Printer):

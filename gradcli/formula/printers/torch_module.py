@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
-from gradcli.formula.printers.python_module import ITERATE, PythonPrinter
+from gradcli.formula.printers.python_module import ITERATE, SCAN_STEPS, PythonPrinter
 from gradcli.formula.printers.temporaries import Vocabulary
 from gradcli.formula.printers.text import ATOM
 from gradcli.formula.printers.torch_types import FLOATS, input_type, with_conversions
@@ -88,15 +88,10 @@ _HELPERS = {
     added = values.to(dtype).expand(places.shape).flatten()
     return array.to(dtype).flatten().index_add(0, places.flatten(), added).reshape(array.shape)''',
     "_iterate": ITERATE,
-    "_scan": '''def _scan(step, carry, xs, length=None, reverse=False):
-    """Run step(carry, row) over the rows of xs. Gives the last carry, and the steps' other results stacked."""
-    rows = [None] * length if xs is None else list(zip(*xs) if isinstance(xs, tuple) else xs)
-    ys = [None] * len(rows)
-    for place in reversed(range(len(rows))) if reverse else range(len(rows)):
-        carry, ys[place] = step(carry, rows[place])
+    "_scan": f"""{SCAN_STEPS}
     if not ys or ys[0] is None:
         return carry, None
-    return carry, tuple(map(torch.stack, zip(*ys))) if isinstance(ys[0], tuple) else torch.stack(ys)''',
+    return carry, tuple(map(torch.stack, zip(*ys))) if isinstance(ys[0], tuple) else torch.stack(ys)""",
     "_solve_triangular": """def _solve_triangular(a, b, lower=False):
     return torch.linalg.solve_triangular(a, b.reshape(len(b), -1), upper=not lower).reshape(b.shape)""",
     "_prod": """def _prod(x, dim=None):
