@@ -120,6 +120,8 @@ class _CommandLine:
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         if takes_range and isinstance(value, list | tuple):
+            if all(isinstance(side, tuple) and len(side) == 2 for side in value):  # SciPy has a pair for each element.
+                raise UsageError("bounds takes (lows, highs), not a pair for each element", hint="give two lists")
             return ":".join("" if side is None else self._value(option, side) for side in value)
         return self._value(option, value) if takes_range or "VALUE" in option.metavar else _plain_text(value)
 
@@ -132,8 +134,10 @@ class _CommandLine:
 
 
 def _is_typed_number(value: Any) -> bool:
-    """Whether its text says the same. A complex number's does not, if a part is infinite."""
-    return is_python_number(value) and not (isinstance(value, complex) and not np.isfinite(value))
+    """Whether its text says the same. A complex number's is a sum, which spoils an infinite part and the sign of 0."""
+    if isinstance(value, complex) and not (np.isfinite(value) and (value.imag or not np.signbit(value.imag))):
+        return False
+    return is_python_number(value)
 
 
 def _plain_text(value: Any) -> str:

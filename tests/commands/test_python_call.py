@@ -112,3 +112,12 @@ def test_arrays_of_other_libraries(library, dtype):
     by_run = run("vjp", "x*x", {"x": x}, cotangent=x, expect={"vjp_x": 2 * x * x}, dtype=x.dtype)["vjp_x"]
     for result in (by_run, gradcli.compile("2*x*x")(x=x)):
         assert result.dtype.name == dtype and result.astype(float).tolist() == [[2, 18], [8, 32]]
+
+
+def test_bounds_in_scipys_pairs_are_not_taken_for_lows_and_highs():
+    with pytest.raises(gradcli.UsageError, match="a pair for each element"):
+        gradcli.run("minimize", "sum((x - 3)**2)", {"x": [1, 2]}, bounds={"x": [(0, 1), (2, 2.5)]})
+
+
+def test_a_complex_number_keeps_its_side_of_a_branch_cut():
+    assert gradcli.run("eval", "sqrt(z)", {"z": complex(-1, -0.0)})["value"] == -1j
