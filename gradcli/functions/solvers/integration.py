@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
-from math import isfinite
+from math import hypot, isfinite
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ _STEPS_AT_ONCE = 30
 _FEWEST_STEPS = 500  # for a rate that reads the time: from rest, error control would stride over what it does next
 _WINDOW = 20_000  # Progress is judged after each so many calls.
 _LARGEST_MATRIX = 20_000_000  # Past this many entries, LSODA estimates a narrow band of the Jacobian itself.
+_ZERO = np.float64(0)  # Adding this is the quickest way to make a float NumPy's.
 _REJECTED = 1e150  # LSODA would accept a step that made a NaN, so this stands in for one.
 
 
@@ -148,6 +149,7 @@ class _Run:
     def __init__(self, sweep: _Sweep, constants: Sequence[Any], known: Callable[[float], Any], strict: bool) -> None:
         self.sweep, self.constants, self.known, self.strict = sweep, constants, known, strict
         self.rate_of = sweep.rate.on(constants)
+        self.jacobian_of: Callable[..., Any] | None = None  # Only a stiff equation needs it.
         self.pieces_of = sweep.pieces and sweep.pieces.on(constants)
         self.peaks, self.is_stiff, self.jumped = np.zeros(sweep.ends[-1]), False, False
         self.dead: Any = None  # These elements are NaN from the start. The solver sees them stand still at 0.
@@ -172,8 +174,9 @@ class _Run:
         self.calls += 1
         if not self.calls % _WINDOW:
             self.judge_progress(t)
-        rate = self.plain_rate(t, y)
-        if isfinite(sum(rate) if type(rate) is list else rate.sum()):
+        # The usual case is written out, since these calls are most of the time.
+        rate = self.rate_of(self.known(t), y, _ZERO + t) if self.dead is None else self.plain_rate(t, y)
+        if isfinite(hypot(*rate) if type(rate) is list else rate.sum()):
             self.latest = t, rate
             return rate
         rate = self.careful_rate(t, y)
@@ -190,12 +193,16 @@ class _Run:
     def jacobian(self, t: float, y: Any) -> Any:
         sweep, self.is_stiff = self.sweep, True
         args = self.known(t), y if self.dead is None else np.where(self.dead, np.nan, y), np.float64(t)
-        values = np.asarray(sweep.jacobian.on(self.constants)(*args))
-        if not np.isfinite(values).all() and sweep.jacobian.take_care():
-            return self.jacobian(t, y)
+        self.jacobian_of = self.jacobian_of or sweep.jacobian.on(self.constants)
+        values = np.asarray(self.jacobian_of(*args))
+        if not isfinite(values.sum()):
+            if sweep.jacobian.take_care():
+                self.jacobian_of = None
+                return self.jacobian(t, y)
+            values = np.where(np.isfinite(values), values, 0)
         (rows, columns), band = sweep.entries, sweep.band
         matrix = np.zeros((y.size if band is None else 2 * band + 1, y.size))
-        matrix[rows if band is None else rows - columns + band, columns] = np.where(np.isfinite(values), values, 0)
+        matrix[rows if band is None else rows - columns + band, columns] = values
         return matrix
 
     def through(self, y: Any, times: Any, rtol: float, atol: Any, path: _Path | None, method: Any = None) -> Any:
