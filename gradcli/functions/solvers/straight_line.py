@@ -1,8 +1,8 @@
-"""A small body as straight-line Python on NumPy's scalars.
+"""A small body as straight-line Python on scalars.
 
 An integrator calls a rate equation thousands of times, and a NumPy call on three numbers costs as much as thirty
 operations on scalars. So the body is run once on arrays of `_Term`, which write down what is done to them. The source
-holds only names that are made here.
+holds only names that are made here. A float64 is read as Python's own float, whose arithmetic is twice as quick.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gradcli.dtypes import FLOAT
 from gradcli.graph.higher_order import Body
 from gradcli.graph.interpreter import host_kernel
 from gradcli.graph.node import Node
@@ -30,7 +31,7 @@ _FORMS: dict[Any, str] = {
     operator.add: "{} + {}",
     operator.sub: "{} - {}",
     operator.mul: "{} * {}",
-    operator.truediv: "{} / {}",
+    operator.truediv: "{0} / {1} if {1} else divide({0}, {1})",
     operator.neg: "-{}",
     operator.lt: "{} < {}",
     operator.le: "{} <= {}",
@@ -59,7 +60,7 @@ class _Term:
 
 class _Source:
     def __init__(self) -> None:
-        self.globals: dict[str, Any] = {}
+        self.globals: dict[str, Any] = {"divide": np.divide}
         self.lines: dict[str, _Term] = {}  # by the expression, so that none is computed twice
 
     def named(self, value: Any) -> _Term:
@@ -74,14 +75,18 @@ class _Source:
         return self.lines.setdefault(text, _Term(self, f"v{len(self.lines)}", all(term.fixed for term in terms)))
 
     def elements(self, whole: _Term, node: Node) -> Any:
-        terms = [self.line(f"{{}}[{', '.join(map(str, place)) or '()'}]", whole) for place in np.ndindex(node.shape)]
-        return np.array(terms if node.shape or whole.fixed else [whole], object).reshape(node.shape)
+        if not (node.shape or whole.fixed):
+            return np.array(whole, object)
+        flat = self.line("{}" + ".ravel()" * (node.ndim != 1) + ".tolist()" * (node.dtype == FLOAT), whole)
+        return np.array([self.line(f"{{}}[{at}]", flat) for at in range(node.size)], object).reshape(node.shape)
 
     def applied(self, node: Node, args: Sequence[Any]) -> Any:
         op = node.op
         if op.elementwise:
             form = _FORMS.get(getattr(op, "run", None)) if node.is_float or node.is_bool else None
-            form = form or f"{self.named(host_kernel(node)).name}({', '.join(['{}'] * len(args))})"
+            if not form:  # A kernel takes NumPy's scalars.
+                operands = ", ".join(f"{self.named(arg.dtype.type).name}({{}})" for arg in node.args)
+                form = f"{self.named(host_kernel(node)).name}({operands})"
             zero = node.args[-1].dtype.type(0)  # An embedding pads with Python's own 0.
 
             def one(*operands: Any) -> Any:
