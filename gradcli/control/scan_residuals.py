@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradcli.control.deferred_sums import spare_bytes
-from gradcli.graph.higher_order import bodies_of
+from gradcli.graph.higher_order import held_bodies
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import ITEM
 from gradcli.graph.walk import dependents, ordered
@@ -40,6 +40,6 @@ def residuals(carry: Sequence[Node], tangents: Sequence[Node], seeds: Sequence[N
     kept = _small_reads(carry, tangents, seeds)
     nodes = ordered(tangents, set(kept))
     linear = dependents(nodes, seeds)
-    results = {x for x in nodes if x.op is ITEM and x not in linear and bodies_of(x.args[0])}.difference(kept)
+    results = {x for x in nodes if x.op is ITEM and x not in linear and held_bodies(x.args[0])}.difference(kept)
     needed = [node for node in ordered(tangents, results.union(kept)) if node in results]
     return kept + needed if length * sum(node.nbytes for node in needed) <= spare_bytes() // 4 else kept

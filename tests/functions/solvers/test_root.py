@@ -7,6 +7,7 @@ from scipy.special import lambertw, ndtr
 
 import gradcli
 from gradcli.errors import ComputeError, UsageError
+from gradcli.functions.solvers.root_finding import RootFinder
 from tests.support.helpers import codes, results, run
 
 
@@ -122,3 +123,10 @@ def test_in_python():
     a = gradcli.tensor([4.0, 9.0], requires_grad=True)
     gradcli.root(lambda x: x * x - a, bracket=(0, 10)).sum().backward()
     assert_allclose(a.grad.numpy(), [1 / 4, 1 / 6])
+
+
+def test_a_loop_keeps_its_roots_for_the_derivatives(monkeypatch):
+    calls, solve = [], RootFinder.__call__
+    monkeypatch.setattr(RootFinder, "__call__", lambda *args: calls.append(1) or solve(*args))
+    results("grad", "iterate(lambda s: sin(root(lambda y: y**3 + y - s*a, 1)), 1., 10)", "a=2", "--order", "2")
+    assert len(calls) == 10
