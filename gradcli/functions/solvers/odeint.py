@@ -36,7 +36,7 @@ from gradcli.functions.solvers.solver import (
     shaped,
     traced_from,
 )
-from gradcli.functions.solvers.switches import warned_of_jumps
+from gradcli.functions.solvers.switches import GENERIC, warned_of_jumps, with_kinks_of
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, Kernel, Maybe, Type, items, placeholder, total
@@ -49,6 +49,7 @@ from gradcli.ops.shapes import (
     filled,
     joined,
     move_axis,
+    slice_axis,
     split_into,
     voids_like,
 )
@@ -161,6 +162,12 @@ def _case_by_case(node: Node, args: Sequence[Node], mapped: Sequence[bool], size
     return PACK(*stacks) if node.parts is not None else stacks[0]
 
 
+def _between(rows: Node) -> Node:
+    """A point on the chord from each row to the next."""
+    before, after = slice_axis(rows, 0, None, -1), slice_axis(rows, 0, 1, None)
+    return before + GENERIC * (after - before)
+
+
 class Odeint(Solver):
     def infer(self, *args: Node, body: Body, backward: tuple[bool, ...], watched: int, **params: Any) -> Any:
         types: list[Type] = [
@@ -250,5 +257,6 @@ def odeint(f: Any, y0: Any, t: Any, rtol: Any = 1e-10, atol: Any = 1e-12) -> Nod
     blocks = Blocks(y, rate)
     part = placeholder(blocks.shape, FLOAT)
     system = System([part], [blocks.packed(body([*constants, blocks.unpacked(part), now])[0])], [blocks.packed(start)])
-    (rows,) = items(_Equation(system, (False,), now, strong(times, FLOAT), tolerances).solved())
-    return cast(blocks.unpacked(rows), dtype)
+    times = strong(times, FLOAT)
+    rows = blocks.unpacked(items(_Equation(system, (False,), now, times, tolerances).solved())[0])
+    return cast(with_kinks_of(rate, {y: _between(rows), now: _between(times)}, rows), dtype)

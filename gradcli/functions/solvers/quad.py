@@ -26,16 +26,19 @@ from gradcli.functions.arguments import as_real
 from gradcli.functions.control import as_function
 from gradcli.functions.registry import function
 from gradcli.functions.solvers.solver import EPS, Solver, as_pairs, from_pairs, result_dtype, tangent_at, traced
-from gradcli.functions.solvers.switches import switches, warned_of_jumps
+from gradcli.functions.solvers.switches import GENERIC, switches, warned_of_jumps, with_kinks_of
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, Kernel, Maybe, items, placeholder, total
 from gradcli.graph.walk import depends_on
 from gradcli.ops.arithmetic import discard, isinf, isnan, keep, nonzero_or_one, sign, where
+from gradcli.ops.constants import iota
 from gradcli.ops.elementwise import cast, strong
 from gradcli.ops.reductions import ANY, all_axes
 from gradcli.ops.shapes import all_batched, broadcast, filled, full_mask, voids_like
 from gradcli.simplify.rewriter import expand_composites
+
+_SAMPLES = 16
 
 
 def _stays_inside(node: Node) -> bool:
@@ -81,6 +84,12 @@ def _moving_ends(node: Node, d_ends: Maybe, t: Node, dt: Node) -> tuple[Node | N
         da, db = (move and discard(singular, move) for move in (da, db))
     ends = [(point, move) for point, move in zip(points, (da and -da, db)) if move]
     return transported, [tangent_at(body, [*constants, point, one], [*still, None, move]) for point, move in ends]
+
+
+def _samples(a: Node, b: Node) -> Node:
+    """Points over the range, or over the near part of an infinite one."""
+    a, b = (where(isinf(end), where(isinf(other), 0, other) + 4 * sign(end), end) for end, other in ((a, b), (b, a)))
+    return a + (b - a) * (iota(_SAMPLES) + GENERIC) / _SAMPLES
 
 
 class Quad(Solver):
@@ -164,5 +173,7 @@ def quad(f: Any, a: Any, b: Any) -> Node:
     if not value.size:
         return filled(0, value.shape, dtype)
     integrand, no_guide = as_pairs(value, value.is_complex) * dt, filled(0, (0,), FLOAT)
-    (integral,) = items(_integral(integrand, no_guide, t, dt, [strong(end, FLOAT) for end in ends]))
+    ends = [strong(end, FLOAT) for end in ends]
+    (integral,) = items(_integral(integrand, no_guide, t, dt, ends))
+    integral = with_kinks_of(value, {t: _samples(*ends)}, integral)
     return cast(from_pairs(integral, value.is_complex), dtype)

@@ -30,6 +30,7 @@ from gradcli.functions.solvers.solver import (
     traced,
     traced_from,
 )
+from gradcli.functions.solvers.switches import with_kinks_of
 from gradcli.graph.higher_order import Body, close
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Kernel, Maybe, Type, items, placeholder
@@ -94,7 +95,8 @@ def _solved(x: Node, residual: Node, blocks: Blocks, starts: Sequence[Node], ass
     constants, body = closed([unknown], [blocks.packed(body([*constants, blocks.unpacked(unknown)])[0])])
     ends = [blocks.packed(broadcast(start, x.shape)) for start in starts]
     solution, _, is_flat = items(ROOT(*constants, *ends, body=body, assumed=assumed))
-    return cast(blocks.unpacked(met_kink(solution, is_flat, _FLAT) if len(ends) == 2 else solution), dtype)
+    found = blocks.unpacked(met_kink(solution, is_flat, _FLAT) if len(ends) == 2 else solution)
+    return cast(with_kinks_of(residual, {x: reshape(found, (1, *x.shape))}, found), dtype)
 
 
 def _near(f: Any, x0: Node) -> Node:

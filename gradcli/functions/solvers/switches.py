@@ -1,7 +1,7 @@
 """The places in a body where it changes from one smooth piece to another.
 
 A method must not step over one. And where the body jumps at a place that moves with a variable, its derivative holds
-an impulse that no rule sees, so the result is warned.
+an impulse that no rule sees, so the result is warned. So is one whose body sits on a kink.
 """
 
 from __future__ import annotations
@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradcli.derive.batching import batch
 from gradcli.derive.kinks import made_from
-from gradcli.dtypes import FLOAT
+from gradcli.dtypes import FLOAT, INT
 from gradcli.functions.elementwise import ANGLE, FLOOR_DIVIDE, MOD
 from gradcli.functions.transcendental import ARCTAN2
 from gradcli.graph.higher_order import HigherOrder, everything_under
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import Primitive
-from gradcli.graph.walk import OutOfReach, dependents, ordered, ordered_from
+from gradcli.graph.walk import OutOfReach, dependents, keeping_origin, ordered, ordered_from
 from gradcli.ops.arithmetic import equal, imag, isinf, isnan, real
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import HELD, KINK, KinkKind, Marker, met_kink
@@ -31,6 +32,7 @@ MOVING_JUMP = KinkKind(
     "has a derivative that leaves out a jump, whose place moves with a variable",
     hint="split the range where the function, or a lower derivative of it, jumps",
 )
+GENERIC = 0.3819660112501051  # No program switches at just this fraction of a range.
 # These jump, though they have a slope. Each has a function of its operands that tells its pieces apart.
 _PIECES: dict[Primitive, Callable[..., Node]] = {
     MOD: FLOOR_DIVIDE,
@@ -63,6 +65,22 @@ def switches(outputs: Sequence[Node], sources: Sequence[Node]) -> list[Switch]:
         elif op.is_stepwise(node):
             found.append(Switch(node, causes, True))
     return found
+
+
+def with_kinks_of(output: Node, points: Mapping[Node, Node], result: Node) -> Node:
+    """A solver's result, marked with each kink that its body's `output` meets at any of some points.
+
+    `points` has a stack of values for each of the body's placeholders. A kink that a path only crosses is harmless, so
+    the points are generic ones (see `GENERIC`), which meet only a kink that it stays on.
+    """
+    varying = dependents(nodes := made_from([output], OutOfReach(points, set(points))), points)
+    marks = [x for x in nodes if x.op is KINK and x in varying and x.params["kind"].phrase]
+    count = next(iter(points.values())).shape[0]
+    with keeping_origin() as space:
+        for mark, at in zip(marks, batch([mark.args[1] for mark in marks], points, count)):
+            space.span, ties = mark.span, SUM(cast(at, INT), axes=all_axes(at))
+            result = KINK(result, ties > 0, ties, kind=mark.params["kind"], active=mark.params["active"])
+    return result
 
 
 def as_vector(parts: Sequence[Node]) -> Node:

@@ -110,7 +110,7 @@ def test_wrong_calls_are_refused(program, message):
     [
         ("eval", "root(lambda x: x*x - a, 1)", 0, []),
         ("grad", "root(lambda x: x*x - a, 1)", 0, ["degenerate"]),
-        ("grad", "root(lambda x: 2*x + abs(x) - a, 1)", 0, ["degenerate"]),
+        ("grad", "root(lambda x: 2*x + abs(x) - a, 1)", 0, ["kink", "degenerate"]),
         ("eval", "root(lambda x: tanh(x) - a, bracket=(0, 40))", 1, ["degenerate"]),
         ("eval", "root(lambda x: x - [a, nan], [0, 0])", 1, ["nonfinite"]),
     ],
