@@ -264,7 +264,7 @@ class _Integral:
         hint: str | None = "if the function is singular there, split the range there"
         if d < 1e-4 and _keeps_its_mass(panels, side):
             cause, hint, d = "diverges, or converges too slowly, at", None, 0
-        elif d < 1e-4 and (total := self.extrapolated(panels, column)) is not None:
+        elif d < 1e-4 and _AIM * _size(panels) > 0 and (total := self.extrapolated(panels, column)) is not None:
             return total
         elif not is_defined and not self.strict:
             return np.nan

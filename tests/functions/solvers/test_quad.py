@@ -76,6 +76,7 @@ def test_values_and_derivatives(program, closed_form, a):
         ("quad(lambda t: a*t, -inf, inf)", "diverges"),
         ("quad(lambda t: a*t/(1 + t*t), -inf, inf)", "diverges"),
         ("quad(lambda t: exp(a*t), 0, inf)", "not finite"),
+        ("quad(lambda t: (a - 1)/t**2, 0, 1)", "not finite"),
         ("quad(lambda t: sin(a*t), 0, inf)", "diverges"),
         ("quad(lambda t: a/t/log(t), 2, inf)", "t = inf"),
         ("quad(lambda t: a/t, -1, 1)", "t = 0"),
