@@ -39,8 +39,8 @@ SPECIAL.same("erfcx i0e i1e ndtri", unary)
 SPECIAL.same("xlog1py xlogy", binary)
 LINALG.same("det inv slogdet svdvals matrix_exp=expm", lambda name: lambda g, A: g.functions[name](A))
 
-TORCH["add"] = lambda g, input, other, *, alpha=1: g.binary("+", input, g.binary("*", other, alpha))
-TORCH["sub"] = lambda g, input, other, *, alpha=1: g.binary("-", input, g.binary("*", other, alpha))
+TORCH["add"] = lambda g, input, other, *, alpha=1: g.binary("+", input, _scaled(g, other, alpha))
+TORCH["sub"] = lambda g, input, other, *, alpha=1: g.binary("-", input, _scaled(g, other, alpha))
 TORCH["neg"] = TORCH["negative"] = lambda g, input: -g.operand(input)
 TORCH["reciprocal"] = lambda g, input: g.binary("/", 1, input)
 TORCH["pow"] = lambda g, input, exponent: g.binary("**", input, exponent)
@@ -51,6 +51,10 @@ TORCH["clamp_max"] = lambda g, input, max: g.clip(input, None, max)
 TORCH["where"] = lambda g, condition, input, other: g.where(condition, input, other)
 TORCH["polygamma"] = SPECIAL["polygamma"] = lambda g, n, input: g.polygamma(n, input)
 TORCH["logit"] = SPECIAL["logit"] = lambda g, input: g.logit(input)
+
+
+def _scaled(g: Host, x: Any, alpha: Any) -> Any:
+    return x if alpha == 1 else g.binary("*", x, alpha)  # A product would turn booleans into integers.
 
 
 def _divide(g: Host, input: Any, other: Any, *, rounding_mode: Any = None) -> Any:

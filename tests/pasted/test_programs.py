@@ -27,6 +27,7 @@ PASTED = {
     "u, g = T.chunk(2, dim=-1); torch.cat((-g, F.silu(u)), dim=-1)": (
         "concatenate([-T[..., 2:], silu(T[..., :2])], -1)"
     ),
+    "torch.add(x > 0, y > 0)*x, x.sub(y, alpha=2)": "((x > 0) | (y > 0))*x, x - 2*y",
     "torch.var(x), T.var(dim=1), T.std(1, unbiased=False), torch.var(T, False)": (
         "var(x, ddof=1), var(T, 1, ddof=1), std(T, 1), var(T)"
     ),
