@@ -16,7 +16,7 @@ from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
 from gradcli.locks import ForkSafeLock
 from gradcli.lower.program import source_of
-from gradcli.screen.executable import Screened
+from gradcli.screen.screened import Screened
 
 BACKENDS = ("auto", "numpy", "native", "cuda")
 EXPECTED_CALLS = 1000

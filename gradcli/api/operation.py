@@ -26,7 +26,7 @@ from gradcli.graph.walk import keeping_origin, ordered, substitute
 from gradcli.locks import ForkSafeLock
 from gradcli.ops.constants import scalar
 from gradcli.ops.markers import STOP_GRADIENT, WATCHING
-from gradcli.screen.executable import Screened
+from gradcli.screen.screened import Screened
 from gradcli.simplify.pipeline import simplify
 
 Flags = tuple[bool, ...]

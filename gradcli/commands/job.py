@@ -21,7 +21,7 @@ from gradcli.lower.program import Source, source_of
 from gradcli.lower.roles import index_only
 from gradcli.ops.shapes import move_axis
 from gradcli.results import Outcome
-from gradcli.screen.executable import Screened
+from gradcli.screen.screened import Screened
 
 if TYPE_CHECKING:
     from gradcli.check.problem import Problem

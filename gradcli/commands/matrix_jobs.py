@@ -23,7 +23,7 @@ from gradcli.jacobians.checks import require_batch_axis, require_holomorphic, re
 from gradcli.jacobians.methods import preferred_method
 from gradcli.ops.shapes import reshape
 from gradcli.results import EntryNames, Outcome, Sparse
-from gradcli.screen.executable import Screened
+from gradcli.screen.screened import Screened
 from gradcli.simplify.cost import work
 
 _SMALL_MATRIX = 1 << 14  # Up to this many entries, a dense matrix is the quickest to compute.

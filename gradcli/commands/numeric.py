@@ -16,7 +16,7 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.ops.shapes import reshape
 from gradcli.results import Outcome, is_derivative
-from gradcli.screen.executable import Screened
+from gradcli.screen.screened import Screened
 
 _MOST_WORK_REDONE = 10**10  # elements; about half a minute
 

@@ -79,7 +79,7 @@ class Function:
 _MODULES = """elementwise reduce products shape create derivatives neural control special running moments linalg.norms
     ranking arrange linalg.systems signal linalg.decompositions linalg.least_squares linalg.determinants linalg.expm
     layers.normalization layers.attention layers.convolution layers.pooling
-    textbook joining statistics bessel elliptic distributions linalg.eigenvalues linalg.sylvester linalg.roots
+    textbook joining statistics bessel elliptic distributions linalg.eigenvalues linalg.sylvester linalg.sqrtm_logm
     solvers.root solvers.odeint solvers.quad"""
 _registered: dict[str, Function] = {}
 _imported: set[str] = set()

@@ -13,7 +13,7 @@ from gradcli.functions.elementwise import floor_divide, mod, unsmooth
 from gradcli.functions.powers import power
 from gradcli.functions.products import matmul
 from gradcli.graph.node import Node
-from gradcli.lower.text import comparable
+from gradcli.lower.text_columns import comparable
 from gradcli.ops import arithmetic
 from gradcli.ops.elementwise import Elementwise, cast, common_dtype, promoted
 from gradcli.ops.markers import AT_TIE

@@ -19,7 +19,7 @@ from gradcli.functions.registry import FUNCTIONS, Function
 from gradcli.graph.node import Node, workspace
 from gradcli.lower import operators
 from gradcli.lower.attributes import HOST, At, Update, attribute
-from gradcli.lower.text import TextColumn, as_bound
+from gradcli.lower.text_columns import TextColumn, as_bound
 from gradcli.ops.constants import PI, E, Exact
 from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import variable

@@ -8,8 +8,8 @@ from math import inf, nan
 from typing import Any
 
 from gradcli.errors import Note, UsageError, did_you_mean
-from gradcli.pasted.differences import EQUIVALENTS, difference
 from gradcli.pasted.host import Host, Table, Translation, as_is
+from gradcli.pasted.torch_differences import EQUIVALENTS, difference
 from gradcli.syntax import tree
 
 PREFIXES = ("torch", "F", "jnp", "math")

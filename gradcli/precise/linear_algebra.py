@@ -15,7 +15,7 @@ from gradcli.functions.linalg.determinants import COFACTORS, DET, SLOGDET
 from gradcli.functions.linalg.eigenvalues import EIG
 from gradcli.functions.linalg.expm import EXPM
 from gradcli.functions.linalg.least_squares import BALANCE
-from gradcli.functions.linalg.roots import LOGM, SQRTM
+from gradcli.functions.linalg.sqrtm_logm import LOGM, SQRTM
 from gradcli.functions.linalg.sylvester import SYLVESTER
 from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.functions.signal import FFT

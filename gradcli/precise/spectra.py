@@ -10,7 +10,7 @@ from mpmath import mp
 
 from gradcli.errors import ComputeError
 from gradcli.functions.linalg.eigenvalues import ascending
-from gradcli.functions.linalg.roots import not_real
+from gradcli.functions.linalg.sqrtm_logm import not_real
 from gradcli.functions.linalg.sylvester import NO_UNIQUE_SOLUTION
 from gradcli.precise.ieee import each
 

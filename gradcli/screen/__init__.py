@@ -5,5 +5,6 @@
 3. `confirmation` computes the suspects in ever higher precision, until each is cleared, excused or found inaccurate.
 4. `blame` finds the sub-expression that lost the digits.
 
-`executable` joins the steps. Most jobs end at step 2, and import nothing of the later steps.
+`screened` joins the steps, and `obstacles` takes them around a solver.
+Most jobs end at step 2, and import nothing of the later steps.
 """

@@ -18,9 +18,9 @@ from gradcli.graph.walk import dependents, ordered, substitute
 from gradcli.ops.constants import constant
 from gradcli.ops.indexing import GATHER
 from gradcli.ops.shapes import filled, reshape, voids_like
-from gradcli.screen.blocks import restricted
-from gradcli.screen.moves import approximate_elements, move_size, moved, random_direction
+from gradcli.screen.input_moves import approximate_elements, move_size, moved, random_direction
 from gradcli.screen.noise import Floats, Noise
+from gradcli.screen.restriction import restricted
 from gradcli.screen.shadow import Shadow, plain
 
 Point = Mapping[Node, Any]  # float64 values for the inputs, and for the constants that can move
@@ -43,7 +43,7 @@ class Graph:
     def __call__(self, arithmetic: Floats, point: Point, noise: Noise | None = None) -> Sequence[Any]:
         arrays = [arithmetic.lifted(point[x]) for x in self.inputs]
         if self.is_compiled and type(arithmetic) is Floats:
-            from gradcli.screen.compiled import compiled
+            from gradcli.screen.on_backend import compiled
 
             return compiled(self.inputs, self.outputs, self.shadow.settings, noise, point)(arrays)
         limits.require_memory(self.bytes * (1 if type(arithmetic) is Floats else 2), "that")

@@ -24,13 +24,13 @@ from gradcli.screen import extended
 from gradcli.screen.cone import Cone
 from gradcli.screen.estimates import estimated
 from gradcli.screen.findings import Finding, Index, Verdict
-from gradcli.screen.moves import EXPLAINS
+from gradcli.screen.input_moves import EXPLAINS
 from gradcli.screen.noise import Floats
 from gradcli.screen.shadow import Shadow
 from gradcli.screen.trial import BEYOND_DOUBT, Trial, is_zero_everywhere, sizes_of
 
 _SECONDS = 3.0  # for all the suspects of one result
-_SECONDS_FOR_ALL = 6.0  # After these, no further result is heard.
+_SECONDS_FOR_ALL = 6.0  # After these, no further result is examined.
 _BRIEF = 0.1  # seconds that may be spent on what is probably known already
 _RUNS = 6  # An arithmetic is tried if this many runs of it can be afforded.
 _FIRST_DIGITS, _MOST_DIGITS = 40, 1400
@@ -41,17 +41,17 @@ _FAR_PAST = 100  # times any excuse
 def verdicts(
     shadow: Shadow, arrays: Sequence[Any], shortlists: Mapping[str, Sequence[Index]], results: Mapping[str, Any]
 ) -> dict[str, Verdict]:
-    """One for each result. The last are heard first, as a higher derivative loses more."""
+    """One for each result. The last are examined first, as a higher derivative loses more."""
     found, seconds_left = dict.fromkeys(shortlists, Verdict(is_undecided=True)), _SECONDS_FOR_ALL
     for name in reversed(list(shortlists)):
         if seconds_left > 0:
-            case = _Case(shadow, arrays, name, shortlists[name], np.asarray(results[name]))
-            found[name] = case.verdict()
-            seconds_left -= _SECONDS - case.seconds_left
+            own = _Confirmation(shadow, arrays, name, shortlists[name], np.asarray(results[name]))
+            found[name] = own.verdict()
+            seconds_left -= _SECONDS - own.seconds_left
     return found
 
 
-class _Case:
+class _Confirmation:
     """The suspects of one result, worst first. Use it inside one workspace."""
 
     def __init__(
@@ -81,23 +81,23 @@ class _Case:
     def _arithmetics(self) -> Iterator[Floats]:
         first = Floats() if self.is_narrow or not extended.IS_AVAILABLE else extended.Extended()
         yield first
-        from gradcli.screen.multiple import Multiple
+        from gradcli.screen.multiprecision import Multiprecision
 
-        if self._cost(list(self.open), Multiple(_FIRST_DIGITS)) > _BRIEF:
+        if self._cost(list(self.open), Multiprecision(_FIRST_DIGITS)) > _BRIEF:
             if self.finding:
                 return
             self._excuse_identities()
         digits, spares_exact = _FIRST_DIGITS, False
         while self.open and digits <= _MOST_DIGITS:
             before = {index: len(doubts) for index, doubts in self.open.items()}
-            yield Multiple(digits, spares_exact)
-            if not (heard := [doubts for index, doubts in self.open.items() if len(doubts) > before[index]]):
+            yield Multiprecision(digits, spares_exact)
+            if not (examined := [doubts for index, doubts in self.open.items() if len(doubts) > before[index]]):
                 return
             if spares_exact:
                 break
             # A doubt that more digits do not lessen comes from a tie, which the noise breaks.
-            spares_exact = digits > _FIRST_DIGITS and all(not own[-1] < own[-2:][0] * 1e-6 for own in heard)
-            doubt = max([self.tiny, *(own[-1] if np.isfinite(own[-1]) else 1.0 for own in heard)])
+            spares_exact = digits > _FIRST_DIGITS and all(not own[-1] < own[-2:][0] * 1e-6 for own in examined)
+            doubt = max([self.tiny, *(own[-1] if np.isfinite(own[-1]) else 1.0 for own in examined)])
             to_reach_zero = digits + int(np.log10(doubt) - np.log10(self.tiny)) + 10
             digits = digits if spares_exact else max(to_reach_zero, 2 * digits)
         self.open.clear()  # No precision settles them, so they rest on a convention and have no true value.

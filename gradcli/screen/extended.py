@@ -15,8 +15,8 @@ from gradcli.functions.linalg.systems import CHOLESKY, SOLVE, SOLVE_TRIANGULAR
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel, Primitive
 from gradcli.ops.elementwise import CAST
-from gradcli.screen.cost import Rates, seconds
 from gradcli.screen.noise import Floats, Noise, pattern
+from gradcli.screen.seconds import Rates, seconds
 
 _EPS = float(np.finfo(np.longdouble).eps)
 IS_AVAILABLE = dtypes.eps(dtypes.FLOAT) / 1000 > _EPS  # On some platforms it is just float64.

@@ -11,7 +11,7 @@ from gradcli.errors import Cause, Code, Note, Notice, Span
 from gradcli.runtime.diagnosis import listed
 from gradcli.screen.blame import Culprit, culprit_of
 from gradcli.screen.cone import Cone
-from gradcli.screen.cost import Rates, seconds
+from gradcli.screen.seconds import Rates, seconds
 
 Index: TypeAlias = tuple[int, ...]
 _OPERATIONS = Rates(call=0, element=1, product=1)
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     cone: Cone
     value: complex | None
     error: float
-    has_company: bool  # Other entries are inaccurate too.
+    spoils_others: bool  # Other entries are inaccurate too.
 
     @property
     def digits(self) -> int:
@@ -65,7 +65,7 @@ def _notice(group: list[tuple[Finding, Culprit | None]], packed: Collection[str]
         message += f" (it is about {value:.{worst.digits + 2}g})"
     if culprit:
         message += f", because {culprit.phrase}"
-    others = ["other entries"] * bool(worst.has_company)
+    others = ["other entries"] * bool(worst.spoils_others)
     others += [f"{own.name} ({own.digits} digit{'s' * (own.digits != 1)} left)" for own, _ in group if own is not worst]
     if others:
         message += f"; it also spoils {listed(others)}"

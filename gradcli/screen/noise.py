@@ -18,7 +18,7 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import Kernel
 from gradcli.ops.constants import EPSILON
-from gradcli.screen.cost import FLOAT64, seconds
+from gradcli.screen.seconds import FLOAT64, seconds
 from gradcli.screen.shadow import ROUNDED
 
 Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]

@@ -10,9 +10,9 @@ import numpy as np
 from gradcli.dtypes import is_inexact
 from gradcli.graph.node import Node, Workspace
 from gradcli.graph.walk import ordered
-from gradcli.screen.blocks import Block, block_of, restricted, whole
-from gradcli.screen.cost import FLOAT64, seconds
 from gradcli.screen.noise import pattern
+from gradcli.screen.restriction import Block, block_of, restricted, whole
+from gradcli.screen.seconds import FLOAT64, seconds
 
 _SECONDS_FOR_A_SAMPLE = 0.004
 _FEWEST, _MOST = 8, 4096  # positions along the axis that is sampled

@@ -25,7 +25,7 @@ from gradcli.ops.elementwise import CAST
 from gradcli.ops.indexing import POSITIONS
 from gradcli.ops.markers import REQUIRE
 from gradcli.ops.shapes import Linear
-from gradcli.screen.cost import FLOAT64, seconds
+from gradcli.screen.seconds import FLOAT64, seconds
 from gradcli.simplify.rewriter import expand_composites
 
 _LARGEST_COUNT = 1 << 24

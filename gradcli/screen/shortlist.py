@@ -14,8 +14,8 @@ import numpy as np
 
 from gradcli import dtypes
 from gradcli.errors import Error
-from gradcli.screen.cost import SECONDS_FOR_LARGE
-from gradcli.screen.moves import EXPLAINS, move_size, moved, random_direction
+from gradcli.screen.input_moves import EXPLAINS, move_size, moved, random_direction
+from gradcli.screen.seconds import SECONDS_FOR_LARGE
 from gradcli.screen.suspicion import Part, Suspects
 
 _SHORTLIST = 24
@@ -38,7 +38,7 @@ def shortlists(
             excess = np.log(own.gaps) - np.log(excused + dtypes.finfo(dtypes.FLOAT).tiny)
             left = left[np.argsort(-excess[left], kind="stable")]
             if len(left) > _SHORTLIST:
-                # Noise around exact zeros tops the list, and may hide a true loss. So the rest of it is heard too.
+                # Noise around exact zeros tops the list, and may hide a true loss. So the rest of it is examined too.
                 top = _SHORTLIST // 3
                 left = left[[*range(top), *np.linspace(top, len(left) - 1, _SHORTLIST - top).astype(int)]]
             if len(left):

@@ -13,12 +13,12 @@ from gradcli import dtypes, limits
 from gradcli.errors import Error
 from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node, Workspace
-from gradcli.screen.cost import SECONDS_FOR_LARGE
 from gradcli.screen.noise import GAIN, Floats, Noise, Run
+from gradcli.screen.seconds import SECONDS_FOR_LARGE
 from gradcli.screen.shadow import Shadow
 
 if TYPE_CHECKING:
-    from gradcli.screen.blocks import Block
+    from gradcli.screen.restriction import Block
 
 _MARGIN = 4  # An entry is suspect from this many times below the error that would make it inaccurate.
 _QUIET_GAIN = 4.0  # for a matrix that louder noise makes singular, or a loop that it keeps from ending
@@ -99,7 +99,7 @@ class Part:
 
 def _with_noise(shadow: Shadow, marked: Sequence[Node], noise: Noise) -> Run:
     if shadow.is_compiled(marked):
-        from gradcli.screen.compiled import compiled
+        from gradcli.screen.on_backend import compiled
 
         return compiled(shadow.inputs, marked, shadow.settings, noise, {})
     limits.require_memory(shadow.bytes_to_run(marked), "that")

@@ -11,11 +11,11 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Workspace
 from gradcli.graph.primitive import leaf
 from gradcli.lower.program import source_of
-from gradcli.screen.blocks import block_of, restricted
 from gradcli.screen.cone import Cone
 from gradcli.screen.extended import Extended
-from gradcli.screen.multiple import Multiple
+from gradcli.screen.multiprecision import Multiprecision
 from gradcli.screen.noise import Floats
+from gradcli.screen.restriction import block_of, restricted
 from gradcli.screen.shadow import Shadow, plain
 from gradcli.screen.trial import Trial
 from tests.support.numpy_reference import INPUTS
@@ -57,7 +57,7 @@ def test_every_function_runs_in_every_arithmetic_to_the_same_values(example):
             pytest.skip("it has nothing that the screen reads")
         shadow = Shadow(list(leaves.values()), {"y": output}, careful=True, settings=Settings("numpy"), solved={})
         cone = Cone(shadow, "y", list(np.ndindex(output.shape))[:4], arrays)
-        trials = [Trial(cone, arithmetic) for arithmetic in (Floats(), Extended(), Multiple(25))]
+        trials = [Trial(cone, arithmetic) for arithmetic in (Floats(), Extended(), Multiprecision(25))]
         for trial in trials[1:]:
             assert_allclose(np.array(trial.values, complex), trials[0].values, rtol=1e-9, atol=1e-12)
             assert trial.by_noise(16.0).shape == cone.entries.shape

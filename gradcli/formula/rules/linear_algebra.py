@@ -15,7 +15,7 @@ from gradcli.functions.linalg.decompositions import EIGH, QR, SVD
 from gradcli.functions.linalg.determinants import DET, SLOGDET
 from gradcli.functions.linalg.expm import EXPM
 from gradcli.functions.linalg.least_squares import PINV
-from gradcli.functions.linalg.roots import LOGM, SQRTM
+from gradcli.functions.linalg.sqrtm_logm import LOGM, SQRTM
 from gradcli.functions.linalg.sylvester import SYLVESTER
 from gradcli.functions.linalg.systems import CHOLESKY, INVERSE, SOLVE, SOLVE_TRIANGULAR
 

@@ -7,7 +7,7 @@ from itertools import combinations, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from gradcli.functions.linalg.expm import EXPM
-from gradcli.functions.linalg.roots import LOGM, SQRTM
+from gradcli.functions.linalg.sqrtm_logm import LOGM, SQRTM
 from gradcli.functions.linalg.systems import CHOLESKY, INVERSE, SOLVE
 from gradcli.functions.ranking import SORT
 from gradcli.functions.softmax import LOG_SOFTMAX, SOFTMAX

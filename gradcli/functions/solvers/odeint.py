@@ -176,7 +176,7 @@ class Odeint(Solver):
         return ((), BOOL) if watched else types
 
     def method(self, node: Node) -> Kernel:
-        from gradcli.functions.solvers.integration import Integrator
+        from gradcli.functions.solvers.time_stepping import Integrator
 
         return Integrator(node)
 

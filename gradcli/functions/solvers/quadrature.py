@@ -19,7 +19,7 @@ from gradcli import limits
 from gradcli.derive.batching import batch
 from gradcli.dtypes import FLOAT
 from gradcli.errors import ComputeError
-from gradcli.functions.solvers.rounding import MARGIN, RoundingError
+from gradcli.functions.solvers.rounding_error import MARGIN, RoundingError
 from gradcli.functions.solvers.solver import EPS, Runnable, element, must_be_finite
 from gradcli.functions.solvers.switches import as_vector, differ, is_jump, switches
 from gradcli.graph.higher_order import Body

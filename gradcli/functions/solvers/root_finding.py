@@ -15,7 +15,7 @@ import numpy as np
 from gradcli import limits
 from gradcli.errors import ComputeError, UsageError
 from gradcli.functions.linalg.systems import solve_or_nan
-from gradcli.functions.solvers.rounding import MARGIN, RoundingError
+from gradcli.functions.solvers.rounding_error import MARGIN, RoundingError
 from gradcli.functions.solvers.solver import EPS, Runnable, block_jacobians, element
 from gradcli.graph.higher_order import Body
 from gradcli.graph.node import Node

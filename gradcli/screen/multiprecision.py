@@ -17,13 +17,13 @@ from gradcli.graph.primitive import Kernel
 from gradcli.precise.ieee import each, number
 from gradcli.precise.kernels import Kernels, as_array, empty, run_body
 from gradcli.precise.linear_algebra import matrix_work
-from gradcli.screen.cost import Rates, seconds
 from gradcli.screen.noise import Floats, Noise, Run, pattern
+from gradcli.screen.seconds import Rates, seconds
 
 _LOUDER = 2.0**12  # The kernels take a sum within some hundred eps of 0 for 0, which must not silence the noise.
 
 
-class Multiple(Floats):
+class Multiprecision(Floats):
     """With `spares_exact`, a result with few digits is taken to be exact, so that noise breaks no tie."""
 
     is_final = True
