@@ -18,14 +18,15 @@ import numpy as np
 
 from gradcli.control.deferred_sums import operands_to_stack, over_all_steps, spare_bytes, split_share
 from gradcli.control.scan_residuals import residuals
+from gradcli.control.states import closed
 from gradcli.derive.batching import batch
 from gradcli.derive.forward import push_forward
 from gradcli.derive.independence import agreed, row_axes
 from gradcli.derive.masks import masked
 from gradcli.derive.reverse import transpose_linear
-from gradcli.graph.higher_order import Body, BodyFunction, HigherOrder, close
+from gradcli.graph.higher_order import Body, BodyFunction, HigherOrder
 from gradcli.graph.node import Node, Workspace, workspace
-from gradcli.graph.primitive import LEAF, MIXED, PACK, Kernel, Maybe, Type, items, leaf, placeholder, total
+from gradcli.graph.primitive import MIXED, PACK, Kernel, Maybe, Type, items, leaf, placeholder, total
 from gradcli.graph.walk import dependents, ordered_from, substitute
 from gradcli.ops.shapes import all_batched, full_mask, move_axis, voids_like
 
@@ -58,12 +59,9 @@ def close_scan(
     given = {row: x for x, row in rows.items()}
     stacked = [y for y in dict.fromkeys([*ys, *carry] if history else ys) if y not in given]
     outputs = [*next_carry, *stacked]
-    nodes = ordered_from([*carry, *given], outputs)
-    varying = dependents(nodes, [*carry, *rows.values()])
-    read = dict.fromkeys([arg for node in nodes if node in varying for arg in node.args] + outputs)
-    constants = [node for node in read if node not in varying and (node.args or node.shape or node.op is LEAF)]
+    read = set(ordered_from(given, outputs))
     rows = {x: row for x, row in rows.items() if row in read}
-    body = close([*constants, *carry, *rows.values()], outputs)
+    constants, body = closed([*carry, *rows.values()], outputs)
     sizes = (len(constants), len(carry))
     results = items(SCAN(*constants, *init, *rows, body=body, sizes=sizes, length=length, reverse=reverse))
     return results[: len(carry)], [given.get(y) or results[len(carry) + stacked.index(y)] for y in ys]

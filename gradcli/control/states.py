@@ -1,4 +1,4 @@
-"""A body that moves a state on, as a while loop's step or a rate equation does: closing it, and adding its tangents."""
+"""A body that moves a state on, as a loop's step or a rate equation does: closing it, and adding its tangents."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from math import hypot, isfinite
 from typing import Any
@@ -232,6 +232,19 @@ class _Run:
         rows[np.ix_(later, dead)] = np.nan
         return rows
 
+    def backward(self, added: Sequence[Any], times: Any, method: Any, rtol: float, atol: Any, final: bool) -> Any:
+        """The adjoints at the first time. They are 0 at the last, and each gains a row of `added` at each time."""
+        # The solver starts again wherever something is added. That costs a one-step method nothing.
+        z, now, self.last_step = np.zeros(self.sweep.ends[-1]), times[-1], None
+        stepwise = None if final and method is integrate.LSODA else method
+        for row in reversed(range(len(times))):
+            gain = np.concatenate([rows[row] for rows in added], None)
+            if gain.any() or not row:
+                if z.any():
+                    z = self.through(z, np.array([now, times[row]]), rtol, atol, None, stepwise)[-1]
+                z, now = z + gain, times[row]
+        return z
+
     def options(self) -> dict[str, Any]:
         sweep = self.sweep
         return {"jac": None if sweep.is_too_large else self.jacobian, "lband": sweep.band, "uband": sweep.band}
@@ -348,21 +361,10 @@ class Integrator:
             dead = np.where(np.isnan(rows[-1]), np.nan, 0)
             back = _Run(sweep, constants, lambda t: path(t) + dead if path.ends else rows[-1], False)
             back.longest_step = path.reach_back
+            added = [starts[place] for place in sweep.places]
             method = integrate.LSODA if run.is_stiff or self.forward.pieces else integrate.DOP853
-
-            def backward(rtol: float, atol: Any, final: bool) -> Any:
-                # The solver starts again wherever something is added. That costs a one-step method nothing.
-                z, now, back.last_step = np.zeros(sweep.ends[-1]), times[-1], None
-                stepwise = None if final and method is integrate.LSODA else method
-                for row in reversed(range(len(times))):
-                    added = np.concatenate([starts[place][row] for place in sweep.places], None)
-                    if added.any() or not row:
-                        if z.any():
-                            z = back.through(z, np.array([now, times[row]]), rtol, atol, None, stepwise)[-1]
-                        z, now = z + added, times[row]
-                return z
-
-            results |= dict(zip(sweep.places, sweep.split(self.scaled(back, backward, 0, run))))
+            adjoints = self.scaled(back, partial(back.backward, added, times, method), 0, run)
+            results |= dict(zip(sweep.places, sweep.split(adjoints)))
             jumped |= back.jumped
         return np.bool_(jumped) if self.node.params["watched"] else [results[place] for place in range(count)]
 
