@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from gradcli.errors import UsageError
 from gradcli.formula.expression import Expr
-from gradcli.formula.printers.temporaries import Naming, Vocabulary, in_order, unused
+from gradcli.formula.printers.temporaries import Naming, Vocabulary, unused
 from gradcli.formula.rules.translator import RULES, is_library_function
 from gradcli.functions.registry import as_written
 from gradcli.graph.node import Node
@@ -169,21 +169,9 @@ class Printer:
 
 
 def _step_definitions(printer: Printer, step: Expr) -> list[str]:
-    """A function is one expression, so each round of a step's shared parts is handed to a further function."""
+    """A step that has shared parts is a block."""
     naming = printer.naming
-    rounds: dict[Expr, int] = {}
-    for part in in_order(step.args, enter_steps=False):
-        rounds[part] = max((rounds.get(arg, 0) for arg in part.args), default=0) + (
-            part.in_loop and part in naming.names
-        )
-    shared = naming.inside(step)
-    last = max(map(rounds.__getitem__, shared), default=0)
-    name, parameters = naming.names[step], [naming.parameters[role] for role in step.value]
-    body, lines = printer.text(step.args[0]), []
-    for stage in range(last, 0, -1):
-        earlier = [naming.names[part] for part in shared if rounds[part] < stage]
-        new = [part for part in shared if rounds[part] == stage]
-        helper = unused(f"{name}_{stage}", naming.taken)
-        lines.append(f"{helper}({', '.join([*parameters, *earlier, *map(naming.names.__getitem__, new)])}) = {body}")
-        body = f"{helper}({', '.join([*parameters, *earlier, *(printer.spelled(part)[0] for part in new)])})"
-    return [*lines, f"{name}({', '.join(parameters)}) = {body}"]
+    head = f"{naming.names[step]}({', '.join(naming.parameters[role] for role in step.value)}) ="
+    shared = [f"    {naming.names[part]} = {printer.spelled(part)[0]}" for part in naming.inside(step)]
+    result = printer.text(step.args[0])
+    return [f"{head} {{", *shared, f"    {result}", "}"] if shared else [f"{head} {result}"]
