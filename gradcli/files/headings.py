@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
-from gradcli.errors import Note, UsageError, did_you_mean
+from gradcli.errors import UsageError, did_you_mean
 from gradcli.files.input_file import Column, Contents, InputFile, side_by_side
 from gradcli.files.names import Keys, Match
 from gradcli.files.text_table import Table
@@ -47,12 +47,11 @@ class Columns:
 
     def _read(self, positions: Sequence[int] | None) -> list[Column]:
         """These columns, or the whole table as one array."""
-        for line in self.table.layout.doubtful:
-            shown = " ".join(self.table.lines[line - 1].split())[:60]
-            self.file.notes.append(Note("left-out", f"{self.where}, line {line} is not read as data: {shown}"))
         distinct = sorted(set(positions or ()))
         read = dict(zip(distinct, self.table.columns(distinct) if distinct else []))
         columns = [self.table.whole()] if positions is None else [read[at] for at in positions]
+        self.table.review_comments()
+        self.file.notes.extend(self.table.notes)
         return [column._replace(sheet=self.sheet) for column in columns]
 
     def one(self, key: str | None) -> Column:

@@ -27,6 +27,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|NV\b|#+ *[,;\t|])")
 _REMARK_AFTER_NUMBER = re.compile(r"(?<=[0-9.])[ \t]+#.*")
 _QUOTED = re.compile(r'"[^"]*"')
 _BRACKETED = re.compile(r"|\[.*\]|\(.*\)")
+_PURE_UNIT = re.compile(r"1([eE][-+]?[0-9]+)?")
 _RULE = re.compile(r"[-=_+|: \t]*[-=_]{3}[-=_+|: \t]*")
 SKIP_HINT = "if the table starts lower down, drop the lines above it with --skip-rows N"
 
@@ -146,6 +147,11 @@ def _is_words(row: Row) -> bool:
     return not any(map(is_number, row.cells)) and not all(map(stands_for_a_number, filter(None, row.cells)))
 
 
+def _holds_a_number(cell: str) -> bool:
+    """In brackets too, as accountants write a loss."""
+    return is_number(cell.strip("()[]"))
+
+
 class Layout(NamedTuple):
     delimiter: str
     headings: list[str]  # empty if there are none
@@ -221,8 +227,11 @@ class _Finder:
 
     def is_subheading(self, row: Row) -> bool:
         """Whether a row under the headings is units, or further words, where the rows below have numbers."""
-        if any(map(is_number, row.cells)) or self.shares_a_label(row):
+        if self.shares_a_label(row):
             return False
+        if numbers := list(filter(is_number, row.cells)):  # Beside other units, 1 is that of a pure number.
+            cells = [cell for cell in self.in_numeric_columns(row) if cell.strip("-") and not _holds_a_number(cell)]
+            return all(map(_PURE_UNIT.fullmatch, numbers)) and any(are_units([cell]) for cell in cells)
         if all(map(_BRACKETED.fullmatch, row.cells)):
             return any(row.cells)
         cells = [cell for cell in self.in_numeric_columns(row) if cell != "-" and not is_missing(cell)]
@@ -279,7 +288,11 @@ class _Finder:
             body = [row for row in self.rows if row.line > heading.line]
             under = list(takewhile(self.is_subheading, body[:_MOST_SUBHEADINGS]))
             over = self.words_over(heading)
-            body, doubtful = body[len(under) :], [row.line for row in under if not are_units(self.headings(row))]
+            body = body[len(under) :]
+            doubtful = [
+                row.line for row in under if not are_units(self.headings(row)) or any(map(_holds_a_number, row.cells))
+            ]
+            under = [Row(line, ["" if is_number(cell) else cell for cell in cells]) for line, cells in under]
             named = [row for row in under if self.delimiter != SPACES or self.fits(row)]
             rows = list(map(self.headings, [*over, heading, *named]))
             headings = next((cells for cells in rows[len(over) :: -1] if not are_units(cells)), rows[0])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import islice, takewhile
 
 import numpy as np
 
 from gradcli import limits
-from gradcli.errors import UsageError
+from gradcli.errors import Note, UsageError
 from gradcli.files.columns import dates_of, is_missing, looks_like_a_date, missing_cell, numbers_of, text_of
 from gradcli.files.input_file import AS_NPY_HINT, Column, TableOptions, side_by_side
 from gradcli.files.numerals import (
@@ -24,12 +25,19 @@ from gradcli.files.numerals import (
 from gradcli.files.table_layout import SKIP_HINT, SPACES, Row, count_cells, find_layout, is_comment, rows_of
 from gradcli.syntax.text import moment_of
 
-_SUMMARY = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_TOTAL = r"(totals?|sum|summe|gesamt|mean|average|avg\.?)"
+_SUMMARY = re.compile(rf"(grand |overall |sub-?)?{_TOTAL}( (of|for|over|across|all)\b.*| ?\(.*\))?:?", re.IGNORECASE)
+# A label with one of these words may be a summary's, or a name such as `Total protein`.
+_STATISTIC = re.compile(
+    rf"\b((sub)?{_TOTAL}|overall|median|mittelwert|std|stdev|sd|deviation|variance|min(imum)?|max(imum)?)\b",
+    re.IGNORECASE,
+)
 _ODD_SPACES = "\v\f\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 _BYTES_PER_OBJECT = 60  # what Python spends on each line, cell or number that it holds
 _BLOCK = 10_000  # A long table that NumPy refuses is searched for its fault in blocks of this many lines.
+_MOST_SUMMARIES = 6
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -51,13 +59,14 @@ class Table:
         self.lines = text.split("\n")
         self.layout = find_layout(self.lines, options, {name.casefold() for name in names}, where)
         self.headings = self.layout.headings
+        self.notes = [self._note("left-out", line, "is not read as data") for line in self.layout.doubtful]
 
     def whole(self) -> Column:
         """Every column: a matrix, or a vector if there is one row or column. A lone number is a scalar."""
-        filled = {at for row in self.layout.sample for at, cell in enumerate(row.cells) if cell}
+        filled = {at for row in self.layout.sample for at in self._filled(row)}
         positions = [at for at in range(self.layout.width) if at in filled or self._heading(at)]
         if len(positions) < self.layout.width:  # A margin of empty columns must be empty all the way down.
-            filled = {at for row in self._rows() for at, cell in enumerate(row.cells) if cell}
+            filled = {at for row in self._rows() for at in self._filled(row)}
             positions = sorted(filled.union(positions).intersection(range(self.layout.width))) or [0]
             if self.layout.delimiter != "\t":  # Tabs may only align, but any other gap is a column of missing cells.
                 first = positions[0] if len(self.layout.sample) > 1 else 0
@@ -83,6 +92,13 @@ class Table:
             return self._cell_by_cell(positions, False)
         return [numbers_of(column.copy(), self.options) for column in matrix.T]
 
+    def _note(self, code: str, line: int, what: str) -> Note:
+        return Note(code, f"{self.where}, line {line} {what}: {' '.join(self.lines[line - 1].split())[:60]}")
+
+    def _filled(self, row: Row) -> list[int]:
+        """The columns that a row fills. A closing note fills none."""
+        return [] if self.layout.numeric and self._is_prose(row) else [at for at, cell in enumerate(row.cells) if cell]
+
     def _heading(self, position: int) -> str:
         return self.headings[position] if position < len(self.headings) else ""
 
@@ -100,14 +116,12 @@ class Table:
         while not lines[end - 1].strip(delimiter + " \t") or is_comment(lines[end - 1]):
             end -= 1
         body = lines[self.layout.start : end]
-        if self._has_summary(self.lines[end - 1]) or body[-1].count('"') % 2:
+        if _STATISTIC.search(self.lines[end - 1]) or body[-1].count('"') % 2:
             return None
         if self.text.find("#", sum(map(len, self.lines[: self.layout.start])) + self.layout.start) >= 0:
-            if self._has_labels_first():
+            if 0 not in self.layout.numeric:
                 return None
             body = [line for line in body if "#" not in line or not is_comment(line)]
-        elif self._has_labels_first() and self.layout.start and is_comment(self.lines[self.layout.start - 1]):
-            self._require_no_hidden_row()
         if '"' not in body[0]:  # The rows may all end in empty cells.
             width = max(width, count_cells(body[0], delimiter))
         every = list(positions) == list(range(width))
@@ -143,10 +157,25 @@ class Table:
                 return
 
     def _has_labels_first(self) -> bool:
-        return 0 not in self.layout.numeric
+        """A margin of empty columns holds no labels."""
+        first = min(self.layout.numeric, default=None)
+        return first is None or any(any(row.cells[:first]) for row in self.layout.sample if not self._is_prose(row))
 
-    def _has_summary(self, line: str) -> bool:
-        return any(_SUMMARY.fullmatch(cell.strip(' "')) for cell in line.split(self.layout.delimiter))
+    def _require_no_summary(self, rows: list[Row]) -> None:
+        """The last rows may sum up the others. Where their labels only hint at that, they stay, with a note."""
+        last = list(takewhile(lambda row: _STATISTIC.search(self.lines[row.line - 1]), rows[:1:-1]))
+        is_usual = any(_SUMMARY.fullmatch(cell) for row in rows[-50:][: -max(3, len(last))] for cell in row.cells)
+        if is_usual or len(last) > _MOST_SUMMARIES:
+            return
+        for line, cells in last:
+            words = [
+                cell for at, cell in enumerate(cells) if at in self.layout.numeric and not stands_for_a_number(cell)
+            ]
+            if line == rows[-1].line and (any(map(_STATISTIC.search, words)) or any(map(_SUMMARY.fullmatch, cells))):
+                hint = "remove that row, or start it with `# `; if it is data, give it another label"
+                raise UsageError(f"{self.where}, line {line}: the last row looks like a summary", hint=hint)
+        if last and not _STATISTIC.search(self.lines[rows[0].line - 1]):
+            self.notes.append(self._note("summary", last[-1].line, "is read as data, but may be a summary"))
 
     def _proven_mark(self, rows: Sequence[Row], positions: Sequence[int]) -> str | None:
         """The decimal mark that some cell proves: a cell of these columns, else of another column of numbers."""
@@ -163,9 +192,7 @@ class Table:
     def _checked_rows(self) -> list[Row]:
         size = 3 * len(self.text) + _BYTES_PER_OBJECT * len(self.lines) * (2 * self.layout.width + 4)
         limits.require_memory(size, f"reading {self.where} cell by cell", AS_NPY_HINT)
-        rows, layout = list(self._rows()), self.layout
-        while len(rows) > 1 and self._is_footnote(rows[-1], rows):
-            rows.pop()
+        rows, layout = self._without_closing_note(list(self._rows())), self.layout
         # A short row may leave out trailing notes, but where spaces separate cells, any of them may be the gap.
         numbered = [at for _, cells in layout.sample for at, cell in enumerate(cells) if is_number(cell)]
         least = layout.width if layout.delimiter == SPACES else min(layout.width, max(numbered, default=0) + 1)
@@ -182,37 +209,75 @@ class Table:
                     hint = "one column has no heading; if it is the first, and names the rows, give it any"
                 cells_found = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
                 raise UsageError(f"{self.where}, line {line}: {cells_found}, but {above} {layout.width}", hint=hint)
-        summaries = [self._has_summary(self.lines[row.line - 1]) for row in rows[-50:]]
-        if len(rows) > 2 and summaries[-1] and not any(summaries[:-3]):
-            hint = "remove that row, or start it with `# `; if it is data, give it another label"
-            raise UsageError(f"{self.where}, line {rows[-1].line}: the last row looks like a summary", hint=hint)
-        if self._has_labels_first():
-            self._require_no_hidden_row()
+        self._require_no_summary(rows)
         return rows
 
     def _count_cells(self, line: int) -> int:
         return count_cells(self.lines[line - 1], self.layout.delimiter)
 
-    def _is_footnote(self, row: Row, rows: list[Row]) -> bool:
-        """Words alone at the end, set off from the numbers by an empty line or by being too few to be a row."""
+    def _is_prose(self, row: Row) -> bool:
         if any(map(stands_for_a_number, filter(None, row.cells))) and len(row.cells) <= self.layout.width:
             return False
-        if 2 * sum(map(is_number, row.cells)) >= len(row.cells) or not any(row.cells):
-            return False
-        if self._has_labels_first() and self._count_cells(row.line) >= self.layout.width:
-            return False
-        set_off = row.line > rows[-2].line + 1
-        return set_off or (len(row.cells) == 1 < self.layout.width and not self._has_labels_first())
+        return 2 * sum(map(is_number, row.cells)) < len(row.cells) and any(row.cells)
 
-    def _require_no_hidden_row(self) -> None:
-        """Where rows begin with a label, `#3,1.5,2` may be one of them."""
-        above = max((at + 1 for at in range(self.layout.start) if not is_comment(self.lines[at])), default=0)
-        for number, line in enumerate(islice(self.lines, above, None), above + 1):
-            if "#" in line and is_comment(line) and not line.lstrip().startswith("# "):
-                cells = next(rows_of([line.replace("#", "_", 1)], 0, self.layout.delimiter, self.where)).cells
-                if self.layout.numeric and all(at < len(cells) and is_number(cells[at]) for at in self.layout.numeric):
-                    hint = "put the label in quotes, or a space after the # of a comment"
-                    raise UsageError(f"{self.where}, line {number}: is this a comment, or a row?", hint=hint)
+    def _without_closing_note(self, rows: list[Row]) -> list[Row]:
+        """That is words alone at the end, set off from the numbers by an empty line or by being too few to be a row."""
+        labelled, first, end = self._has_labels_first(), min(self.layout.numeric, default=0), len(rows)
+
+        def may_be_a_row(row: Row) -> bool:
+            return labelled and self._count_cells(row.line) >= self.layout.width
+
+        for at in takewhile(lambda at: self._is_prose(rows[at]), range(len(rows) - 1, 0, -1)):
+            row, words = rows[at], " ".join(rows[at].cells).split()
+            if may_be_a_row(row) and (len(words) < 2 or not self.layout.numeric):
+                break
+            is_lone = sum(map(bool, row.cells)) == 1 and len(row.cells) <= first + 1 < self.layout.width
+            if row.line > rows[at - 1].line + 1 or (is_lone and not labelled and end == at + 1):
+                end = at
+        doubtful = [row for row in rows[end:] if may_be_a_row(row) or any(map(is_number, row.cells))]
+        self.notes += [self._note("left-out", row.line, "is not read as data") for row in doubtful[:_MOST_SUMMARIES]]
+        return rows[:end]
+
+    def review_comments(self) -> None:
+        """`#3,1.5,2` may be a row that was put aside, which gets a note, or one labelled `#3`, which is refused."""
+        if "#" not in self.text or not (numeric := self.layout.numeric):
+            return
+        start = self.layout.start
+        while start > self.options.skip_rows and (is_comment(line := self.lines[start - 1]) or not line.strip()):
+            start -= 1
+        hidden, numbered = [], 0
+        for number, line in enumerate(islice(self.lines, start, None), start + 1):
+            if "#" not in line or not is_comment(line):
+                continue
+            cells, is_spaced = self._uncommented(line), line.lstrip().startswith("# ")
+            values = [cell for at, cell in enumerate(cells) if at in numeric and (at or is_spaced or len(numeric) == 1)]
+            is_row = any(map(is_number, values)) and all(map(stands_for_a_number, filter(None, values)))
+            if not is_row or (is_spaced and (0 not in numeric or len(cells) != self.layout.width)):
+                continue
+            if 0 not in numeric and sum(map(is_number, values)) == len(numeric):
+                raise self._comment_or_row(number)
+            hidden.append(number)
+            numbered += not is_spaced and cells[0].isdigit() and len(cells) > 1
+        # Where most rows under the headings begin like `#3`, that is how the table labels them.
+        if self.headings and numbered > len(list(islice(self._rows(), numbered))):
+            raise self._comment_or_row(hidden[0])
+        if hidden:
+            others = f", like {len(hidden) - 1} more" * (len(hidden) > 1)
+            self.notes.append(
+                self._note("left-out", hidden[0], f"looks like a row, but is taken for a comment{others}")
+            )
+
+    def _uncommented(self, line: str) -> list[str]:
+        with suppress(UsageError):
+            for row in rows_of([line.replace("#", "_", 1)], 0, self.layout.delimiter, self.where):
+                first = row.cells[0][1:].strip()
+                is_detached = not first and self.layout.delimiter == SPACES and 0 in self.layout.numeric
+                return row.cells[1:] if is_detached else [first, *row.cells[1:]]
+        return []
+
+    def _comment_or_row(self, line: int) -> UsageError:
+        hint = "put the label in quotes, or a space after the # of a comment"
+        return UsageError(f"{self.where}, line {line}: is this a comment, or a row?", hint=hint)
 
     def _cell_by_cell(self, positions: Sequence[int], whole: bool) -> list[Column]:
         rows = self._checked_rows()

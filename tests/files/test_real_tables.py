@@ -173,3 +173,52 @@ def test_an_input_is_computed_from_earlier_ones_and_is_then_independent(read):
 def test_a_dtype_that_blurs_dates_or_whole_numbers_gets_a_note(read, cells, dtype, note, words):
     read("\n".join(["t", *cells.split()]), "t - min(t)", *words, "--dtype", dtype)
     assert note in read.notes["rounded"] if note else not read.notes
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("t,y\n0,7\n#1,5\n2,8\n", "left-out"),
+        ("t,y\n#A1,5\n\n0,7\n2,8\n", "left-out"),
+        ("t y\n0 7\n2 8\n# 3 5\n", "left-out"),
+        ("n,y,z\na,7,1\n#2,5,\nb,8,1\n", "left-out"),
+        ("t,y\n0,7\n# run 2, by hand\n2,8\n# Total,15\n", None),
+        ("t,rate,y\ns,1/s,1\n0,2.5,7\n1,3.5,8\n", "left-out"),
+        ("t y\n% 1e-3\n0 7\n1 8\n", "left-out"),
+        ("t,y\n(5),(6)\n0,7\n1,8\n", "left-out"),
+        (",t,y\n,0,7\n,1,8\n,,\n,measured by AB,\n", None),
+        (",t,y\n,0,7\n,1,8\nmeasured by AB,,\n", None),
+        ("n,y\na,7\nb,8\n\nmeasured by AB\nin Bern\n", None),
+        ("n,y\na,7\nb,8\n,\nmeasured by AB,\n", "left-out"),
+    ],
+)
+def test_what_is_left_out_gets_a_note_if_it_may_be_data(read, text, note):
+    for options in ((), ("--missing", "nan")):
+        assert_array_equal(read(text, "y", "t.csv", *options), [7, 8])
+        assert list(read.notes) == [note] * bool(note)
+
+
+def test_a_one_is_a_unit_only_beside_another_unit(read):
+    assert_array_equal(read("t,rate,y\ns,1/s,1\n0,2,7\n1,3,8\n", "a", "a=t.csv:1"), [2, 3])
+    for first in ("m,0,1", "m,-,1", "m,(5),1", "m,NA,1"):
+        assert_array_equal(read(f"sex,t,y\n{first}\nf,2,7\nf,3,8\n", "y"), [1, 7, 8])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,y\n#1,5\n#2,6\n3,7\n", "line 2: is this a comment"),
+        ("id,y\n#1,5\n\nb,7\n", "line 2: is this a comment"),
+        ("x,y\n1,2\n3,4\nAverage of runs,3\n", "line 4.*summary"),
+        ("x,y\n1,2\n3,4\nColumn median,3\n", "line 4.*summary"),
+        ("n,y\na,2\nb,4\nTotal (kg),6\n", "line 4.*summary"),
+    ],
+)
+def test_a_row_that_may_or_may_not_count_is_refused(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text, "y")
+
+
+def test_a_label_that_only_hints_at_a_summary_gets_a_note(read):
+    assert_array_equal(read("n,y\nAlbumin,2\nUrea,4\nTotal protein,6\n", "y"), [2, 4, 6])
+    assert "line 4" in read.notes["summary"]
