@@ -100,7 +100,7 @@ class Sort(AlongAxis):
         return gather_along(tangents[0], ARGSORT(*node.args, **node.params), **node.params)
 
 
-ARGMAX, ARGMIN, ARGSORT, SORT = Winner("argmax"), Winner("argmin"), Argsort("argsort"), Sort("sort")
+ARGMAX, ARGMIN, ARGSORT, SORT = Winner("argmax"), Winner("argmin", -np.inf), Argsort("argsort"), Sort("sort")
 
 
 def _winner(op: Winner, extreme: Extreme, a: Any, axis: Any, keepdims: Any) -> Node:

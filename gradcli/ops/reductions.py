@@ -111,6 +111,10 @@ class AlongAxis(Primitive):
 class Ranking(AlongAxis):
     """Gives positions in its argument. So that argument is data, even where the result serves as an index."""
 
+    def __init__(self, name: str, nan_as: float = np.inf) -> None:
+        super().__init__(name)
+        self.nan_as = nan_as  # A NaN ranks beyond this end.
+
 
 class Running(AlongAxis):
     """Each element combined with all those before it."""

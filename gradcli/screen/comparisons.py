@@ -1,4 +1,4 @@
-"""Finding a NaN that the program made, and that decided a result only by deciding a comparison.
+"""Finding a NaN that the program made, and that decided a result only by deciding a comparison or an order.
 
 A comparison with NaN has no right answer. So the program is run with the other answer, and the results compared.
 """
@@ -24,11 +24,14 @@ from gradcli.graph.node import Node, Workspace
 from gradcli.graph.walk import ordered
 from gradcli.ops.arithmetic import Comparison, isnan, where
 from gradcli.ops.constants import uniform_value
-from gradcli.ops.elementwise import CAST
+from gradcli.ops.elementwise import CAST, cast
+from gradcli.ops.reductions import ALL, Ranking
+from gradcli.ops.shapes import reshape
 from gradcli.runtime.diagnosis import listed
 from gradcli.simplify.rewriter import expand_composites
 
 _MOST_TRIED = 12  # comparisons that are tried one by one, to name the one at fault
+_ORDER_HINT = "NaN sorts last, and wins argmax and argmin; replace it with where and isnan, or keep it from arising"
 _STEP_BOUNDS = (1 << 11, 1 << 16, 1 << 62)
 _HINT = "every comparison with NaN is false, except !=; test for it with isnan, or keep it from arising"
 
@@ -46,8 +49,8 @@ class NanComparisons:
 
     def _may_meet_nan(self, node: Node) -> bool:
         """`x != x` is a test for NaN, and a derivative's own comparisons follow those of the program."""
-        tests = isinstance(node.op, Comparison) or (node.op is CAST and node.is_bool)
-        if not tests or node.derived or node.args[:1] == node.args[1:] or not node.args[0].is_inexact:
+        tests = not node.derived and (isinstance(node.op, Comparison) or (node.op is CAST and node.is_bool))
+        if not (tests or _ranks(node)) or node.args[:1] == node.args[1:] or not node.args[0].is_inexact:
             return False
         return any(x not in self.inputs and uniform_value(x) is None for x in node.args)
 
@@ -57,10 +60,14 @@ class NanComparisons:
         arrays = list(map(_without_nan, arrays))
         with suppress(Error):  # Without its NaNs an input may not suit the program.
             usual = self._usual(arrays)
-            if not (reached := self._reached([x for own in self.tests.values() for x in own], arrays, usual)):
+            # A sort hands its NaNs on, and one that reaches a result has its own warning.
+            is_shown = any(np.isnan(result).any() for result in usual)
+            kept = {span: [x for x in own if not (is_shown and _ranks(x))] for span, own in self.tests.items()}
+            suspects = {span: own for span, own in kept.items() if own}
+            if not (reached := self._reached([x for own in suspects.values() for x in own], arrays, usual)):
                 return []
-            for span, tests in list(self.tests.items())[:_MOST_TRIED]:
-                if own := (reached if len(self.tests) == 1 else self._reached(tests, arrays, usual)):
+            for span, tests in list(suspects.items())[:_MOST_TRIED]:
+                if own := (reached if len(suspects) == 1 else self._reached(tests, arrays, usual)):
                     return [_notice(span, tests[0], own)]
             return [_notice(None, tests[0], reached)]
         return []
@@ -90,6 +97,19 @@ class NanComparisons:
         return [np.array(result) for result in self._runners[key](arrays)[0]]
 
 
+def _ranks(node: Node) -> bool:
+    return isinstance(node.op, Ranking)
+
+
+def _ranked_otherwise(op: Ranking, node: Node) -> Node:
+    """With NaN at the other end. Where there is nothing else, the positions count from the other end."""
+    x, axis = node.args[0], node.params["axis"]
+    only_nan = ALL(isnan(x), axes=(axis,))
+    if node.ndim == x.ndim:
+        only_nan = reshape(only_nan, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    return where(only_nan, x.shape[axis] - 1 - node, node.with_args([where(isnan(x), cast(-op.nan_as, x.dtype), x)]))
+
+
 def _slack(array: Any) -> float:
     """The two graphs may be fused differently."""
     return 64 * eps(array.dtype) if is_inexact(array.dtype) else 0
@@ -110,13 +130,14 @@ def _reversed(outputs: Sequence[Node], tests: Container[Node], most_steps: int) 
         new[node] = copy = node.with_args([new[arg] for arg in node.args])
         if isinstance(node.op, HigherOrder):
             new[node] = node.op.map_bodies(node.op.bounded(copy, most_steps), lambda x: _reversed(x, tests, most_steps))
+        elif node in tests and isinstance(node.op, Ranking):
+            new[node] = _ranked_otherwise(node.op, copy)
         elif node in tests:
             new[node] = where(reduce(or_, map(isnan, copy.args)), ~copy, copy)
     return [new[output] for output in outputs]
 
 
 def _notice(span: Span | None, test: Node, reached: list[str]) -> Notice:
-    message = (
-        f"a NaN that the program made decides {'this' if span else 'a'} comparison, which affects {listed(reached)}"
-    )
-    return Notice(Code.NONFINITE, message, span, _HINT, Cause(test.args[0].dtype, tuple(reached)))
+    what, hint = ("ranking", _ORDER_HINT) if _ranks(test) else ("comparison", _HINT)
+    message = f"a NaN that the program made decides {'this' if span else 'a'} {what}, which affects {listed(reached)}"
+    return Notice(Code.NONFINITE, message, span, hint, Cause(test.args[0].dtype, tuple(reached)))

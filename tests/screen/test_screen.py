@@ -196,3 +196,28 @@ def test_random_programs_are_warned_just_where_they_lose_their_digits():
     found = [pair for seed in range(40) for pair in (verdicts(random_job(seed)) or {}).values()]
     assert sum(lost for lost, _ in found) > 10
     assert sum(lost != warned for lost, warned in found) <= 1
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("eval argmax(log(x)) x=-1,2", 1),
+        ("eval argmin(log(x)) x=2,-1", 1),
+        ("eval argmax(log(x)) x=-1,-2", 1),
+        ("eval argsort(log(x),0) x=[[-1,2],[-3,1]]", 1),
+        ("eval sort(log(x))[1] x=-1,2,3", 1),
+        ("grad sort(log(x))[0] x=-1,2,2.5", 1),
+        ("eval topk(log(x),1,largest=False).values x=-1,2", 1),
+        ("eval topk(log(x),1).indices x=-1,2", 1),
+        ("eval iterate(lambda\tc:c+argmax(log(x+c)),0,2) x=3,-5", 1),
+        ("eval argmax(log(x)) x=nan,2", 0),
+        ("eval argmax(log(x),1)[1] x=[[-1,2],[3,4]]", 0),
+        ("eval nansum(sort(log(x))) x=-1,2,3", 0),
+        ("eval argmax(where(x>0,log(x),-inf)) x=-1,2", 0),
+        ("eval sort(log(x)) x=-1,2", 0),
+        ("grad median(log(x)) x=-1,2,3", 0),
+    ],
+)
+def test_a_nan_that_the_program_made_and_that_decided_a_ranking_is_reported(line, count):
+    warnings = run(*line.split(" ")).warnings
+    assert [w.code for w in warnings if "ranking" in w.message] == [Code.NONFINITE] * count
