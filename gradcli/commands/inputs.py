@@ -183,13 +183,16 @@ class Reader:
         files, bound, variables = self.read_files(source), self.bound, dict.fromkeys(self.request.named_inputs)
         self.notes += dict.fromkeys(files.notes)
         also = variables | self.reads
+        typed = [
+            match[1] for word in self.request.inputs if isinstance(word, str) and (match := BINDING.fullmatch(word))
+        ]
         for word in self.request.inputs:
             if not isinstance(word, str):
                 source.require_used([word[0]], also)
                 bound[word[0]] = word[1]
             elif match := BINDING.fullmatch(word):
                 bound[match[1]] = self._input(match[1], match[2])
-                source.require_used([match[1]], also)
+                source.require_used([match[1]], also, typed)
             elif location := locate(word):
                 for name, column in files.named[location].items():
                     if name in CONSTANTS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from functools import lru_cache, partial, reduce
 from operator import and_
 from typing import Any
@@ -25,6 +25,7 @@ from gradcli.ops.elementwise import cast
 from gradcli.ops.markers import variable
 from gradcli.pasted.reader import Reader, is_torch_call, only_prefixes
 from gradcli.syntax import tree
+from gradcli.syntax.hints import for_joined_names
 from gradcli.syntax.names import DERIVATIVE_FORMS, Names, bound_names, names_of, variable_argument
 from gradcli.syntax.parser import parse
 
@@ -62,14 +63,19 @@ class Source:
             hint = did_you_mean(name, [*given, "pi"]) or f"give it as {name}=VALUE or {name}.npy"
             if name in FUNCTIONS:
                 hint += f", or call the function: {name}(x)"
+            elif joined := for_joined_names([name], [*given], FUNCTIONS):
+                hint = f"{joined}; or give it as {name}=VALUE"
             raise UsageError(f"no value was given for {', '.join(missing[:8])}", self.names.reads[name], hint)
 
-    def require_used(self, given: Iterable[str], also: Collection[str] = ()) -> None:
-        """Refuse an input that the program does not read, unless it is `also` wanted."""
+    def require_used(self, given: Collection[str], also: Collection[str] = (), others: Collection[str] = ()) -> None:
+        """Refuse an input that the program does not read, unless it is `also` wanted. `others` are given too."""
         for name in given:
             if name not in self.names.reads and name not in also:
                 known = ", ".join([*dict.fromkeys([*self.required, *also])][:20]) or "no input"
-                hint = did_you_mean(name, [*self.names.reads, *also]) or f"it reads {known}"
+                joined = for_joined_names(
+                    [word for word in self.required if name in word], [*given, *others], FUNCTIONS
+                )
+                hint = joined or did_you_mean(name, [*self.names.reads, *also]) or f"it reads {known}"
                 raise UsageError(f"the program does not use the input {name}", hint=hint)
 
     def lower(self, inputs: Mapping[str, Node]) -> list[Node]:

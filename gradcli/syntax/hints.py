@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from gradcli.syntax.tokens import Token
 
@@ -19,6 +20,7 @@ PYTHON_WORDS = {
     "import": "every function is already there, by its bare name",
 }
 _ALSO_VARIABLES = ("beta", "gamma", "zeta")  # These functions' names are as common for numbers.
+_LONGEST_FUNCTION = 10
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 _AFTER_AN_ARGUMENT = ("+", "-", ",", "end", "eof", *_CLOSERS)  # Before any other, as in `sin x/2`, its end is unclear.
 
@@ -45,6 +47,23 @@ def _argument(after: Sequence[Token]) -> str:
     return after[0].text if after[0].kind != "(" and after[1].kind in _AFTER_AN_ARGUMENT else "..."
 
 
+def _base_before(tokens: Sequence[Token]) -> str:
+    """The `e^` or `e^-` that these tokens end with, if any."""
+    last = tokens[-3:] if _kinds(tokens[-1:]) == ["-"] else tokens[-2:]
+    return "".join(token.text for token in last) if _kinds(last[:2]) in (["name", "**"], ["number", "**"]) else ""
+
+
+def for_joined_names(words: Iterable[str], values: Collection[str], functions: Container[str]) -> str | None:
+    """For the first unknown word that is names with nothing between them, as in `xy` and `sinx`."""
+    one = re.compile("|".join(map(re.escape, sorted({*values, "pi"}, key=len, reverse=True))))
+    for word in (word for word in words if word not in values):
+        for start in range(min(len(word), _LONGEST_FUNCTION)):
+            head, factors = word[:start], one.findall(word, start)
+            if "".join(factors) == word[start:] and (head in functions if head else len(factors) > 1):
+                return f"for {word}, write " + (f"{head}({'*'.join(factors)})" if head else "*".join(factors))
+    return None
+
+
 def for_missing_operator(before: Sequence[Token], after: Sequence[Token], is_function: Callable[[str], bool]) -> str:
     """For two values in a row, as in `2 x`, `sin x` and `sin^2(x)`."""
     last, argument = before[-1], _argument(after)
@@ -53,7 +72,12 @@ def for_missing_operator(before: Sequence[Token], after: Sequence[Token], is_fun
         return f"{inverse}for the reciprocal, write 1/{f}({argument})"
     left = "(...)" if last.kind in _CLOSERS else last.text
     right = "(...)" if after[0].kind == "(" else after[0].text + "(...)" * (after[1].kind == "(")
-    product = f"for a product, write {left}*{right}"
+    if after[0].kind == "name" and is_function(right) and after[1].kind in ("name", "number"):
+        right += f"({_argument(after[1:])})"
+    base = _base_before(before[:-1]) if last.kind not in _CLOSERS else ""
+    product = f"for a product, write {base}{left}*{right}"
+    if base and last.kind == "number" and after[0].kind == "name" and last.end == after[0].start:
+        product += f", or {base.rstrip('-')}({'-' * base.endswith('-')}{left}*{right})"
     is_power = _kinds(before[-3:-1]) == ["name", "**"] and last.kind not in _CLOSERS
     head = before[-3] if is_power and is_function(before[-3].text) else last
     if head.kind == "name" and is_function(head.text):

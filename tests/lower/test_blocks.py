@@ -80,7 +80,12 @@ def test_errors_point_inside(program, message, marked):
         ("cos**2 x", "write cos(x)**2"),
         ("sin^2(x + 1)", "write sin(...)^2"),
         ("sin^-1(x)", "for the inverse function, write arcsin(x); for the reciprocal, write 1/sin(x)"),
-        ("x^2(x)", "for a product, write 2*(...)"),
+        ("x^2(x)", "for a product, write x^2*(...)"),
+        ("e^x sin x", "for a product, write e^x*sin(x)"),
+        ("e^-2x", "for a product, write e^-2*x, or e^(-2*x)"),
+        ("x cos 2x", "for a product, write x*cos(...)"),
+        ("sinx", "for sinx, write sin(x)"),
+        ("x + pix", "for pix, write pi*x; or give it as pix=VALUE"),
         ("2 sin(x)", "for a product, write 2*sin(...)"),
         ("[1 2]*x", "separate items with commas; for a product, write 1*2"),
         ("|x|", "write abs(x)"),
@@ -107,3 +112,10 @@ def test_doubling_tuples_and_lists_are_refused(first, double):
     lines = [f"t0 = {first}", *(f"t{n + 1} = {double.format(f't{n}')}" for n in range(40)), "t40, x"]
     with pytest.raises(ComputeError, match="limit"):
         results("eval", ";".join(lines), "x=1")
+
+
+@pytest.mark.parametrize("program", ["xy", "xy + x", "xy + x + y"])
+def test_inputs_that_are_run_together_are_shown_as_a_product(program):
+    with pytest.raises(UsageError) as caught:
+        results("grad", program, "x=1", "y=2")
+    assert "write x*y" in caught.value.hint
