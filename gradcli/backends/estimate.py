@@ -57,9 +57,7 @@ def seconds_saved(outputs: Sequence[Node], in_loop: bool = False) -> float:
             largest = max(node, node.args[0], key=lambda array: array.size) if node.op is not GATHER else node
             saved += _CALL + largest.nbytes * (_BYTE_IN_CHAIN if node.op.elementwise else _BYTE_MOVED)
             if node.op.elementwise and not _is_cheap(node.op):
-                saved += node.size * (
-                    _FUNCTION if getattr(node.op, "signals", True) and not node.is_complex else _SPECIAL_FUNCTION
-                )
+                saved += node.size * (_FUNCTION if node.op.signals and not node.is_complex else _SPECIAL_FUNCTION)
         elif node.op is CONTRACT and in_loop and node.args[0].size * node.args[1].size < 1 << 20:
             saved += 3 * _CALL
         elif (node.op is CONTRACT or isinstance(node.op, OnMatrices)) and (count := _small_matrices(node.args[0])):

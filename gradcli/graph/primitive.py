@@ -135,6 +135,10 @@ class Primitive:
         """The relative error to expect in its results, if it is found by a method and not merely rounded."""
         return 0.0
 
+    def absolute_tolerance(self, node: Node) -> float:
+        """The size below which its method leaves a result no correct digit."""
+        return 0.0
+
     def at_pole(self, arrays: Sequence[Any]) -> Any:
         """Where an infinite result is exact, and so no overflow."""
         return np.False_

@@ -15,7 +15,7 @@ from gradcli.graph.node import Node, Workspace
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import substitute
 from gradcli.runtime.executable import Executable
-from gradcli.screen.obstacles import unscreened_values
+from gradcli.screen.obstacles import notes_on, unscreened_values
 from gradcli.screen.shadow import Shadow
 from gradcli.screen.suspicion import Part
 
@@ -71,9 +71,8 @@ class Screened(Executable):
             reason = error.message if isinstance(error, Error) else f"the screen met {error!r}"
             note = Note("unscreened", f"rounding errors were not screened: {reason}", getattr(error, "span", None))
             found, self.coverage = [], Coverage("none", [note])
-        if obstacle := next(iter(self.unscreened.values()), None):
-            message = f"rounding errors were not screened in {obstacle.op.name}, nor in what goes into it"
-            self.coverage = Coverage("none", [Note("unscreened", message, obstacle.span), *self.coverage.notes])
+        if self.unscreened:
+            self.coverage = Coverage("none", [*notes_on(self.unscreened, given[len(arrays) :]), *self.coverage.notes])
         return results, warnings + found
 
     @cached_property

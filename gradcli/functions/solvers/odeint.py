@@ -183,6 +183,9 @@ class Odeint(Solver):
     def accuracy(self, node: Node) -> float:
         return 10 * node.params["tolerances"][0]
 
+    def absolute_tolerance(self, node: Node) -> float:
+        return node.params["tolerances"][1]
+
     def jvp(self, node: Node, tangents: Maybe) -> list[Node | None]:
         equation, (d_constants, d_starts, d_times) = _opened(node), sections(node, tangents)
         system, backward = equation.system, equation.backward

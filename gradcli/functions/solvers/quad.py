@@ -14,6 +14,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import pairwise
+from math import inf
 from operator import or_
 from typing import Any
 
@@ -32,7 +34,7 @@ from gradcli.graph.node import Node
 from gradcli.graph.primitive import PACK, Kernel, Maybe, items, placeholder, total
 from gradcli.graph.walk import depends_on
 from gradcli.ops.arithmetic import discard, isinf, isnan, keep, nonzero_or_one, sign, where
-from gradcli.ops.constants import iota
+from gradcli.ops.constants import iota, uniform_value
 from gradcli.ops.elementwise import cast, strong
 from gradcli.ops.reductions import ANY, all_axes
 from gradcli.ops.shapes import all_batched, broadcast, filled, full_mask, voids_like
@@ -173,7 +175,10 @@ def quad(f: Any, a: Any, b: Any) -> Node:
     if not value.size:
         return filled(0, value.shape, dtype)
     integrand, no_guide = as_pairs(value, value.is_complex) * dt, filled(0, (0,), FLOAT)
+    # Points come close only to an end, and over the whole line the likeliest place for a narrow peak is 0.
+    is_whole_line = set(map(uniform_value, ends)) == {-inf, inf}
     ends = [strong(end, FLOAT) for end in ends]
-    (integral,) = items(_integral(integrand, no_guide, t, dt, ends))
-    integral = with_kinks_of(value, {t: _samples(*ends)}, integral)
+    edges = [ends[0], filled(0, (), FLOAT), ends[1]] if is_whole_line else ends
+    first, *rest = (items(_integral(integrand, no_guide, t, dt, pair))[0] for pair in pairwise(edges))
+    integral = with_kinks_of(value, {t: _samples(*ends)}, sum(rest, first))
     return cast(from_pairs(integral, value.is_complex), dtype)

@@ -32,7 +32,7 @@ _AIM, _PROMISE = 1e-12, 1e-10  # relative errors, of the integral or of a hundre
 _PANELS_IF_SWITCHING = 32
 _ELEMENTS_IN_A_CALL = 1 << 17
 _OCTAVES, _OCTAVES_TO_INFINITY = 3, 14  # how near to an end the first panels are graded
-_FEW_SWITCHES, _FEW_ELEMENTS, _MANY_PANELS = 4, 100, 100
+_FEW_SWITCHES, _FEW_ELEMENTS, _MANY_ELEMENTS, _MANY_PANELS = 4, 100, 5000, 100
 
 
 @cache
@@ -106,7 +106,7 @@ class _Integral:
         # How small an end panel can get. Beside an end other than 0, t soon cannot be told from that end.
         finest = np.where(is_open, 1e-140, 1e-9 * abs(self.ends / (self.middle - self.ends)))
         self.finest = np.nan_to_num(finest, posinf=0).reshape(2, -1).max(1, initial=1e-280).clip(max=2.0**-_OCTAVES)
-        self.negligible: Any = None  # Up to this distance from each end, each element adds nothing.
+        self.alive: Any = None  # Outside these two positions, each element adds nothing.
         self.undefined: Any = None  # For each element, a place (side, d) where it is not finite though it matters.
         self.jumped = False
         self.is_noise = np.zeros(quadrature.columns, bool)
@@ -140,9 +140,10 @@ class _Integral:
         values, pieces = self.sampled(side[:, None], d)
         finite = np.isfinite(values)
         values = np.where(finite, values, 0)
-        if self.negligible is None:
+        if self.alive is None:
             self.find_tails(side, d, abs(values) * (weights[0] * width)[..., None])
-        inner = ~finite[:, 1:-1] & (d[:, 1:-1, None] > self.negligible[side][:, None])
+        places = _position(side[:, None], d[:, 1:-1])[..., None]
+        inner = ~finite[:, 1:-1] & (self.alive[0] < places) & (places < self.alive[1])
         for column in np.flatnonzero(inner.any((0, 1)) & np.isnan(self.undefined[1])):
             panel, point = max(np.argwhere(inner[:, :, column]), key=lambda at: d[at[0], at[1]])
             self.undefined[:, column] = side[panel], d[panel, point + 1]
@@ -154,14 +155,12 @@ class _Integral:
     def find_tails(self, side: Any, d: Any, masses: Any) -> None:
         """Far out, a formula often gives inf/inf for what is nearly 0. That is harmless once the integrand has died."""
         counted = _rule()[1][0] > 0
-        side, d, masses = np.repeat(side, counted.sum()), d[:, counted].ravel(), masses[:, counted]
-        masses = masses.reshape(d.size, masses.shape[-1])
-        self.negligible, self.undefined = np.zeros((2, masses.shape[1])), np.full((2, masses.shape[1]), np.nan)
-        for end in (0, 1):
-            across = np.where(side == end, d, 2 - d)
-            order = np.argsort(across)
+        places = _position(side[:, None], d[:, counted]).ravel()
+        masses = masses[:, counted].reshape(places.size, masses.shape[-1])
+        self.alive, self.undefined = [], np.full((2, masses.shape[1]), np.nan)
+        for order, end in ((np.argsort(places), -np.inf), (np.argsort(-places), np.inf)):
             count = (masses[order].cumsum(0) < EPS * masses.sum(0)).sum(0)
-            self.negligible[end] = np.where(count > 1, across[order][count - 2], 0)
+            self.alive.append(np.where(count > 1, places[order][count - 2], end))
 
     def switch_places(self, panels: _Panels, switched: Any, total_mass: Any) -> tuple[Any, Any, Any]:
         """Each switch's panel, and the two distances that it lies between, which are next to each other."""
@@ -239,14 +238,16 @@ class _Integral:
         even = np.linspace(0, 1, 1 + (_PANELS_IF_SWITCHING if self.quadrature.first_watched else 1))
         panels = self.refined([np.union1d(even, np.exp2(np.arange(-depth, 1.0))) for depth in octaves])
         count, columns = self.quadrature.size, self.quadrature.columns
-        is_blank = ~panels.mass.any(0) & np.isnan(self.undefined[1])
-        if is_blank[count % columns :].any() and self.sign.all() and columns < _FEW_ELEMENTS:
-            # All that was seen of one of the user's integrands is 0. Before believing it, look at every scale.
-            grid = np.unique(
-                [*np.exp2(np.arange(-900, -40, 4.0)), *np.exp2(np.arange(-320, 0) / 8), *np.linspace(0, 1, 65)]
-            )
-            self.negligible = None
+        is_blank, are_few = ~panels.mass.any(0) & np.isnan(self.undefined[1]), columns < _FEW_ELEMENTS
+        seems_zero = (np.any if are_few else np.all)(is_blank[count % columns :]) and self.sign.all()
+        is_lost = not np.isnan(self.undefined[1, :count]).all()
+        if (seems_zero or is_lost) and columns < _MANY_ELEMENTS:
+            # An integrand in its own units may live far from the first panels, and be 0 or NaN at their points.
+            # Before believing that, look at every scale.
+            depths = [*np.arange(-900, -40, 4), *np.arange(-320, 0) / 8] if are_few else np.arange(-200, 0, 2)
+            grid, self.alive = np.union1d(np.exp2(depths), np.linspace(0, 1, 65 if are_few else 2)), None
             panels = self.refined([grid[(grid == 0) | (grid > finest)] for finest in self.finest])
+            self.undefined[:, is_blank & ~panels.mass.any(0)] = np.nan  # It is 0, and overflowed only at the extremes.
         totals, size = panels.value.sum(0), _size(panels)
         is_defined = np.isnan(self.undefined[1])
         for column in np.flatnonzero(~(is_defined & (panels.error.sum(0) <= _PROMISE * size) | self.is_noise)[:count]):
@@ -291,7 +292,10 @@ class _Integral:
                 found, claimed, *_ = quad(
                     function, 0, 1, full_output=1, epsabs=_AIM * size, epsrel=0, limit=300, points=cuts or None
                 )
-                unseen = 1e4 * (error + panels.mass[(panels.side == side) & (panels.high < 1e-4)].sum())
+                # What the panels lack must be in proportion to what they hold in their last octaves.
+                seen = (panels.side == side) & (panels.mass > 0)
+                last = seen & (panels.high <= 256 * panels.high[seen].min(initial=1))
+                unseen = 1e4 * (error + panels.mass[last].sum())
                 if not (claimed <= _PROMISE * max(size, abs(found)) and abs(found - value) <= unseen):
                     return None
                 value = found
@@ -300,6 +304,11 @@ class _Integral:
 
     def one_value(self, side: int, column: int, d: float) -> float:
         return self.sampled(side, np.array([d]))[0][0, column]
+
+
+def _position(side: Any, d: Any) -> Any:
+    """A number that rises from one end of the range to the other, and keeps the digits of a tiny distance."""
+    return np.where(side, -np.log(d), np.log(d))
 
 
 def _size(panels: _Panels) -> Any:

@@ -26,7 +26,8 @@ from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import depends_on, ordered, substitute
 from gradcli.ops.shapes import split_into
 
-_TIGHTER, _LEAST_RTOL = 0.1, 3e-14  # LSODA bounds the error of one step, and those add up.
+_TIGHTER = 0.1  # LSODA bounds the error of one step, and those add up.
+_LEAST_RTOL, _LEAST_ATOL = 3e-14, 1e-100
 _ROUGH = 1e-4  # the tolerance of a run that only finds the sizes of the derivatives
 _STEPS_AT_ONCE = 30
 _FEWEST_STEPS = 500  # for a rate that reads the time: from rest, error control would stride over what it does next
@@ -181,6 +182,7 @@ class _Run:
             return rate
         rate = self.careful_rate(t, y)
         self.undefined_at = None if np.isfinite(rate).all() else t
+        self.left_domain |= bool(np.isnan(rate).any() and abs(y).max() <= self.start_size)
         return np.nan_to_num(rate, nan=_REJECTED, posinf=_REJECTED, neginf=_REJECTED)
 
     def judge_progress(self, t: float) -> None:
@@ -208,7 +210,7 @@ class _Run:
     def through(self, y: Any, times: Any, rtol: float, atol: Any, path: _Path | None, method: Any = None) -> Any:
         """The state at each time. With a `path` or a `method` it goes step by step, and keeps its `peaks`."""
         self.times, self.marker, self.calls, self.undefined_at = times, times[0], 0, None
-        self.latest, self.dead = (times[0], y), None
+        self.latest, self.dead, self.left_domain, self.start_size = (times[0], y), None, False, max(abs(y).max(), 1)
         rows = np.tile(y, (len(times), 1))
         dead = ~np.isfinite(y)
         while (more := dead | ~np.isfinite(self.careful_rate(times[0], np.where(dead, np.nan, y)))).sum() > dead.sum():
@@ -227,7 +229,7 @@ class _Run:
                         rows[later] = self.at_once(y, times[later], rtol, atol)
             except _Stopped:
                 if self.strict or self.undefined_at is None:
-                    raise self.failure(y) from None
+                    raise self.failure() from None
                 dead = np.ones_like(dead)
         rows[np.ix_(later, dead)] = np.nan
         return rows
@@ -307,10 +309,10 @@ class _Run:
             self.jumped |= is_jump(np.array([self.careful_rate(t, curve(t)) for t in around]))
         return after, curve(after)
 
-    def failure(self, start: Any) -> ComputeError:
+    def failure(self) -> ComputeError:
         t, rate = self.latest
         subject = "the solution" if self.strict else "the solution or its derivative"
-        if abs(np.asarray(rate)).max() * abs(t - self.times[0]) > 1e12 * max(abs(start).max(), 1):
+        if not self.left_domain and abs(np.asarray(rate)).max() * abs(t - self.times[0]) > 1e12 * self.start_size:
             return ComputeError(f"odeint failed: {subject} grows without bound near t = {t:.6g}")
         if self.undefined_at is not None:
             hint = "keep the state inside the function's domain, as in sqrt(maximum(y, 0))"
@@ -328,7 +330,7 @@ class Integrator:
         forward, backward = ([place for place, flag in enumerate(flags) if flag == way] for way in (False, True))
         self.forward, self.backward = _Sweep(node, forward, []), _Sweep(node, backward, forward) if backward else None
         rtol, atol = node.params["tolerances"]
-        self.rtol, self.atol = max(_TIGHTER * rtol, _LEAST_RTOL), max(_TIGHTER * atol, 1e-100)
+        self.rtol, self.atol = max(_TIGHTER * rtol, _LEAST_RTOL), max(_TIGHTER * atol, _LEAST_ATOL)
         self.tiny = 0.01 * self.atol / self.rtol  # A whole system below this is in small units, and gets its own atol.
 
     def __call__(self, *arrays: Any) -> Any:
@@ -345,13 +347,20 @@ class Integrator:
         y0 = np.concatenate([starts[place] for place in self.forward.places], None)
         path = _Path(np.sign(times[-1] - times[0]))
 
-        def forward(rtol: float, atol: Any, final: bool) -> Any:
-            path.ends, path.curves = [], []
-            return run.through(
-                y0, times, rtol, atol, path if self.backward else None, None if final else integrate.LSODA
-            )
-
         own = self.forward.ends[1]  # The user's part comes first.
+        # What grows from a small seed has no more digits than the seed kept.
+        seeds = np.where((np.arange(y0.size) < own) & (abs(y0) > 0), self.rtol * abs(y0), np.inf).clip(_LEAST_ATOL)
+
+        def through(rtol: float, atol: Any, method: Any) -> Any:
+            path.ends, path.curves = [], []
+            return run.through(y0, times, rtol, atol, path if self.backward else None, method)
+
+        def forward(rtol: float, atol: Any, final: bool) -> Any:
+            if final and (seeds < atol).any():
+                with suppress(ComputeError):  # A seed that is only rounding noise cannot be followed.
+                    return through(rtol, np.minimum(atol, seeds), None)
+            return through(rtol, atol, None if final else integrate.LSODA)
+
         rows = forward(self.rtol, self.atol, True) if own == y0.size else None
         sizes = np.zeros(0) if rows is None else self.forward.block_sizes(abs(rows).max(0))
         if rows is None or ((sizes > 0) & (sizes < self.tiny)).any():

@@ -139,3 +139,20 @@ def test_in_python():
 def test_pulses_after_a_rest_are_not_missed(rate, end, total):
     for program in (f"odeint(lambda y, t: a*{rate}, 0, [0, {end!r}])[-1]", f"quad(lambda t: a*{rate}, 0, {end!r})"):
         assert list(results("grad", program, "a=1").values()) == pytest.approx([total, total], rel=1e-8)
+
+
+def test_growth_from_a_seed_below_atol(transpose):
+    found = results("grad", "odeint(lambda y, t: k*y*(1 - y), 1e-12, [0, 27])[-1]", "k=1")
+    y = 1 / (1 + (1e12 - 1) * np.exp(-27))
+    assert_allclose([found["value"], found["grad_k"]], [y, 27 * y * (1 - y)], 1e-7)
+
+
+@pytest.mark.parametrize(("arguments", "is_noted"), [("50]", True), ("5]", False), ("50], atol=1e-40", False)])
+def test_a_value_below_atol_is_noted(arguments, is_noted):
+    outcome = run("grad", f"odeint(lambda y, t: -k*y, 1, [0, {arguments})[-1]", "k=1")
+    assert ("atol" in [note.code for note in outcome.notes]) == is_noted
+
+
+def test_leaving_the_domain_is_no_blow_up():
+    with pytest.raises(ComputeError, match="not finite near t = 2"):
+        results("eval", "odeint(lambda y, t: -sqrt(y), 1, [0, 3])")

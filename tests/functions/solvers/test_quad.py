@@ -25,6 +25,11 @@ from tests.support.helpers import codes, results, run
         ("a*quad(lambda t: exp(-(t - 5000)**2), -inf, inf)", "a*sqrt(pi)", 1),
         ("quad(lambda t: a*exp(-t*t), -1e6, inf)", "a*sqrt(pi)", 1),
         ("quad(lambda t: 1/(a + t*t), inf, -inf)", "-pi/sqrt(a)", 2),
+        ("quad(lambda t: t**3/(exp(t/a) - 1), 0, inf)", "(pi*a)**4/15", 1e5),
+        ("quad(lambda t: t**3/(exp(t/a) - 1), 0, inf)", "(pi*a)**4/15", 1e-20),
+        ("sum(quad(lambda t: t/(exp(t/a/ones(120)) + 1), 0, inf))", "10*(pi*a)**2", 1e-20),
+        ("quad(lambda t: 1/(1 + (t/a)**2), -inf, inf)*a", "pi*a*a", 1e-9),
+        ("quad(lambda t: t*exp(-(t - a)**2), -inf, inf)*a", "sqrt(pi)*a*a", 100),
         ("quad(lambda t: t**a, 0, 1)", "1/(1 + a)", -0.9),
         ("a*quad(lambda t: t**-0.995, 0, 1)", "200*a", 1),
         ("quad(lambda t: t**-a, 1, inf)", "1/(a - 1)", 1.3),
@@ -76,7 +81,7 @@ def test_values_and_derivatives(program, closed_form, a):
         ("quad(lambda t: a*t, -inf, inf)", "diverges"),
         ("quad(lambda t: a*t/(1 + t*t), -inf, inf)", "diverges"),
         ("quad(lambda t: exp(a*t), 0, inf)", "not finite"),
-        ("quad(lambda t: (a - 1)/t**2, 0, 1)", "not finite"),
+        ("quad(lambda t: (a - 1)*sqrt(t - 0.5), 0, 1)", "not finite"),
         ("quad(lambda t: sin(a*t), 0, inf)", "diverges"),
         ("quad(lambda t: a/t/log(t), 2, inf)", "t = inf"),
         ("quad(lambda t: a/t, -1, 1)", "t = 0"),
@@ -127,3 +132,7 @@ def test_in_python():
     a = gradcli.tensor(2.0, requires_grad=True)
     gradcli.quad(lambda t: gradcli.exp(-a * t), 0, np.inf).backward()
     assert a.grad.item() == pytest.approx(-1 / 4, rel=1e-12)
+
+
+def test_a_zero_integrand_that_overflows_at_an_end():
+    assert results("eval", "quad(lambda t: (a - 1)/t**2, 0, 1)", "a=1")["value"] == 0
