@@ -18,6 +18,7 @@ from gradcli.ops.constants import constant
 from gradcli.ops.elementwise import cast
 from gradcli.ops.shapes import reshape
 from gradcli.precise.ieee import is_nan
+from gradcli.precise.kernels import Doubt
 from gradcli.precise.point_limits import PreciseGraph, Sides, agree
 from gradcli.results import Digits, Result
 
@@ -78,15 +79,21 @@ class _Findings:
         self.reported: set[str] = set()
         if self.graph.wrapped:
             self.warnings += filter(_is_integer_overflow, self.float_warnings())
-        at_kink, indeterminate = self.graph.at_kink, self.graph.indeterminate(self.numbers)
-        if at_kink or indeterminate or not all(map(mp.isfinite, self.numbers)):
+        at_kink, indeterminate = self.graph.at_kink, self.graph.resting_on(Doubt.POWER, self.numbers)
+        is_broken = at_kink or indeterminate or not all(map(mp.isfinite, self.numbers))
+        poles = self.graph.resting_on(Doubt.POLE, self.numbers)
+        if is_broken or poles:
             lines = self.graph.beside()
             for place, (name, where) in enumerate(_places(nodes)):
                 here, sides = self.numbers[place], [line[place] for line in lines]
                 is_defined = name in values and mp.isfinite(here) and place not in indeterminate
-                self.numbers[place] = self._decided(here, sides, name, where, is_defined)
+                # Beyond a pole, as in 1/log(x), the value is right unless the sides are seen to say otherwise.
+                if place in poles and mp.isfinite(here) and all(None not in line for line in sides):
+                    self.numbers[place] = self._decided(here, sides, name, where, False)
+                elif is_broken:
+                    self.numbers[place] = self._decided(here, sides, name, where, is_defined)
         # Whether moving more of the inputs might decide what these moves did not.
-        self.is_open = any(map(is_nan, self.numbers)) or bool(indeterminate and self.graph.kernels.met_indeterminate)
+        self.is_open = any(map(is_nan, self.numbers)) or bool(indeterminate and Doubt.POWER in self.graph.kernels.met)
 
     def _decided(self, here: Any, lines: Sequence[Sides], name: str, where: str, is_defined: bool) -> Any:
         """One number: its limit if that is the same from every side, and otherwise its value `here`.

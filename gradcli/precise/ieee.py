@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from mpmath import mp
 from mpmath.libmp import NoConvergence
 
 from gradcli.errors import ComputeError
+from gradcli.functions.powers import POW
 from gradcli.functions.transcendental import log, log1p, sqrt
 from gradcli.graph.primitive import Primitive
 from gradcli.ops import arithmetic
@@ -99,6 +100,11 @@ ARITHMETIC: dict[Primitive, Callable[..., Any]] = {
 }
 
 
+def is_too_wide(op: Primitive, args: Sequence[Any]) -> bool:
+    """A power costs what its exponent does, whatever its base."""
+    return op not in _SLOWLY_GROWING and any(mp.mag(x) > _WIDEST_ARGUMENT for x in args[op is POW :])
+
+
 def total_function(op: Primitive, function: Callable[..., Any], real: bool, in_floats: Callable[..., Any]) -> Any:
     """`function`, with an answer everywhere. At poles and infinities the float kernel, `in_floats`, knows it."""
 
@@ -113,7 +119,7 @@ def total_function(op: Primitive, function: Callable[..., Any], real: bool, in_f
             limit = by_floats(*args)
             if not mp.isfinite(limit) or limit == mp.floor(mp.re(limit)):
                 return limit
-        elif any(mp.mag(x) > _WIDEST_ARGUMENT for x in args) and op not in _SLOWLY_GROWING:
+        elif is_too_wide(op, args):
             return by_floats(*args)
         try:
             result = function(*args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import partial
 from math import prod
 from typing import Any
@@ -22,14 +23,14 @@ from gradcli.graph.higher_order import HigherOrder
 from gradcli.graph.interpreter import Plan, host_kernel
 from gradcli.graph.node import Node, Shape
 from gradcli.graph.primitive import ITEM, Kernel, Primitive
-from gradcli.ops.arithmetic import add, mul, sub, where
+from gradcli.ops.arithmetic import add, div, mul, sub, where
 from gradcli.ops.constants import CONSTANT, EPSILON, VOID
 from gradcli.ops.contraction import CONTRACT, LIVE_CONTRACT, matmul_kernel
 from gradcli.ops.elementwise import CAST, Elementwise
 from gradcli.ops.indexing import POSITIONS, SCATTER
 from gradcli.ops.markers import REQUIRE
 from gradcli.ops.reductions import CUMSUM, MAX, MIN, SUM
-from gradcli.precise.ieee import ARITHMETIC, Adder, each, extremum, number, total_function
+from gradcli.precise.ieee import ARITHMETIC, Adder, each, extremum, is_too_wide, number, total_function
 from gradcli.precise.linear_algebra import MATRIX_KERNELS
 from gradcli.precise.work import TooMuchWork, work_of
 
@@ -56,15 +57,22 @@ def run_body(body: Plan, args: Sequence[Any]) -> list[Any]:
     return [row[()] if row.dtype == object else row for row in map(as_array, body(list(map(as_array, args))))]
 
 
+class Doubt(Enum):
+    POWER, POLE, WIDTH = range(3)
+
+
 class Kernels:
     """Binds nodes to kernels. With `decimals`, typed constants are read from their text.
 
-    A power such as 1**inf or 0**0 is 1 by convention, or NaN while `is_strict`. Meeting one sets `met_indeterminate`.
+    A convention gives 1**inf and 0**0 their values, and 1/0 its sign. Each `Doubt` that a run meets is added to `met`,
+    and the one that is `strict` gives NaN. An argument too large to work on counts as infinite, or else as `ceiling`.
     """
 
     def __init__(self, decimals: bool) -> None:
         self.decimals, self.adder = decimals, Adder()
-        self.is_strict = self.met_indeterminate = False
+        self.met: set[Doubt] = set()
+        self.strict: Doubt | None = None
+        self.ceiling: Any = None
         self.work = 0  # done so far in loops of unknown length
 
     def plan(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Plan:
@@ -97,20 +105,37 @@ class Kernels:
             return RULES[op](self, node)
         if op in MATRIX_KERNELS:
             return MATRIX_KERNELS[op](node)
+        if op is div:
+            return partial(each, partial(self._watched, ARITHMETIC[op]))
         if op in ARITHMETIC:
             return partial(each, ARITHMETIC[op])
         if not isinstance(op, Elementwise) or op.precise is None or op.run is None:
             raise UsageError(f"--precise does not support {as_written(node)}", node.span)
         function = getattr(mp, op.precise) if isinstance(op.precise, str) else partial(op.precise, mp, **node.params)
-        total = total_function(op, function, not node.is_complex, partial(op.run, **node.params))
+        unwatched = total_function(op, function, not node.is_complex, partial(op.run, **node.params))
+        total = partial(self._watched, unwatched, op=op)
         if op is POW:
             return partial(each, partial(self._power, total))
         return partial(each, (lambda x: self.adder.unless_noise(total(x), x)) if op in _PERIODIC else total)
 
+    def _doubted(self, doubt: Doubt, result: Any) -> Any:
+        self.met.add(doubt)
+        return mp.nan if doubt is self.strict else result
+
+    def _watched(self, function: Callable[..., Any], *args: Any, op: Primitive | None = None) -> Any:
+        result = function(*args)
+        if (result and not mp.isinf(result)) or not all(map(mp.isfinite, args)):
+            return result
+        if op is None or not is_too_wide(op, args):
+            return self._doubted(Doubt.POLE, result) if result else result
+        self.met.add(Doubt.WIDTH)
+        if self.ceiling is None:
+            return result
+        return function(*(mp.sign(x) * self.ceiling if abs(x) > self.ceiling else x for x in args))
+
     def _power(self, power: Callable[[Any, Any], Any], base: Any, exponent: Any) -> Any:
         is_indeterminate = (base == 1 and mp.isinf(exponent)) or (exponent == 0 and (base == 0 or mp.isinf(base)))
-        self.met_indeterminate |= is_indeterminate
-        return mp.nan if is_indeterminate and self.is_strict else power(base, exponent)
+        return self._doubted(Doubt.POWER, power(base, exponent)) if is_indeterminate else power(base, exponent)
 
     def constant(self, node: Node) -> Kernel:
         literal = node.params["literal"]

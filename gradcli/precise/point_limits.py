@@ -21,7 +21,7 @@ from gradcli.ops.arithmetic import absolute, isinf, sign, where
 from gradcli.ops.constants import CONSTANT
 from gradcli.ops.markers import VARIABLE
 from gradcli.precise.ieee import Adder, each, is_nan, number
-from gradcli.precise.kernels import Kernels
+from gradcli.precise.kernels import Doubt, Kernels
 from gradcli.precise.work import TooMuchWork, require_small
 from gradcli.simplify.rewriter import expand_composites
 
@@ -113,9 +113,10 @@ class PreciseGraph:
 
         return rebuild(outputs, move)
 
-    def _run(self, directions: Sequence[np.ndarray], step_digits: int) -> list[Any]:
+    def _run(self, directions: Sequence[np.ndarray], step_digits: int, capped: bool = False) -> list[Any]:
         def compute() -> list[Any]:
             step, self.kernels.work = mp.mpf(10) ** -step_digits, 0
+            self.kernels.ceiling = step**-4 if capped else None
             arrays, report = reporting(lambda: self.plan([each(lambda d: number(d) * step, d) for d in directions]))
             if not step_digits:
                 self.at_kink = len(arrays) > len(self.outputs) and bool(arrays[-1])
@@ -140,13 +141,13 @@ class PreciseGraph:
             self.error = error
             return [mp.nan] * sum(node.size * (1 + node.is_complex) for node in self.outputs)
 
-    def indeterminate(self, numbers: Sequence[Any]) -> set[int]:
-        """The places of those numbers, from `at_point`, that rest on a power such as 1**inf."""
-        if not self.kernels.met_indeterminate:
+    def resting_on(self, doubt: Doubt, numbers: Sequence[Any]) -> set[int]:
+        """The places of those numbers, from `at_point`, that a convention decided."""
+        if doubt not in self.kernels.met:
             return set()
-        self.kernels.is_strict = True
+        self.kernels.strict, before = doubt, (self.at_kink, self.wrapped, self.error)
         strict = self.at_point()
-        self.kernels.is_strict = self.kernels.met_indeterminate = False
+        self.kernels.strict, (self.at_kink, self.wrapped, self.error) = None, before
         return {place for place, pair in enumerate(zip(strict, numbers)) if not agree(*pair, self.digits)}
 
     def beside(self) -> list[list[Sides]]:
@@ -154,18 +155,27 @@ class PreciseGraph:
         room = sum(x.size * (1 + x.is_complex) for x in self.offsets)
         random = np.random.default_rng(0)
         lines = []
+        self.kernels.met.clear()
         for line in range(min(room, 2)):
             directions = [_direction(random, x, mixed_signs=line > 0) for x in self.offsets]
             # An infinity has one side. The opposite direction there is that in which another infinity grows faster.
             opposite = [np.where(self.infinite.get(x, False), 1 / d, -d) for x, d in zip(self.offsets, directions)]
-            below, above = self._limit(opposite), self._limit(directions)
+            below, above = self._sure_limit(opposite), self._sure_limit(directions)
             lines.append(list(map(Sides, below, above)))
         return lines
 
-    def _limit(self, directions: Sequence[np.ndarray]) -> list[Any]:
+    def _sure_limit(self, directions: Sequence[np.ndarray]) -> list[Any]:
+        """Where a number was too large to work on, a limit holds only if any other large number gives it too."""
+        found = self._limit(directions)
+        if Doubt.WIDTH not in self.kernels.met:
+            return found
+        others = self._limit(directions, capped=True)
+        return [a if None not in (a, b) and agree(a, b, self.digits) else None for a, b in zip(found, others)]
+
+    def _limit(self, directions: Sequence[np.ndarray], capped: bool = False) -> list[Any]:
         step_digits = 2 * self.digits + 6 + self.spread  # A term in the step's square root must vanish too.
         try:
-            near, nearer = self._run(directions, step_digits), self._run(directions, 2 * step_digits)
+            near, nearer = self._run(directions, step_digits, capped), self._run(directions, 2 * step_digits, capped)
         except (ComputeError, UsageError):
             return [mp.nan] * sum(node.size * (1 + node.is_complex) for node in self.outputs)
         with mp.workdps(2 * self.digits):

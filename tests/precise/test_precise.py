@@ -131,6 +131,9 @@ def test_a_while_loop_is_charged_for_the_steps_that_it_takes(monkeypatch):
         ("grad a*(1+1/n)**n a=2 n=inf --wrt a", 2 * np.e),
         ("eval sum(x**arange(3)) x=0", 1),
         ("eval 0**0.", 1),
+        ("eval n/factorial(n)**(1/n) n=inf", np.e),
+        ("eval (2**n+3**n)**(1/n) n=inf", 3),
+        ("eval n/exp(exp(n)) n=inf", 0),
         ("grad a*x**k a=2 x=0 k=0 --wrt a", 2),
         ("grad x**k x=0 k=1 --wrt x --order 2", 0),
     ],
@@ -143,3 +146,25 @@ def test_an_indeterminate_power_is_its_limit(line, value):
 def test_a_value_that_the_program_defines_stands_beside_an_indeterminate_power():
     outcome = run("eval", "where(x == 0, 5, (1 + x)**(1/x))", "x=0", "--precise")
     assert (outcome.results["value"], codes(outcome)) == (5, ["kink"])
+
+
+@pytest.mark.parametrize(
+    ("line", "value", "warned"),
+    [
+        ("arctan(1/x) x=0", np.pi / 2, True),
+        ("1/(1+exp(x**-1)) x=0", 0, True),
+        ("tanh(gamma(x)) x=0", 1, True),
+        ("arctan(1/(-x**2)) x=0", -np.pi / 2, False),
+        ("exp(-1/x**2) x=0", 0, False),
+        ("1/log(x) x=0", 0, False),
+        ("where(x!=0,1/(1+1/x),0) x=0", 0, False),
+        ("arctan(1/0)+x x=0", np.pi / 2, False),
+    ],
+)
+def test_a_value_beyond_a_pole_is_compared_with_both_sides(line, value, warned):
+    outcome = run("eval", *line.split(), "--precise")
+    assert (outcome.results["value"], codes(outcome)) == (pytest.approx(value), ["kink"] * bool(warned))
+
+
+def test_a_limit_that_rests_on_a_number_too_large_to_work_on_is_not_trusted():
+    assert "kink" in codes(run("eval", "n/log(log(exp(exp(n))))", "n=inf", "--precise"))
