@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import partial, reduce
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from gradcli import dtypes
 from gradcli.check import basics
 from gradcli.check.basics import array_of, broadcast, charge, compare, equal, integers, plain_key, static, stepwise
 from gradcli.check.evaluation import Unsupported, active
@@ -34,6 +35,14 @@ _CONSTANTS = {"inf": np.inf, "nan": np.nan, "newaxis": None, "None": None, "True
 _IRRATIONALS = {"pi": sympy.pi, "π": sympy.pi, "e": sympy.E}
 _STEP_WORK = 5
 _KIND_NAMES = {"b": "bool", "i": "int64", "f": "float64", "c": "complex128"}
+
+
+class _Kind(str):
+    """An array's `.dtype`. The check follows only its kind, so this is the widest dtype of that kind."""
+
+
+def _dtype_of(x: Any) -> _Kind:
+    return _Kind(_KIND_NAMES[array_of(x).kind])
 
 
 def _bitwise(combine: Callable[..., Any], *operands: Any) -> Array:
@@ -65,7 +74,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "mT": transposed,
     "real": LIBRARY["real"],
     "imag": LIBRARY["imag"],
-    "dtype": lambda x: _KIND_NAMES[x.kind],
+    "dtype": _dtype_of,
     "device": lambda x: "cpu",
     "at": lambda x: SimpleNamespace(updated=x),
     **{name: operator.attrgetter(name) for name in ("shape", "ndim", "size")},
@@ -118,16 +127,35 @@ def _subscript(base: Any, key: Any) -> Any:
 
 
 class Interpreter:
-    """Runs a program once. `seed` is a number, or the generator from which rand and randn go on drawing."""
+    """Runs a program once. `seed` is a number, or the generator from which rand and randn go on drawing.
 
-    def __init__(self, program: tree.Program, literal: Literal, seed: Any) -> None:
+    `stored` holds the names of the inputs' dtypes.
+    """
+
+    def __init__(self, program: tree.Program, literal: Literal, seed: Any, stored: Iterable[str] = ()) -> None:
+        self.dtypes_met = set(stored)
         self.program, self.literal, self.seed = program, literal, deepcopy(seed)
         self.variables = names_of(program).variables
         self.budget = active().budget
         draws = {"rand": "random", "randn": "standard_normal"}
         self.functions = LIBRARY | {name: partial(self._draw, method) for name, method in draws.items()}
-        host = Host(self.functions, array_of, static, _binary, basics.index, lambda x: _KIND_NAMES[array_of(x).kind])
+        self.functions["astype"] = lambda x, dtype: LIBRARY["astype"](x, self._met(dtype))
+        host = Host(self.functions, array_of, static, _binary, basics.index, _dtype_of, self._precision)
         self.pasted = Reader(host, self._irrational)
+
+    def _met(self, dtype: Any) -> Any:
+        if type(dtype) is str and dtype in dtypes.NAMES:
+            self.dtypes_met.add(dtype)
+        return dtype
+
+    def _precision(self, dtype: str) -> str:
+        """An array's precision is known if the program has met only one."""
+        if not isinstance(dtype, _Kind):
+            return dtype
+        met = {dtypes.real_dtype(each) for each in map(dtypes.named, self.dtypes_met) if dtypes.is_inexact(each)}
+        if len(met) > 1:
+            raise Unsupported("finfo of an array's dtype, among several precisions")
+        return dtypes.name_of(met.pop()) if met else dtype
 
     def outputs(self, inputs: Scope) -> list[Array]:
         return list(map(array_of, leaves(self.run(inputs))))
@@ -185,7 +213,7 @@ class Interpreter:
             raise Unsupported(f"the function {name}")
         if name in _IRRATIONALS:
             return self._irrational(name)
-        return _CONSTANTS.get(name, name)  # Any other name is a dtype's.
+        return _CONSTANTS.get(name, self._met(name))  # Any other name is a dtype's.
 
     def _irrational(self, name: str) -> Array:
         return self.literal(float(_IRRATIONALS[name]), _IRRATIONALS[name])

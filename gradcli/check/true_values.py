@@ -140,7 +140,11 @@ class _Case:
             x = reference.array(name, value)
             inputs[name] = Identity(rearranged(x, np.take, case, problem.vmap[name]) if name in problem.vmap else x)
         self.variables: list[Array] = [inputs[name] for name in problem.wrt]
-        self.outputs = Interpreter(problem.program, reference.literal, problem.seed).outputs(inputs)
+        arrays = [value.array for value in problem.inputs.values()]  # A typed scalar widens no array.
+        stored = [
+            dtypes.name_of(x.dtype) for x in [x for x in arrays if x.ndim and dtypes.is_inexact(x.dtype)] or arrays
+        ]
+        self.outputs = Interpreter(problem.program, reference.literal, problem.seed, stored).outputs(inputs)
         self.memo: dict[Any, Any] = {}
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from gradcli import dtypes
 from gradcli.errors import UsageError
 
 Translation: TypeAlias = Callable[..., Any]  # It takes the host, and then the library's own arguments.
@@ -14,7 +15,8 @@ class Host:
     """The language, as the engine or the check runs it. `host.NAME` is our function of that name.
 
     `operand` makes a value an array, with `shape`, `ndim` and `+ - * / < >`. `known` makes an axis, a size or a flag
-    plain Python. `binary` applies the operator with a symbol, and `dtype` gives a dtype's name.
+    plain Python. `binary` applies the operator with a symbol, and `dtype` gives a dtype's name. `precision` makes that
+    name exact, where the host knows only an array's kind of number.
     """
 
     def __init__(
@@ -25,9 +27,10 @@ class Host:
         binary: Callable[[str, Any, Any], Any],
         index: Callable[[Any, Any], Any],
         dtype: Callable[[Any], str],
+        precision: Callable[[str], str] = str,
     ) -> None:
         self.functions, self.operand, self.known = functions, operand, known
-        self.binary, self.index, self.dtype = binary, index, dtype
+        self.binary, self.index, self.dtype, self.precision = binary, index, dtype, precision
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return self.functions[name]
@@ -82,6 +85,21 @@ def binary(name: str) -> Translation:
 
 def operator(symbol: str) -> Translation:
     return lambda host, input, other: host.binary(symbol, input, other)
+
+
+class FloatLimits(NamedTuple):
+    min: float
+    max: float
+    eps: float
+    tiny: float
+    smallest_normal: float
+
+
+def finfo(host: Host, dtype: Any) -> FloatLimits:
+    if not isinstance(dtype, str) or dtype not in dtypes.NAMES or not dtypes.is_inexact(dtypes.named(dtype)):
+        raise UsageError("finfo takes a float dtype", hint="write finfo(x.dtype), for an array of floats")
+    limits = dtypes.finfo(dtypes.named(host.precision(dtype)))
+    return FloatLimits(*(float(getattr(limits, name)) for name in FloatLimits._fields))
 
 
 def refuse(what: str, equivalent: str) -> Any:

@@ -12,9 +12,14 @@ from gradcli.pasted.host import Host, Table, Translation, as_is
 from gradcli.pasted.torch_differences import EQUIVALENTS, difference
 from gradcli.syntax import tree
 
-PREFIXES = ("torch", "F", "jnp", "math")
+PREFIXES = ("torch", "F", "nn", "jnp", "jax", "math")
 # These keywords make a call PyTorch's.
 TORCH_KEYWORDS = frozenset("dim keepdim dims dim0 dim1 dim2 start_dim end_dim unbiased descending".split())  # noqa: SIM905
+# So do these, in a method that PyTorch has. In a bare call they may be our own.
+_METHOD_KEYWORDS = frozenset(["p", "diagonal", "shifts", "exponent", "other", "index", "interpolation"])
+# After their axis, these methods take keepdim, unbiased or descending by position. Ours take no flag there.
+_FLAGGED = """sum nansum mean nanmean prod logsumexp var std max min argmax argmin any all sort argsort quantile
+    median"""
 _ARRAY_ATTRIBUTES = ("T", "mT", "shape", "ndim", "size", "dtype", "real", "imag", "at")
 _FLOATS = {"inf": inf, "+inf": inf, "-inf": -inf, "nan": nan}
 
@@ -25,13 +30,13 @@ def table_of(prefix: str) -> Table:
         table = Table(inf=inf, nan=nan)
         table.same("sqrt exp log log2 log10 sin cos tan tanh erf pow", as_is)
         return table
-    if prefix == "jnp":
-        from gradcli.pasted.jax_numpy import JNP
+    if prefix in ("jnp", "jax"):
+        from gradcli.pasted.jax_numpy import JAX, JNP
 
-        return JNP
+        return JNP if prefix == "jnp" else JAX
     from gradcli.pasted.torch_layers import FUNCTIONAL, TORCH
 
-    return FUNCTIONAL if prefix == "F" else TORCH
+    return {"F": FUNCTIONAL, "nn": TORCH["nn"], "torch": TORCH}[prefix]
 
 
 def _torch_method(name: str) -> Translation | None:
@@ -57,7 +62,9 @@ def only_prefixes(program: tree.Program, free: Iterable[tree.Name], functions: C
                 is_array = node.name in _ARRAY_ATTRIBUTES
             else:  # F.sum() and F.dot(x) are methods, but F.relu(x) and torch.sum(x) are not.
                 is_method = node.name in functions or node.name == "copy" or bool(_torch_method(node.name))
-                is_array = is_method and (not call.arguments or (prefix == "F" and node.name not in table_of("F")))
+                is_array = is_method and (
+                    not call.arguments or (prefix in ("F", "nn") and node.name not in table_of(prefix))
+                )
             if not is_array:
                 del uses[id(node.base)]
     return names - set(uses.values())
@@ -99,7 +106,7 @@ class Reader:
 
     def member(self, module: Module, name: str) -> Any:
         path = f"{module.path}.{name}"
-        self.has_met_torch |= module.path in ("torch", "F")
+        self.has_met_torch |= module.path in ("torch", "F", "nn")
         if name in ("pi", "e") and "inf" in module.table:
             return self.constant(name)
         if name not in module.table:
@@ -132,14 +139,17 @@ class Reader:
 
     def _either_method(self, x: Any, name: str, ours: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         host = self.host
-        if not TORCH_KEYWORDS.isdisjoint(keywords) or _only_torch_takes(host, x, name, args):
+        if not TORCH_KEYWORDS.isdisjoint(keywords) or _only_torch_takes(host, x, name, args, keywords):
             if theirs := _torch_method(name):
                 return self._torch_method(x, name, theirs, *args, **keywords)
             return self.torch_function(name)(x, *args, **keywords)
         try:
             result = ours(*args, **keywords)
         except UsageError as error:
-            error.hint = EQUIVALENTS[name] if name == "repeat" else error.hint
+            if name == "repeat":
+                error.hint = EQUIVALENTS[name]
+            elif args and not error.hint and name in table_of("torch"):
+                error.hint = f"this is NumPy's {name}; PyTorch's is torch.{name}(x, ...)"
             raise
         if found := difference(host, x, name, args, keywords):
             self._differences[Note("numpy-meaning", found.message, self.span())] = found.is_likely
@@ -176,8 +186,20 @@ def _float(host: Host, x: Any) -> Any:
     return _FLOATS[x.lower()]
 
 
-def _only_torch_takes(host: Host, x: Any, name: str, args: tuple[Any, ...]) -> bool:
+def _is_flag(host: Host, value: Any) -> bool:
+    return isinstance(value, bool) or (getattr(value, "shape", None) == () and host.dtype(value) == "bool")
+
+
+def _only_torch_takes(host: Host, x: Any, name: str, args: tuple[Any, ...], keywords: Collection[str]) -> bool:
     """Whether a method of ours is called in a way that has a meaning only in PyTorch."""
+    if not _METHOD_KEYWORDS.isdisjoint(keywords):
+        return bool(_torch_method(name))
+    if name in _FLAGGED.split():
+        return any(_is_flag(host, arg) for arg in args)
+    if name in ("amax", "amin"):
+        return bool(args)
+    if name in ("flip", "tile", "cross"):
+        return len(args) > 1
     if name == "transpose":
         return len(args) == 2 and x.ndim > 2
     if name == "flatten":

@@ -16,7 +16,7 @@ EQUIVALENTS = {
     **dict.fromkeys(("pinv", "pinverse"), "ours is pinv(a, rtol=), whose default cutoff differs"),
     **dict.fromkeys(("eig", "eigvals"), "ours are eig(a) and eigvals(a), which sort the eigenvalues"),
     "meshgrid": "write meshgrid(a, b, indexing='ij'), which is PyTorch's default order",
-    "autograd": "write grad(y, x), or vjp(y, x, v)",
+    **dict.fromkeys(("autograd", "grad", "value_and_grad"), "write grad(y, x), or vjp(y, x, v)"),
     "batch_norm": "write (x - mean(x, 0))/sqrt(var(x, 0) + eps)*weight + bias, with the axes that it averages over",
     "group_norm": "write layer_norm on x.reshape(batch, groups, -1), and then scale and shift each channel",
 }
@@ -27,6 +27,10 @@ _PAIR = "gives the values alone; PyTorch's (values, indices) is x.{0}(dim=...)"
 class Difference(NamedTuple):
     message: str
     is_likely: bool  # NumPy's arrays have no such method, so PyTorch's may be meant in any program.
+
+
+def _axis_count(host: Host, x: Any, dim: Any = None) -> int:
+    return x.ndim if dim is None else len(host.wholes(dim, "dim"))
 
 
 def difference(host: Host, x: Any, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Difference | None:
@@ -49,8 +53,10 @@ def difference(host: Host, x: Any, name: str, args: tuple[Any, ...], keywords: d
         return says("takes a number of pieces, or cuts; PyTorch's, which takes sizes, is x.split(sizes, dim=0)", True)
     if name == "median":
         return says("gives the mean of the middle two; PyTorch's gives the lower", is_likely=True)
-    if name == "norm" and args and x.ndim > 1 and len(args) == 1 and not isinstance(args[0], str):
-        return says("is a norm of a matrix; PyTorch's, of all the elements, is torch.norm(x, p)", is_likely=True)
+    if name == "norm" and args and not isinstance(args[0], str | None) and _axis_count(host, x, *args[1:2]) > 1:
+        return says("is a norm of a matrix; PyTorch's, of all the elements, is x.norm(p=...)", is_likely=True)
+    if name == "where" and args and host.dtype(args[0]) == "bool":
+        return says("takes x as the condition; PyTorch's is torch.where(condition, x, other)", is_likely=True)
     if name == "svd":
         return says("gives (U, S, Vh) in full; PyTorch's gives a reduced (U, S, V)", is_likely=True)
     if name == "cross" and len(args) == 1 and 3 in x.shape[:-1]:

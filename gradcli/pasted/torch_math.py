@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from gradcli import dtypes
 from gradcli.errors import UsageError
-from gradcli.pasted.host import Host, Table, Translation, as_is, binary, operator, refuse, unary
+from gradcli.pasted.host import Host, Table, Translation, as_is, binary, finfo, operator, refuse, unary
 
 SPECIAL, LINALG, FFT = Table(), Table(), Table()
 TORCH = Table(special=SPECIAL, linalg=LINALG, fft=FFT, inf=inf, nan=nan, newaxis=None)
 TORCH.update({name: name for name in dtypes.NAMES}, float="float32", double="float64", half="float16")
-TORCH.update(long="int64", int="int32", cfloat="complex64", cdouble="complex128")
+TORCH.update(long="int64", int="int32", cfloat="complex64", cdouble="complex128", finfo=finfo)
 
 
 class Ranked(NamedTuple):

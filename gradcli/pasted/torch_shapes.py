@@ -152,6 +152,7 @@ METHODS["view"] = METHODS["reshape"] = lambda g, x, *shape: g.reshape(x, g.whole
 METHODS["view_as"] = METHODS["reshape_as"] = lambda g, x, other: g.reshape(x, g.operand(other).shape)
 METHODS["permute"] = lambda g, x, *order, dims=None: g.transpose(x, g.wholes(order or dims, "dims"))
 METHODS["flip"] = lambda g, x, *axes, dims=None: g.flip(x, g.wholes(axes or dims, "dims"))
+METHODS["tile"] = lambda g, x, *counts, dims=None: g.tile(x, g.wholes(counts or dims, "dims"))
 METHODS["expand_as"] = lambda g, x, other: g.broadcast_to(x, g.operand(other).shape)
 METHODS["type_as"] = lambda g, x, other: g.astype(x, g.dtype(other))
 METHODS["size"] = lambda g, x, dim=None: x.shape if dim is None else _length(g, x, dim)

@@ -23,7 +23,10 @@ PATHS = {
 OTHERS = """jnp.max(T, 1), jnp.amin(T, (0, 2), keepdims=True); jnp.add(x, y), jnp.subtract(x, a), jnp.multiply(x, y)
     jnp.divide(x, y), jnp.true_divide(i, 2), jnp.negative(x), jnp.reciprocal(i + 1); jnp.identity(3, jnp.float32)
     jnp.linalg.eigvalsh(A), jnp.linalg.eigh(A)[1]**2; jnp.clip(x, min=0.1), jnp.pi*jnp.take(x, i)
-    jnp.var(T, 1), jnp.std(T, ddof=1)"""
+    jnp.var(T, 1), jnp.std(T, ddof=1), x*jnp.finfo(x.dtype).eps; jax.lax.rsqrt(p)*jax.lax.stop_gradient(x)
+    jax.nn.relu(x), jax.nn.sigmoid(x), jax.nn.log_sigmoid(x), jax.nn.softplus(x), jax.nn.silu(x), jax.nn.swish(x)
+    jax.nn.softmax(R), jax.nn.log_softmax(R, 0), jax.nn.gelu(x), jax.nn.gelu(x, False), jax.nn.elu(x, 2), jax.nn.tanh(x)
+    jax.nn.leaky_relu(x, 0.2), jax.nn.logsumexp(R, 1, keepdims=True), jax.nn.one_hot(i, 4)*jax.numpy.sin(x)"""
 REFUSED_BY_ONE = {"jnp.sign(z)", "jnp.identity(3, 4, k=1)*R", "jnp.linalg.norm(x, 1 + a)"}
 
 
@@ -57,7 +60,7 @@ def test_example(program):
 
     def theirs(*arrays):
         given = {name: jax.numpy.asarray(x) for name, x in INPUTS.items()} | dict(zip(names, arrays))
-        return jax.tree.leaves(eval(program, {"jnp": jax.numpy, "inf": np.inf, "pi": np.pi, **given}))
+        return jax.tree.leaves(eval(program, {"jax": jax, "jnp": jax.numpy, "inf": np.inf, "pi": np.pi, **given}))
 
     with jax.enable_x64():
         arrays = [INPUTS[name] for name in names]

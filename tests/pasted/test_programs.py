@@ -52,6 +52,15 @@ PASTED = {
     "R.argmax(dim=1), R.argsort(dim=1, descending=True), (R > 0).any(dim=0), R.ge(0).all(1), R.numel() + R.dim()": (
         "argmax(R, 1), argsort(-R, 1), any(R > 0, 0), all(R >= 0, 1), 14"
     ),
+    "R.logsumexp(-1, True), R.sum(-1, True), R.mean(0, True), R.var(1, False, True), R.max(1, True).values": (
+        "logsumexp(R, -1)[:, None], sum(R, 1)[:, None], mean(R, 0)[None], var(R, 1)[:, None], max(R, axis=1)[:, None]"
+    ),
+    "R.amax(-1), R.norm(p=2), R.flip(0, 1), x.tile(2, 1), A.cross(S, 0), R.argsort(1, True), R.triu(diagonal=1)": (
+        "max(R, axis=1), sqrt(sum(R**2)), R[::-1, ::-1], [x, x], cross(A, S, axis=0), argsort(-R), triu(R, 1)"
+    ),
+    "x.masked_fill(x < 0, torch.finfo(x.dtype).min).softmax(0), x*torch.finfo(torch.bfloat16).eps": (
+        "softmax(where(x < 0, -inf, x)), x/128"
+    ),
     "torch.linalg.cholesky(S + torch.triu(A, 1).detach())": "cholesky(S)",
 }
 
@@ -81,7 +90,7 @@ def test_pytorch_agrees(pasted):
 
 
 @pytest.mark.parametrize(
-    "pasted", [*PASTED, "jnp.max(jnp.sin(T), 1)*jnp.pi, cat([x, v]), sum(R, dim=1), (x**3).grad(x)"]
+    "pasted", [*PASTED, "jax.nn.gelu(x), jnp.max(jnp.sin(T), 1)*jnp.pi, cat([x, v]), sum(R, dim=1), (x**3).grad(x)"]
 )
 def test_the_check_follows(pasted):
     if ".float()" in pasted or "torch.pi" in pasted:
@@ -116,6 +125,8 @@ def test_each_function_of_an_array_is_a_method():
     ("program", "required"),
     [
         ("F.relu(x) + torch.sum(y) + jnp.dot(x, y) + torch.nn.functional.gelu(x)", "x y"),
+        ("jax.nn.softmax(x) + nn.functional.relu(y)", "x y"),
+        ("nn.dot(x) + jax.T", "nn x jax"),
         ("F.T@x", "F x"),
         ("F.sum() + x", "F x"),
         ("F.dot(x)", "F x"),
@@ -170,6 +181,8 @@ def test_refusals_say_what_to_write(program, words):
         ("R.var(1)", "var(R, 1)", False),
         ("R.var(1) + torch.zeros(3)", "var(R, 1)", True),
         ("R.max(1)[0] + R.sum(dim=0)[0]*0", "max(R[0])", True),
+        ("R.norm(2, (0, 1))", "norm(R, 2)", True),
+        ("R.norm(2, 1, True)", "norm(R, 2, 1, True)", False),
         ("R.split(3)[0]", "R[:1]", True),
     ],
 )
@@ -177,3 +190,11 @@ def test_a_method_keeps_numpys_meaning_with_a_note_where_pytorchs_may_be_meant(p
     outcome = run("eval", program, "--check", R=INPUTS["R"])
     assert_allclose(outcome.results["value"], values(same)[0], strict=True)
     assert ([note.code for note in outcome.notes], outcome.status) == (["numpy-meaning"] * noted, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("limit", ["min", "max", "eps", "tiny"])
+def test_finfo_follows_the_dtype_under_the_check_too(dtype, limit):
+    outcome = run("eval", f"x*torch.finfo(x.dtype).{limit}", "--check", x=np.ones(2, dtype))
+    assert_allclose(outcome.results["value"], np.full(2, getattr(np.finfo(dtype), limit)), strict=True)
+    assert outcome.status == 0
