@@ -19,7 +19,7 @@ from gradcli.screen.trial import Trial, is_zero_everywhere, sizes_of
 _QUIET_GAIN = 4.0
 _OVERSTATED = 300  # Quiet noise is at most this many times the real error, but for an exact computation.
 _PROBABLY_EXPLAINED, _SURELY_UNEXPLAINED = 100, 3000  # An error is this many times the effect of a random move.
-_MOVE_GAIN = 4096.0
+_MOVE_GAIN = 16384.0  # A move is magnified, so that the rounding of the moved run is far below the sure ratio.
 
 
 def estimated(name: str, indices: Sequence[Index], cone_of: Callable[..., Cone], result: np.ndarray) -> Verdict:
