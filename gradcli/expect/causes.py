@@ -15,6 +15,7 @@ from gradcli.expect.places import place_of
 from gradcli.expect.tolerance import Tolerance
 
 _PERMUTED_AXES = 4
+_LEAST_LONE_FACTOR = 0.01  # Any small error in a single number is a factor this near to 1, so that tells nothing.
 
 
 class Variant(NamedTuple):
@@ -141,7 +142,7 @@ def _other_causes(test: Tolerance, yours: np.ndarray, differs: np.ndarray) -> It
         yield "wherever they differ yours is 0, as if those elements were never written"
     if test.fits(np.where(differs, -yours, yours)):
         yield "the sign is flipped in those elements"
-    if not dtypes.is_complex(reference.dtype):
+    if reference.size > 1 and not dtypes.is_complex(reference.dtype):
         order = np.argsort(reference, None)
         ranked = test.mapped(lambda array: array.reshape(-1)[order])
         # Sorted numbers that lie closer together than their tolerance would fit any others of their kind.
@@ -177,6 +178,8 @@ def _factors(test: Tolerance, yours: np.ndarray) -> Iterator[str]:
     candidates = [*_with_conjugate(yours), (yours.T, "transposed and ")]
     for candidate, also in candidates[: 1 if reference.size == 1 else None]:
         factor = _fitted(candidate, reference, test.unit) if candidate.shape == reference.shape else 0
+        if reference.size == 1 and abs(factor - 1) < _LEAST_LONE_FACTOR:
+            continue
         if np.isfinite(factor) and factor and test.fits(candidate / factor):
             digits = _digits(test, factor)
             inverse = f" (1/{1 / factor:.{digits}g})" if factor.imag == 0 and abs(factor) < 1 else ""

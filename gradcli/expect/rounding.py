@@ -111,8 +111,10 @@ class Rounding:
     def _plan(self, noisy: bool) -> Plan:
         if (noisy, self.careful) not in self._plans:
             with self.space:
-                textbook = noisy and self.dtype != dtypes.FLOAT
-                outputs = expand_composites([in_textbook_form(self.output, self.values) if textbook else self.output])
+                output = self.output
+                if noisy and self.dtype != dtypes.FLOAT:
+                    output = in_textbook_form(output, self.values, self.dtype)
+                outputs = expand_composites([output])
                 outputs = strip_markers(masked(outputs)[0] if self.careful else outputs)[0]
                 self._find_data(outputs)
                 late = _sums_spread_again(outputs) if noisy else set()

@@ -20,7 +20,7 @@ from gradcli.ops.shapes import reshape
 DOMINANT = Elementwise("dominant", None, gives="bool", expand=lambda weight: real(weight) > 0.75)
 
 
-def _shifted(x: Node, axes: Shape) -> tuple[Node, Node]:
+def less_largest(x: Node, axes: Shape) -> tuple[Node, Node]:
     """`x` less its largest element where that is finite, and what was taken off."""
     top = reduce_keeping(MAX, real(x), axes)
     shift = where(isinf(top), 0, top)
@@ -35,7 +35,7 @@ def _log_total(shifted: Node, axes: Shape) -> Node:
 
 
 def weighted_logsumexp(x: Node, weights: Node, axes: Shape) -> Node:
-    shift = held(_shifted(where(equal(weights, 0), -np.inf, x), axes)[1])
+    shift = held(less_largest(where(equal(weights, 0), -np.inf, x), axes)[1])
     total = SUM(weights * exp(x - shift), axes=axes)
     nothing = equal(total, 0) & equal(MAX(real(x), axes=axes), -np.inf)
     return where(nothing, -np.inf, log(where(nothing, 1, total)) + reshape(shift, total.shape))
@@ -60,7 +60,7 @@ class Normalising(Primitive):
 
 class Softmax(Normalising):
     def expand(self, node: Node) -> Node:
-        terms = exp(_shifted(node.args[0], **node.params)[0])
+        terms = exp(less_largest(node.args[0], **node.params)[0])
         return terms / reduce_keeping(SUM, terms, **node.params)
 
     def jvp(self, node: Node, tangents: Any) -> Node:
@@ -69,7 +69,7 @@ class Softmax(Normalising):
 
 class LogSoftmax(Normalising):
     def expand(self, node: Node) -> Node:
-        shifted = _shifted(node.args[0], **node.params)[0]
+        shifted = less_largest(node.args[0], **node.params)[0]
         return shifted - _log_total(shifted, **node.params)
 
     def jvp(self, node: Node, tangents: Any) -> Node:
@@ -80,7 +80,7 @@ class LogSumExp(Reduction):
     composite = True
 
     def expand(self, node: Node) -> Node:
-        shifted, shift = _shifted(node.args[0], **node.params)
+        shifted, shift = less_largest(node.args[0], **node.params)
         return reshape(shift + _log_total(shifted, **node.params), node.shape)
 
     def jvp(self, node: Node, tangents: Any) -> Node:

@@ -108,3 +108,41 @@ def test_the_trial_against_pytorch(name, dtype):
 
     for case in trial(name, dtype, width=512):
         assert (case.is_right or case.is_excused) and case.cause_is_true and not case.cause_is_missing, case
+
+
+def log_softmax(x):
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).cumsum(-1)[:, -1:])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("program", "forward", "classes"),
+    [
+        ("F.log_softmax(x, -1)", log_softmax, 50),
+        ("F.cross_entropy(x, arange(16))", lambda x: -log_softmax(x).diagonal().mean(), 50),
+        ("F.cross_entropy(x, arange(16), reduction='none')", lambda x: -log_softmax(x).diagonal(), 8000),
+        ("softplus(-x)", lambda x: np.logaddexp(0, x) - x, 50),
+        ("log_sigmoid(x)", lambda x: -np.log(1 + np.exp(-x)), 50),
+        ("logaddexp(0, -x)", lambda x: np.log(1 + np.exp(-x)), 50),
+    ],
+)
+def test_forward_passes_match_in_their_textbook_form_where_a_class_is_confident(program, forward, classes, dtype):
+    x = np.random.default_rng(0).normal(size=(16, classes)) + np.eye(16, classes) * np.linspace(8, 22, 16)[:, None]
+    x = x.astype(dtypes.named(dtype))
+    gradcli.run("eval", program, {"x": x}, expect={"value": forward(x.astype(np.float32)).astype(x.dtype)})
+    with pytest.raises(gradcli.CheckError):
+        gradcli.run("eval", program, {"x": x}, expect={"value": forward(x.astype(np.float32) / 2).astype(x.dtype)})
+
+
+def test_softmax_weights_may_be_saved_in_float16_where_they_underflow():
+    x = (8 * np.random.default_rng(0).normal(size=(16, 50))).astype(np.float16)
+    dy, saved = 4 * (x - x.max(-1, keepdims=True)), np.exp(log_softmax(x.astype(float))).astype(np.float16)
+    yours = saved * (dy - (saved.astype(float) * dy).sum(-1, keepdims=True))
+    gradcli.run("vjp", "softmax(x)", {"x": x}, cotangent=dy, expect={"vjp_x": yours.astype(np.float16)})
+
+
+def test_a_small_error_in_one_number_is_not_called_a_factor():
+    with pytest.raises(gradcli.CheckError) as caught:
+        gradcli.run("eval", "exp(x)", {"x": 0.0}, expect={"value": 1.00005})
+    assert "factor" not in str(caught.value)
