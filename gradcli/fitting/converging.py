@@ -54,6 +54,10 @@ class Converging(Search):
         if self._begin():
             self._converge()
             self._restore_signs()
+        if (beside := land.region.narrowed & land.region.on_bounds(self.here.x)).any():
+            cause = f"the program is not finite with {land.packing.listed(beside)} exactly on a bound"
+            advice = "so a point just inside stands for it; for k*log(p), write xlogy(k, p)"
+            self.notes.append(Note("bounds", f"{cause}, {advice}"))
         found = land.warnings(self.here.x, failed=bool(self.failure))
         if self.is_verified and land.region.on_bounds(self.here.x).any():  # A slope there may be infinite, as sqrt's.
             found = [warning for warning in found if warning.code != Code.NONFINITE]
@@ -98,7 +102,7 @@ class Converging(Search):
                 continue
             at = self.here
             slopes = Slopes(land, at, self.first.value)
-            local = Quadratic(land, at, land.noise(at.x, at.value), whole=at.x.size <= _JUDGED_WHOLE)
+            local = Quadratic(land, at, land.noise_at(at), whole=at.x.size <= _JUDGED_WHOLE)
             is_stationary = slopes.vanish()
             if self.steps_left <= 0:
                 # A slope that is merely small may be that of a search cut short.

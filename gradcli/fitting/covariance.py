@@ -83,7 +83,7 @@ def _all_that_touch(land: Landscape, at: Sample) -> Face:
 
 def _curved_part(land: Landscape, at: Sample, face: Face) -> tuple[Quadratic, np.ndarray]:
     """The curvature where it describes the minimum, and the variables that take part in a direction where not."""
-    noise = land.noise(at.x, at.value)
+    noise = land.noise_at(at)
     local = Quadratic(land, at, 0.0, face, whole=True)
     least = 10 * VISIBLE * max(noise, local.predicted if local.length(local.step()) < 1e-2 else 0)
     if land.eps > 1e-10:  # In a narrow float, so large a rise may lie beyond where the value is quadratic.

@@ -131,6 +131,27 @@ class Landscape:
         changes = np.abs([change(2 * self.eps, 0), (further - 3 * ahead - behind) / 3])
         return 8 * (changes[np.isfinite(changes)].max(initial=0) + self.eps * abs(value)) + TINY
 
+    def noise_at(self, at: Sample) -> float:
+        """The same, with the rounding of a term that such moves leave unchanged, as they do log(1 - p) for a tiny p.
+
+        The value then runs straight, but not along the gradient, until the moves are long enough to stir that term.
+        """
+        noise = self.noise(at.x, at.value)
+
+        def excess(relative: float) -> float:
+            near = self.place(at.x * (1 + relative * scattered(at.x.size, 1)))
+            return np.nan if near is None else self.value(near) - at.value - at.gradient @ (near - at.x)
+
+        relative = self.eps**0.75
+        ahead = excess(relative)
+        if not (abs(ahead) > noise and abs(ahead + excess(-relative)) <= noise):
+            return noise
+        slope, misses, agreements = abs(ahead) / relative, [noise], 0
+        while (relative := 4 * relative) < 0.2 and agreements < 2:
+            misses.append(abs(excess(relative) - excess(-relative)) / 2)
+            agreements = (agreements + 1) * (misses[-1] < slope * relative / 4)
+        return 4 * float(np.nanmax(misses)) if agreements == 2 else noise
+
     def _lagrangian(self, model: Model) -> Differentiable:
         height = self.height(model)
         if model.constraints:

@@ -9,11 +9,13 @@ import numpy as np
 
 from gradcli.fitting.landscape import Landscape, Sample
 from gradcli.fitting.quadratic import Quadratic
+from gradcli.fitting.region import Face
 
 _LONGEST = 10.0  # A step changes no variable by more than this many times its size.
 _DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1.0, 1e2, 1e4)
 _MOST_DOUBLINGS = 6
 _REFITTING_STEPS = 8
+_APART = 1024  # A slope that grows as fast as the distance to a bound shrinks by this factor has no finite integral.
 
 
 def newton_steps(land: Landscape, at: Sample, fixed: int | None = None) -> Iterator[tuple[Sample, bool]]:
@@ -24,7 +26,7 @@ def newton_steps(land: Landscape, at: Sample, fixed: int | None = None) -> Itera
     noise, measured_at, last_predicted = 0.0, np.inf, np.inf
     while True:
         if not abs(at.value) / 2 <= measured_at <= 2 * abs(at.value):
-            noise, measured_at = land.noise(at.x, at.value), abs(at.value)
+            noise, measured_at = land.noise_at(at), abs(at.value)
         if fixed is None and (settled := _on_near_bounds(land, at, noise)):
             at = settled
             yield at, False
@@ -67,15 +69,46 @@ def _is_usable(land: Landscape, sample: Sample) -> bool:
 
 def _on_near_bounds(land: Landscape, at: Sample, noise: float) -> Sample | None:
     """Solvers stop a hair inside a bound. This puts such variables on it, if that is no worse."""
-    if not land.region.is_bounded:
+    region = land.region
+    if not region.is_bounded:
         return None
-    x, face = land.region.snapped(at.x), land.region.face(at.x, at.gradient)
+    x, face = region.snapped(at.x), region.face(at.x, at.gradient)
     # Without constraints, the gradient tells which variables press outward.
-    x = x if land.region.is_constrained else np.where((x - at.x) * at.gradient <= 0, x, at.x)
-    if np.array_equal(x, at.x) or (placed := land.place(x, face._replace(held=land.region.on_bounds(x)))) is None:
+    x = x if region.is_constrained else np.where((x - at.x) * at.gradient <= 0, x, at.x)
+
+    def settled(x: np.ndarray, held: np.ndarray) -> Sample | None:
+        if np.array_equal(x, at.x) or (placed := land.place(x, face._replace(held=held))) is None:
+            return None
+        there = land.sample(placed)
+        return there if there.value <= at.value + noise and _is_usable(land, there) else None
+
+    if np.array_equal(x, at.x):
         return None
-    there = land.sample(placed)
-    return there if there.value <= at.value + noise and _is_usable(land, there) else None
+    if there := settled(x, region.on_bounds(x)):
+        return there
+    if not (found := _beside_bounds(land, at.x, x, face)):
+        return None
+    edges, beside = found
+    if not (there := settled(edges, region.on_bounds(edges))) and (there := settled(beside, region.on_bounds(edges))):
+        region.narrow(edges, beside)
+    return there
+
+
+def _beside_bounds(land: Landscape, x: np.ndarray, snapped: np.ndarray, face: Face) -> tuple[np.ndarray, ...] | None:
+    """The point with only those variables snapped that belong on a bound, and the nearest to that in the domain.
+
+    They belong there if the value falls all the way, and to a finite limit. So does that of 0*log(p), which is NaN
+    at 0. That of a tiny rate rises again, and that of log(p) has no limit.
+    """
+    region, moved = land.region, snapped != x
+    for margin in (land.eps**4, land.eps):
+        inward = (region.clipped(region.inside(snapped, margin)) - snapped) * moved
+        near, far = (land.sample(region.clipped(snapped + times * inward)) for times in (1, _APART))
+        if near.is_finite and far.is_finite:
+            presses = (near.gradient - face.multipliers[face.active] @ face.normals) * inward > 0
+            belongs = presses & (np.abs(near.gradient) <= _APART / 4 * np.abs(far.gradient))
+            return np.where(belongs, snapped, x), np.where(belongs, near.x, x)
+    return None
 
 
 def _lower(local: Quadratic) -> np.ndarray | None:

@@ -46,6 +46,7 @@ class Region:
         self.lower, self.upper = np.full_like(given, -np.inf), np.full_like(given, np.inf)
         if model.bounds:
             self.lower, self.upper = map(packing.vector, model.bounds)
+        self.narrowed = np.zeros(given.size, bool)  # the variables with a bound that has been moved into the domain
         self.start = self.clipped(given)
         self.start_was_outside = not np.array_equal(self.start, given, equal_nan=True)
         self.owners = np.repeat(np.arange(len(model.slacks)), [slack.size for slack in model.slacks])
@@ -84,8 +85,14 @@ class Region:
 
     def inside(self, x: np.ndarray, margin: float) -> np.ndarray:
         """The point moved off its bounds, by this fraction. As for p*log(p), the domain may end just where they do."""
-        margins = margin * np.minimum(self.upper - self.lower, self.sizes(x))
+        widths = self.upper - self.lower
+        margins = np.maximum(margin * np.minimum(widths, self.sizes(x)), np.minimum(self.eps * np.abs(x), widths))
         return np.where(x <= self.lower, self.lower + margins, np.where(x >= self.upper, self.upper - margins, x))
+
+    def narrow(self, edges: np.ndarray, x: np.ndarray) -> None:
+        """Move the bounds at `edges` to x, wherever the two differ."""
+        self.lower, self.upper = np.where(x > edges, x, self.lower), np.where(x < edges, x, self.upper)
+        self.narrowed |= x != edges
 
     def forces(self, x: np.ndarray, normals: np.ndarray, touched: np.ndarray) -> np.ndarray:
         """Rows along which limits can balance a gradient. Inequalities and bounds only push; equalities also pull."""

@@ -33,7 +33,7 @@ def units_for(search: Converging, at: Sample, attempt: int) -> np.ndarray:
         return np.ones_like(at.x)
     units = np.where(at.x != 0, np.abs(at.x), 1)
     if attempt % 3 == 1:
-        local = Quadratic(land, at, land.noise(at.x, at.value))
+        local = Quadratic(land, at, land.noise_at(at))
         # A step of one unit should change the value about as much as there is to gain.
         gain = max(np.abs(local.gradient / local.scales).max(initial=0), local.noise**0.5)
         units = np.minimum(gain / local.scales, 1e3 * np.maximum(land.sizes(at.x), 1))

@@ -35,21 +35,23 @@ class Slopes:
         negligible = max(self.eps ** (1 / 3) * value**0.5, 100 * self.eps * np.abs(lengths * x).max(initial=0))
         return bool(np.all(np.abs(self.gradient) <= 2 * lengths * negligible))
 
-    def cancel(self) -> bool:
+    def cancel(self, sizes: np.ndarray | None = None) -> bool:
         """Whether the gradients just around the point average to zero, as they do at a steep minimum or a kink.
 
         Constraints may have kinks too, so their normals around the point may all help to balance that average.
         """
         land, region, x = self.land, self.land.region, self.at.x
-        touched, reach = region.touched(x, region.normals(x)), 4 * self.eps**0.5 * self.sizes
+        touched = region.touched(x, region.normals(x))
+        reach = 4 * self.eps**0.5 * (self.sizes if sizes is None else sizes)
         near, gradients, forces = x, [], np.empty((0, x.size))
         for _ in range(_MOST_SAMPLES + 4 * x.size * (x.size <= 100)):
-            gradient = land.sample(near).gradient
+            _, value, gradient = land.sample(near)
             if region.is_constrained:
                 forces = np.unique(np.vstack([forces, region.forces(x, finite(region.normals(near)), touched)]), axis=0)
             gradients.append(gradient if region.is_constrained else region.face(x, gradient).gradient)
-            if not np.isfinite(gradients[-1]).all():
-                break
+            if not (np.isfinite(value) and np.isfinite(gradients[-1]).all()):
+                # The domain ends that near, as it does for a tiny rate, so each variable gets its own size.
+                return sizes is None and self.cancel(np.where(x == 0, 1, np.abs(x)))
             # Each variable is judged by its own gradients, so that a steep one cannot hide another.
             scales = np.maximum(np.abs(gradients).max(axis=0), self.negligible / self.eps ** (1 / 3)) + TINY
             pushes = -forces / scales

@@ -88,3 +88,32 @@ def test_limits_come_from_files_and_from_python(tmp_path):
 def test_refusals(words, constraints, cause):
     with pytest.raises(UsageError, match=cause):
         limited("x@x", f"x=1,2 {words}", *constraints)
+
+
+BINOMIAL = "-sum(k*log(p) + (n - k)*log(1 - p))"
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "newton"])
+@pytest.mark.parametrize(
+    "k, n", [([1], [1e9]), ([3], [1e12]), ([0], [10]), ([10], [10]), ([0, 3, 10, 1], [10, 10, 10, 1e9])]
+)
+def test_binomial_rates_near_and_on_bounds_where_the_likelihood_is_not_finite(k, n, method):
+    k, n = np.array(k, float), np.array(n, float)
+    outcome = limited(BINOMIAL, f"p=0.5*ones({k.size}) --wrt p --bounds p=0:1 --errors --method {method}", k=k, n=n)
+    assert (outcome.status, outcome.warnings) == (0, [])
+    p, is_on_bound = k / n, k % n == 0
+    assert_allclose(outcome.results["p"], p, rtol=1e-7, atol=1e-40)
+    assert_allclose(outcome.results["stderr_p"], np.where(is_on_bound, np.nan, (p * (1 - p) / n) ** 0.5), rtol=1e-6)
+    assert any("xlogy" in note.message for note in outcome.notes) == is_on_bound.any()
+
+
+def test_empty_cells_of_a_multinomial_get_no_weight():
+    outcome = limited("-sum([5, 0, 2, 0]*log(w))", "w=ones(4)/4 --bounds w=0:1", "sum(w) == 1")
+    assert (outcome.status, outcome.warnings) == (0, [])
+    assert_allclose(outcome.results["w"], [5 / 7, 0, 2 / 7, 0], atol=1e-40)
+
+
+@pytest.mark.parametrize("program", ["log(s) + 0/s", "log(1 - s) + 0*log(1 - s)", "-log(-log(s/2)) + 0/s"])
+def test_a_likelihood_with_no_limit_on_its_bound_has_no_minimum(program):
+    outcome = limited(program, "s=0.5 --bounds s=0:1")
+    assert outcome.status == 1 or outcome.warnings[0].code == "unconverged"
