@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
 
 import pytest
 
@@ -69,15 +70,16 @@ def _witnesses():
         return result
 
     with pytest.MonkeyPatch.context() as patch:
-        for name, rule in _own_rules():
+        for name, rule in (rules := _own_rules()):
             original = getattr(PRIMITIVES[name], rule)
             patch.setattr(PRIMITIVES[name], rule, partial(spy, (name, rule), original), raising=False)
-        for inputs in ("real", "complex"):
-            for program in PROGRAMS:
-                job = program, inputs
-                with suppress(UsageError):
-                    arrays = {name: x for name, x in _arrays(inputs).items() if name in source_of(program).names.reads}
-                    run("grad", program, "--order", "3", "--backend", "numpy", "--no-screen", **arrays)
+        for job in product("123", ("real", "complex"), PROGRAMS):
+            order, inputs, program = job
+            if order == "3" and all(found[key] for key in rules):  # The lowest order that shows a rule is the quickest.
+                break
+            with suppress(UsageError):
+                arrays = {name: x for name, x in _arrays(inputs).items() if name in source_of(program).names.reads}
+                run("grad", program, "--order", order, "--backend", "numpy", "--no-screen", **arrays)
     return found
 
 
@@ -90,7 +92,9 @@ def test_a_corrupted_rule_is_caught(name, rule, monkeypatch):
     jobs, original = _witnesses()[name, rule], getattr(PRIMITIVES[name], rule)
     assert jobs
     monkeypatch.setattr(PRIMITIVES[name], rule, lambda *args: _corrupted(original(*args)), raising=False)
-    assert any(status("grad", program, "--order", "3", **_arrays(inputs)) == "failed" for program, inputs in jobs)
+    assert "failed" in (
+        status("grad", program, "--order", order, "--no-screen", **_arrays(inputs)) for order, inputs, program in jobs
+    )
 
 
 def test_a_leaking_stop_gradient_is_caught(monkeypatch):
