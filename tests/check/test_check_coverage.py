@@ -36,7 +36,7 @@ def test_the_check_takes_each_argument(name):
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_every_example(example):
-    assert_exactly_right("grad", example, "--order", "2", **INPUTS)
+    assert_exactly_right("grad", example, "--order", "2", "--no-screen", **INPUTS)
     try:
         assert_exactly_right("jvp", example, **(INPUTS if example in ANY_PHASE_IF_COMPLEX else COMPLEX_INPUTS))
     except UsageError as error:

@@ -75,7 +75,8 @@ def test_several_variables_and_options_agree_with_basis_vectors(words):
 def test_every_function_agrees_with_basis_vectors(name):
     example = FUNCTIONS[name].examples[0]
     inputs = {key: x.real for key, x in INPUTS.items() if key in source_of(example).required}
-    got, expected = by_both_methods(lambda: results("jacobian", example, "--order", "2", **inputs)["jacobian"])
+    options = "--order", "2", "--no-screen"  # The screen would replace a wrong matrix with that from basis vectors.
+    got, expected = by_both_methods(lambda: results("jacobian", example, *options, **inputs)["jacobian"])
     np.testing.assert_allclose(got, expected, rtol=1e-8, atol=1e-10)
 
 

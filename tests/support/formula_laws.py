@@ -17,7 +17,8 @@ def assert_same(found, expected, what, tolerance=1e-8):
 
 
 def evaluated(text, inputs):
-    return results("eval", text, **{name: inputs[name] for name in source_of(text).names.reads if name in inputs})
+    read = {name: inputs[name] for name in source_of(text).names.reads if name in inputs}
+    return results("eval", text, "--no-screen", **read)
 
 
 def imported(module):
@@ -55,7 +56,7 @@ def check_formulas(program, inputs, *options, others=(), tolerance=1e-8):
     command = next((flag[2:] for flag in options if flag in ("--jacobian", "--hessian")), "grad")
     plain = [word for word in options if word != f"--{command}" and not word.startswith("--keep=")]
     for point in [inputs, *(() if notes else others)]:
-        for name, expected in results(command, program, *plain, **point).items():
+        for name, expected in results(command, program, *plain, "--no-screen", **point).items():
             text = written.results[name]
             assert_same(evaluated(text, point)["value"], expected, f"{name} = {text}", tolerance)
             with np.errstate(all="ignore"):

@@ -31,7 +31,7 @@ class Case(NamedTuple):
 def expected_of(program, inputs, options):
     """What the numeric command for these options of formula gives."""
     command = next((flag[2:] for flag in options if flag in ("--jacobian", "--hessian")), "grad")
-    return results(command, program, *[word for word in options if word != f"--{command}"], **inputs)
+    return results(command, program, *[word for word in options if word != f"--{command}"], "--no-screen", **inputs)
 
 
 def case(language, number, program, inputs, *options, at=None, expected=None):
