@@ -71,7 +71,8 @@ def _candidates(evidence: np.ndarray, differs: np.ndarray, flagged: np.ndarray) 
             )
     ends = [along for along, size in zip(lines, shape) if len(along) < size]
     is_at_end = any(len(along) < size and _is_tail(along, size) for along, size in zip(lines, shape))
-    if ends:
+    is_scattered = box.mean() > 0.5 and None in map(_slice, lines, shape)  # So many, anywhere, are no place.
+    if ends and not is_scattered:
         found.append((Place(box, f"{_ALL_IN} {_box_words(lines, shape)}", is_at_end and len(ends) == 1), _DENSE))
     return found
 
