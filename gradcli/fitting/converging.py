@@ -7,6 +7,7 @@ from itertools import count, islice
 
 import numpy as np
 
+from gradcli.derive.kinks import has_kinks
 from gradcli.errors import Code, Note, Notice
 from gradcli.fitting.covariance import covariance_of, degrees_of_freedom
 from gradcli.fitting.doubts import drift, explained, moved_by
@@ -185,8 +186,13 @@ class Converging(Search):
         """Nothing lower is in sight, but the search may have run on until rounding hid the slope."""
         land, at = self.land, local.at
         has_grown = np.abs(at.x) > RUNAWAY * land.sizes(land.start)
-        if has_grown.any() and local.noise > land.eps**0.25 * max(abs(at.value), self.first.value - at.value):
-            return Verdict(Kind.ENDLESS, at.x * has_grown)
+        gap, first_gap = (np.minimum(x - land.region.lower, land.region.upper - x) for x in (at.x, land.start))
+        has_neared = (gap > 0) & (RUNAWAY * gap < first_gap)
+        if local.noise > land.eps**0.25 * max(abs(at.value), self.first.value - at.value):
+            if has_grown.any():
+                return Verdict(Kind.ENDLESS, at.x * has_grown)
+            if has_neared.any() and not has_kinks(self.model.outputs):  # A jump would pass for rounding.
+                return Verdict(Kind.BLURRED, (at.x - land.start) * has_neared)
         valleys = [stop.move for stop in false_stops if stop.kind is Kind.VALLEY]
         is_singular = local.curvatures.min(initial=1) < land.eps**0.75 and abs(at.value) > local.noise
         if valleys and is_singular and (moved_by(land, at.x, valleys[-1]) & has_grown).any():

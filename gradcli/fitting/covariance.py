@@ -93,8 +93,9 @@ def _curved_part(land: Landscape, at: Sample, face: Face) -> tuple[Quadratic, np
         """As it does for x**4 near 0, where it is positive, but tiny; and at a kink, where it ignores the kink.
 
         A value near 0 may hide the rounding of terms near 1, as cosh(x) - 1 does, so a larger rise is tried too.
+        So is the rise of one standard error, if rounding is so coarse that the least lies far beyond it.
         """
-        heights = sorted({least, max(least, 10 * VISIBLE * land.eps)})
+        heights = sorted({least, max(least, 10 * VISIBLE * land.eps), min(least, max(0.5, least / 100))})
         return all(misses(direction, curvature, height) for height in heights)
 
     def misses(direction: np.ndarray, curvature: float, visible: float) -> bool:

@@ -38,6 +38,9 @@ def explained(land: Landscape, x: np.ndarray, verdict: Verdict) -> tuple[str, st
             hint = f"{_RETRY}; if classes separate perfectly, add a penalty"
             cause = f"the value keeps falling as {going}, so there may be no minimum"
             return cause, hint, moved_by(land, x, verdict.move)
+        case Kind.BLURRED:
+            hint = "the minimum may be on the bound: fit the model that the program tends to there"
+            return f"rounding in the program hides the value as {going} toward a bound", hint, none
         case Kind.EDGE:
             hint = "keep the variables in the domain with --bounds; for log(sigmoid(z)), write -softplus(-z)"
             return f"the value is still falling where it turns to NaN, as {going}", hint, none

@@ -148,9 +148,9 @@ class Landscape:
             return noise
         slope, misses, agreements = abs(ahead) / relative, [noise], 0
         while (relative := 4 * relative) < 0.2 and agreements < 2:
-            misses.append(abs(excess(relative) - excess(-relative)) / 2)
-            agreements = (agreements + 1) * (misses[-1] < slope * relative / 4)
-        return 4 * float(np.nanmax(misses)) if agreements == 2 else noise
+            misses += [excess(relative), excess(-relative)]
+            agreements = (agreements + 1) * (abs(misses[-2] - misses[-1]) < slope * relative / 2)
+        return 4 * float(np.nanmax(np.abs(misses))) if agreements == 2 else noise
 
     def _lagrangian(self, model: Model) -> Differentiable:
         height = self.height(model)

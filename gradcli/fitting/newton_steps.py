@@ -41,7 +41,10 @@ def newton_steps(land: Landscape, at: Sample, fixed: int | None = None) -> Itera
             yield at, True
             continue
         step = local.step()
-        if not 0 < local.predicted < 0.8 * last_predicted or not land.eps / 4 < local.length(step) < 1e-2:
+        # A variable that settles far below its start has digits of its own to gain.
+        gains = (land.eps**0.75 * np.abs(at.x) < np.abs(step)) & (np.abs(step) < 1e-2 * np.abs(at.x))
+        shortest = 0 if gains.any() else land.eps / 4
+        if not 0 < local.predicted < 0.8 * last_predicted or not shortest < local.length(step) < 1e-2:
             return
         if (x := land.place(at.x + step, face)) is None or np.array_equal(x, at.x):
             return
@@ -89,7 +92,9 @@ def _on_near_bounds(land: Landscape, at: Sample, noise: float) -> Sample | None:
     if not (found := _beside_bounds(land, at.x, x, face)):
         return None
     edges, beside = found
-    if not (there := settled(edges, region.on_bounds(edges))) and (there := settled(beside, region.on_bounds(edges))):
+    if there := settled(edges, region.on_bounds(edges)):
+        return there
+    if (there := settled(beside, region.on_bounds(edges))) or np.array_equal(beside, at.x):
         region.narrow(edges, beside)
     return there
 
@@ -100,9 +105,10 @@ def _beside_bounds(land: Landscape, x: np.ndarray, snapped: np.ndarray, face: Fa
     They belong there if the value falls all the way, and to a finite limit. So does that of 0*log(p), which is NaN
     at 0. That of a tiny rate rises again, and that of log(p) has no limit.
     """
-    region, moved = land.region, snapped != x
-    for margin in (land.eps**4, land.eps):
-        inward = (region.clipped(region.inside(snapped, margin)) - snapped) * moved
+    region = land.region
+    for margin in (land.eps**4, land.eps, land.eps**0.75):
+        inward = region.clipped(region.inside(snapped, margin)) - snapped
+        inward = np.where(np.abs(inward) < np.abs(x - snapped), inward, x - snapped)
         near, far = (land.sample(region.clipped(snapped + times * inward)) for times in (1, _APART))
         if near.is_finite and far.is_finite:
             presses = (near.gradient - face.multipliers[face.active] @ face.normals) * inward > 0

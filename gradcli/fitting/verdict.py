@@ -31,6 +31,7 @@ class Kind(Enum):
     ENDLESS = auto()  # The value falls, or fades to a limit, for as far as some variables go.
     UNBOUNDED = auto()  # likewise, toward minus infinity
     EDGE = auto()  # The value is falling where the program's domain ends.
+    BLURRED = auto()  # Rounding hides the value, which fell as some variables neared their bounds.
     PLATEAU = auto()  # Underflow hides the effect of some variables.
 
 

@@ -117,3 +117,23 @@ def test_empty_cells_of_a_multinomial_get_no_weight():
 def test_a_likelihood_with_no_limit_on_its_bound_has_no_minimum(program):
     outcome = limited(program, "s=0.5 --bounds s=0:1")
     assert outcome.status == 1 or outcome.warnings[0].code == "unconverged"
+
+
+def test_tiny_rates_are_verified_from_any_start():
+    rng = np.random.default_rng(0)
+    for k, n, p in zip(rng.integers(1, 30, 25), 10 ** rng.uniform(10, 13, 25), rng.uniform(size=25)):
+        found = gradcli.run("minimize", BINOMIAL, {"p": p, "k": k, "n": n}, wrt="p", bounds={"p": (0, 1)}, errors=True)
+        assert_allclose([found["p"], found["stderr_p"]], [k / n, k**0.5 / n], rtol=1e-9)
+
+
+def test_a_bound_near_which_a_probability_rounds_to_zero():
+    outcome = limited("q = 1 - (1 - p)**10; -(0*log(q) + 50*log(1 - q))", "p=0.1 --bounds p=0:1")
+    assert (outcome.status, outcome.warnings) == (0, []) and outcome.results["p"] < 1e-12
+
+
+def test_a_dispersion_that_falls_into_rounding_is_warned_of_or_right():
+    k = np.random.default_rng(0).binomial(10, 0.4, 200)
+    program = "r = 1/a; -sum(gammaln(k + r) - gammaln(r) + r*log(r/(r + m)) + k*log(m/(r + m)))"
+    outcome = limited(program, "a=1 m=1 --wrt a,m --bounds a=0: --bounds m=0:", k=k)
+    poisson = k.sum() * (1 - np.log(k.mean()))
+    assert outcome.warnings or abs(outcome.results["value"] - poisson) < 1e-3
