@@ -28,6 +28,11 @@ def _eig(a):
     return type(found)(np.take_along_axis(values, order, -1), np.take_along_axis(vectors, order[..., None, :], -1))
 
 
+def _cross(a, b, **axes):
+    """NumPy 2.5 no longer takes vectors in the plane."""
+    return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0] if np.shape(a)[-1:] == (2,) else np.cross(a, b, **axes)
+
+
 def _gelu(x, approximate="none"):
     if approximate == "tanh":
         return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
@@ -91,6 +96,7 @@ def _namespace():
         "len": len,
         "rsqrt": lambda x: x**-0.5,
         "i0": special.i0,
+        "cross": _cross,
         "eig": _eig,
         "eigvals": lambda a: _eig(a).eigenvalues,
         "lstsq": lambda a, b: namedtuple("Fit", "solution residuals rank s")(*np.linalg.lstsq(a, b)),
