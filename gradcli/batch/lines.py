@@ -20,6 +20,7 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # A shell's quoting, without its expansions. `shlex` would take a third of a small job's time.
 _WORD = re.compile(r"""\s*(?:(#.*)|((?:[^\s'"\\]++|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.)++)|(\S))""")
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""")
+_QUOTES = frozenset("'\"\\")
 _ESCAPED_IN_QUOTES = re.compile(r"""\\(["\\$`])""")
 
 
@@ -50,16 +51,18 @@ def arriving_lines(stream: BinaryIO) -> Iterator[list[Line]]:
             yield jobs
 
 
-def split_words(text: str) -> list[str]:
-    def unquoted(match: re.Match[str]) -> str:
-        return _ESCAPED_IN_QUOTES.sub(r"\1", match[2]) if match[2] else match[1] or match[3] or ""
+def _unquoted(match: re.Match[str]) -> str:
+    text = match[match.lastindex or 0]
+    return _ESCAPED_IN_QUOTES.sub(r"\1", text) if match[2] and "\\" in text else text
 
+
+def split_words(text: str) -> list[str]:
     words = []
     for _comment, word, stray in _WORD.findall(text):
         if stray:
             raise UsageError("the line ends in a backslash" if stray == "\\" else f"a {stray} is never closed")
         if word:
-            words.append(_QUOTED.sub(unquoted, word))
+            words.append(word if _QUOTES.isdisjoint(word) else _QUOTED.sub(_unquoted, word))
     return words
 
 
@@ -83,7 +86,9 @@ class ParsedLine(NamedTuple):
         if request.format not in (None, "json") and not request.output:
             raise UsageError(f"a job answers in JSON, so --format {request.format} needs its own -o FILE")
         inputs = (*request.inputs, *(_binding(name, value) for name, value in self.inputs.items()))
-        return Request(**defaults | vars(request)).replace(inputs=inputs)
+        fields = defaults | vars(request)
+        fields["inputs"] = inputs
+        return Request(**fields)
 
 
 def _binding(name: str, value: Any) -> Any:

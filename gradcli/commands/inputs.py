@@ -67,9 +67,9 @@ def _sides(text: str) -> list[str]:
 
 
 def value_texts(request: Request) -> Iterator[str]:
-    """Every VALUE of the inputs and the options."""
+    """Every VALUE of the inputs and the options, but for an input that is just a number."""
     for word in request.inputs:
-        if isinstance(word, str) and (match := BINDING.fullmatch(word)):
+        if isinstance(word, str) and (match := BINDING.fullmatch(word)) and not _ONE_NUMBER.fullmatch(match[2]):
             yield from _sides(match[2])
     yield from request.option_values
 

@@ -57,7 +57,9 @@ class Job:
     ) -> None:
         self.request, self.source, self.given, self.seeds, self.seed = request, source, dict(inputs), dict(seeds), seed
         self.warnings: list[Notice] = []
-        self._compiled: list[Screened] = []  # shared with the copies that `on` makes
+        # These two are filled by the first run, and shared with the copies that `on` makes.
+        self._compiled: list[Screened] = []
+        self._names: dict[str, None] = {}
         source.require_inputs(inputs)
         against = [] if request.against is None else [request.against]
         for flag, names in (("--wrt", request.wrt or ()), ("--vmap", dict(request.vmap)), ("--against", against)):
@@ -137,7 +139,9 @@ class Job:
     def run(self, outcome: Outcome, on_examples: bool = False) -> None:
         """Compute the results that --only keeps. Example inputs are results too."""
         examples = {f"input_{name}": given.array for name, given in self.inputs.items() if on_examples}
-        names, first = self.names(), self._against()
+        if not self._names:
+            self._names.update(dict.fromkeys(self.names()))
+        names, first = self._names, self._against()
         kept = kept_names(list(dict.fromkeys([*first, *names, *examples])), self.request.only)
         if wanted := [name for name in kept if name in names]:
             self.compute(wanted, outcome)

@@ -139,7 +139,7 @@ class Request:
     # fmt: on
 
     def __init__(self, command: str, **fields: Any) -> None:
-        if unknown := fields.keys() - Request.__annotations__.keys():
+        if unknown := [name for name in fields if name not in Request.__annotations__]:
             raise TypeError(f"a request has no field {', '.join(sorted(unknown))}")
         vars(self).update(fields, command=command)
 

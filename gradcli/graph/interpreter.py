@@ -39,16 +39,26 @@ class Plan:
         given = set(inputs)
         self.nodes = [node for node in ordered(outputs, given) if node not in given]
         slot = {node: index for index, node in enumerate([*inputs, *self.nodes])}
-        last_use = {arg: node for node in self.nodes for arg in node.args}
-        kept = given.union(outputs)
-        self.steps = []
-        for node in self.nodes:
-            assert node.op is not LEAF, "the graph reads a leaf that is not an input"
-            spent = {arg for arg in node.args if last_use[arg] is node and arg not in kept}
-            self.steps.append((bind(node), [slot[arg] for arg in node.args], slot[node], [slot[a] for a in spent]))
         self.results = [slot[node] for node in outputs]
+        # From the end backward, the first step that reads a slot is the one that may release it.
+        self.wiring: list[tuple[tuple[int, ...], int, tuple[int, ...]]] = []
+        needed = {*range(len(inputs)), *self.results}
+        for node in reversed(self.nodes):
+            assert node.op is not LEAF, "the graph reads a leaf that is not an input"
+            sources = tuple(map(slot.__getitem__, node.args))
+            spent = tuple(set(sources) - needed)
+            needed.update(spent)
+            self.wiring.append((sources, slot[node], spent))
+        self.wiring.reverse()
+        self.kernels = list(map(bind, self.nodes))
         self.outputs = list(outputs)
         self.blank = [None] * len(self.nodes)
+
+    def rebound(self, bind: Callable[[Node], Kernel]) -> Plan:
+        """The same graph with other kernels, which is much quicker than planning it again."""
+        plan = object.__new__(Plan)
+        vars(plan).update(vars(self), kernels=list(map(bind, self.nodes)))
+        return plan
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -58,7 +68,7 @@ class Plan:
         values = [*arrays, *self.blank]
         target = 0
         try:
-            for kernel, sources, target, spent in self.steps:
+            for kernel, (sources, target, spent) in zip(self.kernels, self.wiring):
                 if len(sources) == 2:
                     values[target] = kernel(values[sources[0]], values[sources[1]])
                 elif len(sources) == 1:

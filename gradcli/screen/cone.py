@@ -34,11 +34,15 @@ class Graph:
     def __init__(self, shadow: Shadow, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         self.shadow, self.inputs, self.outputs = shadow, inputs, shadow.marked(outputs)
         self.binding_seconds = len(ordered(self.outputs)) * _SECONDS_TO_BIND
+        self.plan: Plan | None = None
+        self._seconds: dict[Any, float] = {}
         self.is_compiled, self.bytes = shadow.is_compiled(self.outputs), shadow.bytes_to_run(self.outputs)
 
     def seconds(self, arithmetic: Floats) -> float:
         lifting = sum(x.size for x in self.inputs if x.is_inexact) * arithmetic.rates.element / 3
-        return self.binding_seconds + lifting + arithmetic.seconds(self.outputs)
+        if (kind := (type(arithmetic), arithmetic.rates)) not in self._seconds:
+            self._seconds[kind] = arithmetic.seconds(self.outputs)
+        return self.binding_seconds + lifting + self._seconds[kind]
 
     def __call__(self, arithmetic: Floats, point: Point, noise: Noise | None = None) -> Sequence[Any]:
         arrays = [arithmetic.lifted(point[x]) for x in self.inputs]
@@ -47,7 +51,9 @@ class Graph:
 
             return compiled(self.inputs, self.outputs, self.shadow.settings, noise, point)(arrays)
         limits.require_memory(self.bytes * (1 if type(arithmetic) is Floats else 2), "that")
-        return arithmetic.run(Plan(self.inputs, self.outputs, arithmetic.binding(noise, point)), arrays)
+        bind = arithmetic.binding(noise, point)
+        self.plan = self.plan.rebound(bind) if self.plan else Plan(self.inputs, self.outputs, bind)
+        return arithmetic.run(self.plan, arrays)
 
 
 class Cone:

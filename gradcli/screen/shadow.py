@@ -82,8 +82,10 @@ class Shadow:
         self.tinies = [float(dtypes.finfo(y.dtype).tiny) for y in outputs.values()]
 
     def widened(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        if not self.is_widened:
+            return arrays
         with np.errstate(invalid="ignore"):  # Uninitialised memory may hold signalling NaNs.
-            return [x.astype(dtypes.accumulator(x.dtype), copy=False) for x in arrays] if self.is_widened else arrays
+            return [x.astype(dtypes.accumulator(x.dtype), copy=False) for x in arrays]
 
     def is_compiled(self, marked: Sequence[Node]) -> bool:
         """Whether these nodes are better run on the job's back end."""

@@ -111,7 +111,7 @@ def _with_noise(shadow: Shadow, marked: Sequence[Node], noise: Noise) -> Run:
         results = quick.run(plans[0], arrays)
         if not quick.underflowed:
             return results
-        plans[1:] = plans[1:] or [Plan(shadow.inputs, marked, wary.binding(noise, {}))]
+        plans[1:] = plans[1:] or [plans[0].rebound(wary.binding(noise, {}))]
         return wary.run(plans[1], arrays)
 
     return run
