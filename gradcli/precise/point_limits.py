@@ -17,7 +17,7 @@ from gradcli.graph.interpreter import Plan
 from gradcli.graph.node import Node
 from gradcli.graph.primitive import placeholder
 from gradcli.graph.walk import dependents, ordered, rebuild, substitute
-from gradcli.ops.arithmetic import absolute, isinf, sign, where
+from gradcli.ops.arithmetic import absolute, isinf, nonzero_or_one, sign, where
 from gradcli.ops.constants import CONSTANT
 from gradcli.ops.markers import VARIABLE
 from gradcli.precise.ieee import Adder, each, is_nan, number
@@ -98,7 +98,10 @@ class PreciseGraph:
     def _moved(self, x: Node, value: Node) -> Node:
         """A step away from an infinity leads to the reciprocal of the step."""
         near = value + self.offsets[x]
-        return where(isinf(value), sign(value) / absolute(self.offsets[x]), near) if x in self.infinite else near
+        if x not in self.infinite:
+            return near
+        step = absolute(self.offsets[x])  # At the point itself it is 0, and dividing by that would pass for a pole.
+        return where(isinf(value) & (step > 0), sign(value) / nonzero_or_one(step), near)
 
     def _with_movable_variables(self, outputs: list[Node]) -> list[Node]:
         nodes = ordered(outputs)
