@@ -29,7 +29,7 @@ from gradcli.screen.seconds import FLOAT64, seconds
 from gradcli.simplify.rewriter import expand_composites
 
 _LARGEST_COUNT = 1 << 24
-_SECONDS_TO_COMPILE = 0.25
+_SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE = 0.25, 1e-4  # A long graph of small arrays is run sooner than it is compiled.
 _BYTES_AT_MOST = 32  # for an element and its disturbed copy
 
 
@@ -91,7 +91,8 @@ class Shadow:
         """Whether these nodes are better run on the job's back end."""
         if self.settings.backend == "numpy":
             return False
-        return seconds(marked, FLOAT64) > _SECONDS_TO_COMPILE or self.bytes_to_run(marked) > limits.memory_budget()
+        to_compile = max(_SECONDS_TO_COMPILE, _SECONDS_FOR_A_NODE * len(ordered(marked)))
+        return seconds(marked, FLOAT64) > to_compile or self.bytes_to_run(marked) > limits.memory_budget()
 
     def bytes_to_run(self, marked: Sequence[Node]) -> int:
         """On NumPy, where a disturbed copy and its pattern stand beside the largest array."""

@@ -221,3 +221,10 @@ def test_random_programs_are_warned_just_where_they_lose_their_digits():
 def test_a_nan_that_the_program_made_and_that_decided_a_ranking_is_reported(line, count):
     warnings = run(*line.split(" ")).warnings
     assert [w.code for w in warnings if "ranking" in w.message] == [Code.NONFINITE] * count
+
+
+def test_a_long_graph_of_scalars_is_not_compiled_for_the_screen(monkeypatch):
+    monkeypatch.setattr("gradcli.screen.shadow._SECONDS_TO_COMPILE", 0)
+    monkeypatch.setattr("gradcli.screen.on_backend.compiled", lambda *_: pytest.fail("the shadow was compiled"))
+    program = "+".join(f"sin({k}*x)" for k in range(20))
+    assert screened(f"grad {program} x=0.5 --backend native").screened == "all"
