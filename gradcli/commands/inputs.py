@@ -94,6 +94,7 @@ class Reader:
         self.locations: list[Location] = []
         self.reads: dict[str, None] = {}  # the names that the inputs' and the options' expressions read
         self.compares = False
+        self.typed_names = [match[1] for w in request.inputs if isinstance(w, str) and (match := BINDING.fullmatch(w))]
         for text in value_texts(request):
             if _PLAIN_NUMBERS.fullmatch(text):
                 continue
@@ -115,8 +116,7 @@ class Reader:
             self.files = Files(options, request.stdin_taken)
             if (alone := files_alone(request)) or self.locations:
                 wanted = dict.fromkeys([*source.names.reads, *request.named_inputs, *self.reads])
-                given = [match[1] for w in request.inputs if isinstance(w, str) and (match := BINDING.fullmatch(w))]
-                given += [word[0] for word in request.inputs if not isinstance(word, str)]
+                given = [*self.typed_names, *(word[0] for word in request.inputs if not isinstance(word, str))]
                 self.files.read(self.locations, alone, wanted.keys() - _KEYWORDS, [*CONSTANTS, *given])
         return self.files
 
@@ -183,16 +183,13 @@ class Reader:
         files, bound, variables = self.read_files(source), self.bound, dict.fromkeys(self.request.named_inputs)
         self.notes += dict.fromkeys(files.notes)
         also = variables | self.reads
-        typed = [
-            match[1] for word in self.request.inputs if isinstance(word, str) and (match := BINDING.fullmatch(word))
-        ]
         for word in self.request.inputs:
             if not isinstance(word, str):
                 source.require_used([word[0]], also)
                 bound[word[0]] = word[1]
             elif match := BINDING.fullmatch(word):
                 bound[match[1]] = self._input(match[1], match[2])
-                source.require_used([match[1]], also, typed)
+                source.require_used([match[1]], also, self.typed_names)
             elif location := locate(word):
                 for name, column in files.named[location].items():
                     if name in CONSTANTS:

@@ -179,6 +179,6 @@ def quad(f: Any, a: Any, b: Any) -> Node:
     is_whole_line = set(map(uniform_value, ends)) == {-inf, inf}
     ends = [strong(end, FLOAT) for end in ends]
     edges = [ends[0], filled(0, (), FLOAT), ends[1]] if is_whole_line else ends
-    first, *rest = (items(_integral(integrand, no_guide, t, dt, pair))[0] for pair in pairwise(edges))
-    integral = with_kinks_of(value, {t: _samples(*ends)}, sum(rest, first))
-    return cast(from_pairs(integral, value.is_complex), dtype)
+    integral = total(items(_integral(integrand, no_guide, t, dt, pair))[0] for pair in pairwise(edges))
+    assert integral
+    return cast(from_pairs(with_kinks_of(value, {t: _samples(*ends)}, integral), value.is_complex), dtype)
